@@ -1,0 +1,1 @@
+"""Pure functions from records and plans to findings, one rule a file."""

@@ -1,0 +1,1 @@
+"""What holds memory: buffers, sizes and holders."""

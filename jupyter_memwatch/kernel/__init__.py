@@ -1,0 +1,1 @@
+"""The only code that knows IPython: hooks, hidden roots, the magic and the widget."""

@@ -1,0 +1,15 @@
+"""What `%config MemWatch` can change."""
+
+from traitlets import Bool, Int
+from traitlets.config import Configurable
+
+
+class MemWatch(Configurable):
+    """Settings of jupyter-memwatch."""
+
+    min_bytes = Int(16 * 2**20, min=1, help="Data smaller than this gets no finding.").tag(config=True)
+    reset_peak = Bool(
+        True,
+        help="Reset Linux's peak counter to get exact peaks. This lowers ru_maxrss too; "
+        "when off, peaks below the process's record come from samples. Applies when watching starts.",
+    ).tag(config=True)

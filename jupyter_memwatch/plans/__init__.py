@@ -1,0 +1,1 @@
+"""What a fix would change and return. Reads only."""

@@ -1,0 +1,1 @@
+"""Read numbers: the process, its children, limits, NVML and framework allocators."""

@@ -1,0 +1,1 @@
+"""The sampler process, and the journal's writers and reader."""

@@ -1,0 +1,1 @@
+"""Tables, the Plotly figure, the static picture and the HTML page."""

@@ -1,0 +1,53 @@
+"""Sizes as people type and read them."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+
+from jupyter_memwatch.errors import Refusal
+
+MAX_SIZE_LENGTH = 40
+
+_SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(%|b|[kmgt](?:i?b|i)?)?", re.ASCII | re.IGNORECASE)
+_EXAMPLES = "Write it like 4GB, 4GiB, 500MB or 90%."
+
+
+def parse_size(text: str, limit: int | None = None) -> int:
+    """Bytes in `text`: 4GB is decimal, 4GiB and 4G are binary, 90% is of `limit`."""
+    if len(text) > MAX_SIZE_LENGTH:
+        raise Refusal(f"A size has at most {MAX_SIZE_LENGTH} characters. {_EXAMPLES}")
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise Refusal(f"{text!r} is not a size. {_EXAMPLES}")
+    number, unit = Fraction(match[1]), (match[2] or "b").lower()
+    if unit == "%":
+        if number > 100:
+            raise Refusal(f"{text!r} is more than the whole limit. Use 100% or less.")
+        if limit is None:
+            raise Refusal(f"The memory limit is unknown here, so {text!r} has no size. Write it like 4GB.")
+        size = int(number * limit / 100)
+    else:
+        base = 1000 if unit[1:] == "b" else 1024
+        size = int(number * base ** "bkmgt".index(unit[0]))
+    if size <= 0:
+        raise Refusal(f"A size must be above zero, and {text!r} is not. {_EXAMPLES}")
+    return size
+
+
+def format_size(size: float | None) -> str:
+    """Decimal units: 750 MB, 1.5 GB, 2.25 GB, 12.4 GB."""
+    if size is None:
+        return "unknown"
+    value, unit = float(abs(size)), "B"
+    for larger in ("kB", "MB", "GB", "TB", "PB"):
+        if value < 999.5:
+            break
+        value, unit = value / 1000, larger
+    digits = f"{value:.3g}" if value < 999.5 and unit != "B" else f"{value:.0f}"
+    return f"{'−' if size < 0 else ''}{digits} {unit}"
+
+
+def format_change(change: float | None) -> str:
+    """As format_size, with a sign on a rise too."""
+    return ("+" if change is not None and change > 0 else "") + format_size(change)

@@ -1,0 +1,36 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.kernel import Kernel
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def start_kernel(tmp_path):
+    """Starts kernels in the test's folder, and ends them with the test."""
+    started = []
+
+    def start(**options):
+        started.append(Kernel(tmp_path, **options))
+        return started[-1]
+
+    yield start
+    for kernel in started:
+        kernel.close()
+
+
+@pytest.fixture
+def kernel(start_kernel):
+    """A kernel in which nothing has run."""
+    return start_kernel()
+
+
+@pytest.fixture
+def watched(kernel):
+    """A watched kernel with numpy imported as np."""
+    kernel.run("import numpy as np\n%memwatch on")
+    return kernel
