@@ -1,0 +1,174 @@
+"""Sees every fit, evaluate and predict, and reports their epochs to the recorder."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Protocol
+
+from jupyter_memwatch.model import Epoch, RunKind
+from jupyter_memwatch.training.stack import frames, run_kind
+from jupyter_memwatch.training.taps import Taps, Target
+
+if TYPE_CHECKING:
+    from jupyter_memwatch.recorder.recorder import Recorder
+
+
+class Listener(Protocol):
+    """Called on the thread that trains. What it raises is dropped."""
+
+    def call_begins(self, frame: FrameType) -> None:
+        """`frame` is a fit or an evaluate that has not yet touched its data."""
+
+    def run_begins(self, kind: RunKind) -> None: ...
+    def epoch_ends(self, epoch: Epoch) -> None: ...
+    def run_ends(self, kind: RunKind) -> None: ...
+
+
+@dataclass(eq=False)
+class _Run:
+    kind: RunKind
+    thread: int
+
+
+class Observer:
+    """Records one run at a time: a run inside another, or beside it, counts as part of the first."""
+
+    def __init__(self, recorder: Recorder, listener: Listener) -> None:
+        self._recorder = recorder
+        self._listener = listener
+        self._lock = threading.RLock()
+        self._process: int | None = None  # None while stopped; a forked child must record nothing
+        self._open: _Run | None = None
+        self.cut_short = False  # the latest run began its batches and never finished them
+        self._taps = Taps(
+            [
+                Target("keras.src.trainers.trainer", "Trainer", "_assert_compile_called", self._announce),
+                Target("keras.src.callbacks.callback_list", "CallbackList", "set_params", self._join),
+                Target("tf_keras.src.engine.training", "Model", "_assert_compile_was_called", self._announce),
+                Target("tf_keras.src.callbacks", "CallbackList", "set_params", self._join),
+            ]
+        )
+
+    def start(self) -> None:
+        self._process = os.getpid()
+        self._taps.install()
+
+    def stop(self) -> None:
+        self._taps.remove()
+        with self._lock:
+            self._process = None
+            if self._open is not None:
+                self._close()
+
+    @property
+    def running(self) -> RunKind | None:
+        run = self._open
+        return None if run is None else run.kind
+
+    def close_abandoned(self) -> None:
+        """Keras says nothing when an error or an interrupt ends a run, so look for its frame."""
+        with self._lock:
+            if self._open is not None and _runs_on(self._open.thread) == 0:
+                self._close()
+
+    def _announce(self, _model: Any, caller: FrameType) -> None:
+        if self._process == os.getpid() and run_kind(caller) and _runs_on(threading.get_ident()) == 1:
+            self.cut_short = False
+            self._listener.call_begins(caller)
+
+    def _join(self, callbacks: Any, caller: FrameType) -> None:
+        """Add our callback to a list that a run is building for itself; a user's list is left alone."""
+        kind = run_kind(caller.f_back) if caller.f_back and caller.f_code.co_name == "__init__" else None
+        if kind and self._process == os.getpid() and _runs_on(threading.get_ident()) == 1:
+            callback = _callback_class(caller.f_globals["Callback"])()
+            callback.signal = functools.partial(self._signal, _Run(kind, threading.get_ident()))
+            callback.kind = kind
+            callbacks.callbacks.append(callback)
+
+    def _signal(self, run: _Run, event: str, epoch: int = 0) -> None:
+        if self._process != os.getpid():
+            return
+        with suppress(Exception), self._lock:
+            if event == "begin":
+                self._begin(run)
+            elif self._open is not run:
+                return
+            elif event == "epoch":
+                self._recorder.begin_epoch(epoch)
+            elif event == "epoch_end" and (ended := self._recorder.end_epoch()):
+                self._listener.epoch_ends(ended)
+            elif event == "end":
+                self.cut_short = False
+                self._close()
+                self._listener.run_ends(run.kind)
+
+    def _begin(self, run: _Run) -> None:
+        if self._open is not None:
+            if self._open.thread != run.thread and _runs_on(self._open.thread):
+                return
+            self._close()
+        self._open, self.cut_short = run, True
+        self._recorder.begin_run(run.kind)
+        if run.kind != "fit":
+            self._recorder.begin_epoch(0)
+        self._listener.run_begins(run.kind)
+
+    def _close(self) -> None:
+        self._open = None
+        self._recorder.end_run()
+
+
+def _runs_on(thread: int) -> int:
+    """How many Keras runs that thread is inside."""
+    top = sys._getframe(1) if thread == threading.get_ident() else sys._current_frames().get(thread)
+    return sum(run_kind(frame) is not None for frame in frames(top))
+
+
+class _Hooks:
+    """No batch hook is among these: one would cost time each step, and make JAX and torch wait."""
+
+    signal: Callable[..., None]
+    kind: RunKind
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._supports_tf_logs = True  # or tf_keras would turn each step's logs into numpy
+
+    def set_model(self, model: Any) -> None:
+        """Keep no model alive."""
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.signal("begin")
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self.signal("epoch", epoch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.signal("epoch_end")
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.signal("end")
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self.kind == "evaluate":  # else it is the validation within an epoch of fit
+            self.signal("begin")
+
+    def on_test_end(self, logs: Any = None) -> None:
+        if self.kind == "evaluate":
+            self.signal("end")
+
+    on_predict_begin = on_train_begin
+    on_predict_end = on_train_end
+
+
+@functools.cache
+def _callback_class(base: type) -> Any:
+    # tf_keras times the batch hooks, and may warn, once it meets a class name that is not its own.
+    return type("Callback", (_Hooks, base), {"__module__": __name__})

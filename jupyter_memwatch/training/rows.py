@@ -1,0 +1,201 @@
+"""Checks what batches() was given, and cuts it into batches. It needs numpy, but no Keras."""
+
+from __future__ import annotations
+
+import errno
+import numbers
+import operator
+import os
+import random
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+_FORMS = "an array, list or data frame with one sample a row, or a tuple or dict of them"
+
+
+class Rows:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        batch_size: int,
+        shuffle: bool,
+        seed: int | None,
+        dtype: Any,
+        load: Callable[[Any], Any] | None,
+    ) -> None:
+        self._batch_size = _whole_number("batch_size", batch_size, least=1)
+        self._dtype = _float_type(dtype)
+        if seed is not None:
+            seed = _whole_number("seed", seed, least=0)
+        if not isinstance(shuffle, bool | np.bool_):
+            raise TypeError(f"shuffle must be True or False, not {shuffle!r}.")
+        if load is not None and not callable(load):
+            raise TypeError(f"load must be a function that reads one path, not {type(load).__name__}.")
+        self._load = load
+        self._x, self._y = x, y
+        self._count = _common_length([*_columns("x", x), *(() if y is None else _columns("y", y))])
+        if load is not None:
+            for name, paths in _columns("x", x):
+                _check_first_path(name, _take(paths, np.arange(1))[0])
+        self.batch_count = -(-self._count // self._batch_size)
+        self._random = None
+        if shuffle:
+            # keras.utils.set_random_seed seeds the random module.
+            self._random = np.random.default_rng(random.getrandbits(64) if seed is None else seed)
+        self._order: Any = None
+        self.reshuffle()
+
+    def reshuffle(self) -> None:
+        if self._random is not None:
+            self._order = self._random.permutation(self._count)
+
+    def batch(self, index: int) -> tuple[Any, ...]:
+        if not -self.batch_count <= operator.index(index) < self.batch_count:
+            raise IndexError(f"There is no batch {index}: there are {self.batch_count}.")
+        start = index % self.batch_count * self._batch_size
+        stop = min(start + self._batch_size, self._count)
+        # Files and memory maps read fastest front to back, and order within a batch means nothing.
+        rows = np.arange(start, stop) if self._order is None else np.sort(self._order[start:stop])
+        x = _map("x", self._x, lambda name, data: self._read(name, data, rows, self._load))
+        if self._y is None:
+            return (x,)
+        return x, _map("y", self._y, lambda name, data: self._read(name, data, rows, None))
+
+    def _read(self, name: str, data: Any, rows: Any, load: Callable[[Any], Any] | None) -> Any:
+        taken = _take(data, rows)
+        if load is not None:
+            taken = _stack([_load(load, path) for path in taken], lambda at: repr(str(taken[at])))
+        elif isinstance(taken, list):
+            taken = _stack(taken, lambda at: f"{name}[{rows[at]}]")
+        if taken.dtype == object:
+            taken = _from_objects(name, taken)
+        if taken.dtype.kind == "f" and self._dtype is not None:
+            return taken.astype(self._dtype, copy=False)
+        return taken
+
+
+def _whole_number(name: str, value: Any, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def _float_type(dtype: Any) -> Any:
+    if dtype is None:
+        return None
+    problem = f"dtype must be a float type such as 'float32', or None, not {dtype!r}."
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(problem) from None
+    if parsed.kind != "f" and parsed.name != "bfloat16":
+        raise ValueError(problem)
+    return parsed
+
+
+def _map(name: str, data: Any, function: Callable[[str, Any], Any]) -> Any:
+    """`data`, a tuple or dict of columns or a lone one, with `function` applied to each."""
+    if isinstance(data, tuple):
+        return tuple(_map(f"{name}[{at}]", part, function) for at, part in enumerate(data))
+    if isinstance(data, Mapping):
+        return {key: _map(f"{name}[{key!r}]", part, function) for key, part in data.items()}
+    return function(name, data)
+
+
+def _columns(name: str, data: Any) -> Iterator[tuple[str, Any]]:
+    found: list[tuple[str, Any]] = []
+    _map(name, data, lambda label, column: found.append((label, column)))
+    if not found:
+        raise ValueError(f"{name} is empty. Pass {_FORMS}.")
+    return iter(found)
+
+
+def _length(name: str, data: Any) -> int:
+    if not isinstance(data, str | bytes) and hasattr(data, "__getitem__"):
+        shape = getattr(data, "shape", None)
+        if shape is None and hasattr(data, "__len__"):
+            return len(data)
+        if shape is not None and len(shape) > 0:
+            return int(shape[0])
+    raise TypeError(f"{name} must be {_FORMS}; it is a single {type(data).__name__}.")
+
+
+def _common_length(columns: list[tuple[str, Any]]) -> int:
+    lengths = {name: _length(name, data) for name, data in columns}
+    if len(set(lengths.values())) > 1:
+        listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        hint = ""
+        if any(isinstance(data, list) and data and hasattr(data[0], "shape") for _, data in columns):
+            hint = " A list is a list of samples: pass several inputs as a tuple or dict."
+        raise ValueError(f"Every input needs the same number of rows, but {listed}.{hint}")
+    name, count = next(iter(lengths.items()))
+    if count == 0:
+        raise ValueError(f"{name} has no rows.")
+    return count
+
+
+def _take(data: Any, rows: Any) -> Any:
+    """Those rows, as a new array or as a list of samples."""
+    if hasattr(data, "iloc"):  # pandas, where [] would go by label
+        return data.iloc[rows].to_numpy()
+    if hasattr(data, "tocsr"):
+        return data.tocsr()[rows].toarray()
+    if not hasattr(data, "shape"):
+        return [data[row] for row in rows.tolist()]
+    if type(data).__module__.startswith("tensorflow"):  # its tensors take no array as an index
+        return np.stack([data[row] for row in rows.tolist()])
+    return np.asarray(data[rows])
+
+
+def _stack(samples: list[Any], label: Callable[[int], str]) -> Any:
+    arrays = []
+    for at, sample in enumerate(samples):
+        if sample is None:
+            raise ValueError(f"{label(at)} gave None, not a sample.")
+        try:
+            arrays.append(np.asarray(sample))
+        except ValueError as error:
+            raise ValueError(f"{label(at)} is not a rectangular array: {error}") from None
+        if arrays[at].shape != arrays[0].shape:
+            raise ValueError(
+                f"{label(at)} has shape {arrays[at].shape}, but {label(0)} has {arrays[0].shape}. "
+                "Pad or resize the samples to one shape."
+            )
+    return np.stack(arrays)
+
+
+def _from_objects(name: str, taken: Any) -> Any:
+    """Frames that mix column types, and columns of arrays, arrive as objects."""
+    if all(isinstance(value, str | bytes) for value in taken.flat):
+        return taken
+    try:
+        converted = np.array(taken.tolist())
+    except ValueError:
+        raise ValueError(f"The samples of {name} differ in shape. Pad or resize them to one.") from None
+    if converted.dtype.kind not in "biufc":
+        odd = next((value for value in taken.flat if not isinstance(value, numbers.Number | np.bool_)), None)
+        raise TypeError(f"{name} holds {odd!r:.60}, which is no number. Encode, fill or drop that column.")
+    return converted
+
+
+def _check_first_path(name: str, path: Any) -> None:
+    """Catch a wrong folder now. A name that may be a URL or a key is left to `load`."""
+    if isinstance(path, os.PathLike) and not os.path.exists(path):  # noqa: PTH110
+        raise FileNotFoundError(errno.ENOENT, f"The first file of {name} does not exist", os.fspath(path))
+
+
+def _load(load: Callable[[Any], Any], path: Any) -> Any:
+    path = path.item() if isinstance(path, np.generic) else path
+    try:
+        return load(path)
+    except MemoryError:
+        raise
+    except Exception as error:
+        kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+        raise kind(f"Could not load {str(path)!r}: {type(error).__name__}: {error}") from error

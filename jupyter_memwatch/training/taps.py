@@ -1,0 +1,79 @@
+"""Learn that a method is about to be called, without standing between it and its caller."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+Listener = Callable[[Any, FrameType], None]
+
+
+@dataclass(frozen=True)
+class Target:
+    module: str
+    owner: str
+    method: str
+    listener: Listener  # given the instance, and the frame that is about to call the method
+
+
+class _Tap:
+    """Tells a listener when a method is looked up, then hands out the original.
+
+    A wrapper would be on the stack while the method runs, and so in the user's tracebacks.
+    """
+
+    def __init__(self, original: Any, listener: Listener) -> None:
+        self.original = original
+        self.listener: Listener | None = listener
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is not None and self.listener is not None:
+            with suppress(Exception):
+                self.listener(instance, sys._getframe(1))
+        return self.original.__get__(instance, owner)
+
+
+class Taps:
+    """Taps its targets at once, or as they are imported. It never imports them itself."""
+
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._targets = targets
+        self._packages = tuple({target.module.partition(".")[0] + "." for target in targets})
+        self._placed: dict[Target, tuple[type, _Tap]] = {}
+
+    def install(self) -> None:
+        self._place()
+        if self not in sys.meta_path:
+            # A new list, since another thread's import may be walking the old one.
+            sys.meta_path = [self, *sys.meta_path]
+
+    def remove(self) -> None:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        for target, (owner, tap) in self._placed.items():
+            tap.listener = None
+            if vars(owner).get(target.method) is tap:  # else another tool has patched it since
+                setattr(owner, target.method, tap.original)
+        self._placed.clear()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Finds nothing, and only looks whether a target has been defined since the last import.
+
+        Keras imports hundreds of modules after ours, so no loader has to be wrapped.
+        """
+        if name.startswith(self._packages):
+            with suppress(Exception):
+                self._place()
+
+    def _place(self) -> None:
+        for target in self._targets:
+            if target in self._placed or (module := sys.modules.get(target.module)) is None:
+                continue
+            owner = vars(module).get(target.owner)
+            if isinstance(owner, type) and target.method in vars(owner):
+                tap = _Tap(vars(owner)[target.method], target.listener)
+                self._placed[target] = (owner, tap)
+                setattr(owner, target.method, tap)
