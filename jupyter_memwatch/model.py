@@ -98,6 +98,7 @@ class CellView:
     peak_source: str | None = None  # the text of the peak line
     line: int | None = None  # while running, or when killed: the statement in progress
     line_source: str | None = None
+    in_run: bool = False  # while running, or when killed: a Keras run is in progress
 
 
 @dataclass(frozen=True)
