@@ -1,0 +1,99 @@
+"""The memory of a process's descendants."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+import psutil
+
+from jupyter_memwatch.probes import process
+from jupyter_memwatch.probes.process import Memory, ProcessMemory, counter, read_text
+
+QUICK_BYTES = 2**30  # a walk of this much memory's page tables takes up to 35 ms
+_REST_PER_WALK = 200  # keeps the walks under 0.5% of a core
+
+
+class ChildMemory(NamedTuple):
+    pss: int  # shared pages are split between their users; a sum of RSS would count them many times
+    private: int  # what the children add to their parent, and the system cannot take back
+
+
+class Children:
+    """PSS needs a walk of the page tables, so between walks it is moved along with the cheap counters."""
+
+    def __init__(self, parent: int) -> None:
+        self._parent = parent
+        self._walked: dict[int, tuple[ChildMemory, Memory]] = {}
+        self._next_walk = 0.0
+
+    def read(self, *, without: int | None = None, quick: bool = False) -> ChildMemory | None:
+        """The sum over all but `without` and its own children. With `quick`, None rather than a long walk."""
+        now = {pid: memory for pid in descendants(self._parent, without) if (memory := _memory(pid))}
+        small = sum(memory.rss for memory in now.values()) <= QUICK_BYTES
+        if quick and not small:
+            return None
+        started = time.monotonic()
+        if started >= self._next_walk or (small and now.keys() - self._walked.keys()):
+            walked = {pid: (_walk(pid, memory), memory) for pid, memory in now.items()}
+            self._next_walk = started + (time.monotonic() - started) * _REST_PER_WALK
+        else:  # a fresh fork's pages are all its parent's
+            walked = {pid: self._walked.get(pid, (ChildMemory(0, 0), now[pid])) for pid in now}
+        self._walked = walked
+        pss = private = 0
+        for pid, (share, then) in walked.items():
+            pss += max(0, share.pss + now[pid].rss - then.rss)
+            private += max(0, share.private + now[pid].firm - then.firm)
+        return ChildMemory(pss, private)
+
+
+def descendants(parent: int, without: int | None = None) -> set[int]:
+    """psutil would read every process on the machine; Linux lists each thread's children."""
+    if not os.access(f"{process.PROC}/{parent}/task/{parent}/children", os.R_OK):
+        return _psutil_descendants(parent) - ({without, *_psutil_descendants(without)} if without else set())
+    found: set[int] = set()
+    pending = [parent]
+    while pending:
+        pid = pending.pop()
+        for thread in thread_ids(pid):
+            with contextlib.suppress(OSError):
+                children = set(map(int, read_text(f"{process.PROC}/{pid}/task/{thread}/children").split()))
+                pending += children - found - {without}
+                found.update(pending)
+    return found
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return list(map(int, os.listdir(f"{process.PROC}/{pid}/task")))  # noqa: PTH208  (names are enough)
+    except OSError:
+        return []
+
+
+def _psutil_descendants(parent: int) -> set[int]:
+    try:
+        return {child.pid for child in psutil.Process(parent).children(recursive=True)}
+    except (psutil.Error, OSError):
+        return set()
+
+
+def _memory(pid: int) -> Memory | None:
+    try:
+        with contextlib.closing(ProcessMemory(pid)) as child:
+            return child.read()
+    except (psutil.Error, OSError):
+        return None
+
+
+def _walk(pid: int, memory: Memory) -> ChildMemory:
+    with contextlib.suppress(OSError):
+        rollup = read_text(f"{process.PROC}/{pid}/smaps_rollup")
+        private = (counter(rollup, "Private_Dirty") or 0) << 10
+        return ChildMemory((counter(rollup, "Pss") or 0) << 10, min(private, memory.firm))
+    try:
+        info = psutil.Process(pid).memory_full_info()
+    except (psutil.Error, OSError):  # macOS tells only root
+        return ChildMemory(memory.rss, memory.firm)
+    return ChildMemory(getattr(info, "pss", info.uss), info.uss)

@@ -1,0 +1,90 @@
+"""The limit that a process will meet first."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import NamedTuple
+
+import psutil
+
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.model import Ram
+from jupyter_memwatch.probes import cgroup, process
+from jupyter_memwatch.probes.children import ChildMemory
+from jupyter_memwatch.probes.process import counter, own_memory, read_text
+from jupyter_memwatch.units import parse_size
+
+
+class Limit(NamedTuple):
+    source: str
+    size: int
+    headroom: int
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes count against it too."""
+        return self.source in ("host", "cgroup")
+
+
+class Limits:
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._groups = cgroup.groups_of(pid)
+
+    def read(self, used: int, mem_limit: str | None) -> list[Limit]:
+        """Every limit, least headroom first. `used` counts against `mem_limit`, the text of MEM_LIMIT."""
+        host = _host()
+        limits = [host, *self._rlimits()]
+        for group in self._groups:
+            size = group.limit()
+            if size is not None and size < host.size:
+                limits.append(Limit("cgroup", size, max(0, size - (group.used() or used))))
+        if mem_limit:
+            with contextlib.suppress(Refusal):  # JupyterHub writes 0 or nothing for no limit
+                size = parse_size(mem_limit)
+                limits.append(Limit("MEM_LIMIT", size, max(0, size - used)))
+        return sorted(limits, key=lambda limit: limit.headroom)
+
+    def kills(self) -> int | None:
+        """The out-of-memory kills counted by the nearest group that counts them."""
+        return next((kills for group in self._groups if (kills := group.kills()) is not None), None)
+
+    def _rlimits(self) -> list[Limit]:
+        """These cap address space, not RAM. Only Linux enforces them."""
+        if sys.platform != "linux":
+            return []
+        import resource
+
+        limits = []
+        with contextlib.suppress(OSError, psutil.Error):
+            for source, figure in (("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")):
+                size = resource.prlimit(self._pid, getattr(resource, source))[0]
+                if size != resource.RLIM_INFINITY:
+                    used = getattr(psutil.Process(self._pid).memory_info(), figure)
+                    limits.append(Limit(source, size, max(0, size - used)))
+        return limits
+
+
+def read_ram(limits: Limits | None = None, children: ChildMemory | None = None) -> Ram:
+    """This process against its tightest limit."""
+    memory = own_memory()
+    used = memory.firm + (children.private if children else 0)
+    limit = (limits or Limits(os.getpid())).read(used, os.environ.get("MEM_LIMIT"))[0]
+    return Ram(memory.rss, children.pss if children else None, limit.size, limit.source, limit.headroom)
+
+
+def last_reserve(limit: int) -> int:
+    """With no more headroom than this, a process is at its limit."""
+    return min(limit // 20, 10**9)
+
+
+def _host() -> Limit:
+    with contextlib.suppress(OSError):  # psutil parses the whole file, at several times the cost
+        meminfo = read_text(f"{process.PROC}/meminfo")
+        total, available = counter(meminfo, "MemTotal"), counter(meminfo, "MemAvailable")
+        if total and available is not None:
+            return Limit("host", total << 10, available << 10)
+    host = psutil.virtual_memory()
+    return Limit("host", host.total, host.available)

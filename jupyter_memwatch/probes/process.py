@@ -1,0 +1,137 @@
+"""The resident memory of one process, and its high-water mark."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from typing import NamedTuple
+
+import psutil
+
+PROC = "/proc"
+
+_COUNTERS = re.compile(rb"\nVmHWM:\s+(\d+) kB\nVmRSS:\s+(\d+) kB\n(?:RssAnon:.*\nRssFile:\s+(\d+))?")
+_STATUS_BYTES = 16384  # the counters follow the list of groups, which can be long
+
+
+class Memory(NamedTuple):
+    rss: int
+    file: int | None  # the part of rss that the system can take back
+    high_water: int | None
+
+    @property
+    def firm(self) -> int:
+        """What the system cannot take back."""
+        return self.rss - (self.file or 0)
+
+
+class ProcessMemory:
+    """Reads Linux's counters through descriptors kept open, or asks psutil where they are missing."""
+
+    def __init__(self, pid: int | None = None, *, reset_peak: bool = False) -> None:
+        self._pid = pid or os.getpid()
+        self._process: psutil.Process | None = None
+        self._clear_refs: int | None = None
+        self._status = _open(f"{PROC}/{self._pid}/status", os.O_RDONLY)
+        if self._read_counters() is None:  # gVisor has the file without them
+            self.close()
+        elif reset_peak:
+            self._clear_refs = _open(f"{PROC}/{self._pid}/clear_refs", os.O_WRONLY)
+            self.reset_peak()
+
+    @property
+    def resets_peak(self) -> bool:
+        return self._clear_refs is not None
+
+    def read(self) -> Memory:
+        """Raises psutil.Error once the process is gone."""
+        return self._read_counters() or self._ask_psutil()
+
+    def reset_peak(self) -> None:
+        """Lower the high-water mark to the present size, where that is asked for and allowed."""
+        if self._clear_refs is not None:
+            try:
+                os.write(self._clear_refs, b"5")
+            except OSError:
+                _close(self._clear_refs)
+                self._clear_refs = None
+
+    def close(self) -> None:
+        descriptors = self._status, self._clear_refs
+        self._status = self._clear_refs = None
+        for descriptor in descriptors:
+            _close(descriptor)
+
+    def _read_counters(self) -> Memory | None:
+        if self._status is None:
+            return None
+        try:
+            found = _COUNTERS.search(os.pread(self._status, _STATUS_BYTES, 0))
+        except OSError:
+            return None
+        if found is None:
+            return None
+        high_water, rss, file = found.groups()
+        return Memory(int(rss) << 10, int(file) << 10 if file else None, int(high_water) << 10)
+
+    def _ask_psutil(self) -> Memory:
+        self._process = self._process or psutil.Process(self._pid)
+        info = self._process.memory_info()
+        if sys.platform == "win32":
+            return Memory(info.rss, None, info.peak_wset)
+        return Memory(info.rss, None, _own_record() if self._pid == os.getpid() else None)
+
+
+def own_memory() -> Memory:
+    with contextlib.closing(ProcessMemory()) as process:
+        return process.read()
+
+
+def resident() -> int:
+    """This process's resident set."""
+    return own_memory().rss
+
+
+def wait_status(pid: int) -> int | None:
+    """How a process ended, which Linux tells anyone until its parent has collected it."""
+    try:
+        fields = read_text(f"{PROC}/{pid}/stat").rpartition(")")[2].split()
+        return int(fields[49]) if fields[0] == "Z" else None
+    except (OSError, IndexError, ValueError):
+        return None
+
+
+def read_text(path: str) -> str:
+    """A small system file. This costs a third of open(), and the sampler does little else."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 16384), b"")))
+    finally:
+        os.close(descriptor)
+
+
+def counter(text: str, name: str) -> int | None:
+    """The number on the line of `text` that starts with `name`."""
+    found = re.search(rf"^{name}:?[ \t]+(\d+)", text, re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def _own_record() -> int:
+    import resource  # not on Windows
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _open(path: str, flags: int) -> int | None:
+    try:
+        return os.open(path, flags)
+    except OSError:
+        return None
+
+
+def _close(descriptor: int | None) -> None:
+    if descriptor is not None:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)

@@ -1,0 +1,38 @@
+"""A journal's lines as records. Whatever is damaged, or unknown to this release, is left out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jupyter_memwatch.feed import EpochTick
+from jupyter_memwatch.model import Cell, Snapshot
+from jupyter_memwatch.recorder import history, log
+from jupyter_memwatch.recorder.journal import decode
+
+
+def cells_in(events: list[Any]) -> list[Cell]:
+    """The last sound word on each cell, in order."""
+    versions: dict[int, list[Any]] = {}
+    for plain in _of_kind(events, "cell"):
+        view = plain.get("_view")
+        if type(view) is dict and type(serial := view.get("serial")) is int:
+            versions.setdefault(serial, []).append(plain)
+    latest = (
+        next(filter(None, (decode(Cell, plain) for plain in reversed(versions[serial]))), None)
+        for serial in sorted(versions)
+    )
+    cells = [cell for cell in latest if cell]
+    return history.select(cells, history.MAX_CELLS, history.cell_peak, history.cell_movement)
+
+
+def ticks_in(events: list[Any]) -> list[EpochTick]:
+    ticks = (decode(EpochTick, plain) for plain in _of_kind(events, "epoch"))
+    return history.select([tick for tick in ticks if tick], history.MAX_TICKS, history.tick_rank)
+
+
+def state_in(data: bytes) -> Snapshot | None:
+    return decode(Snapshot, log.parse(data))
+
+
+def _of_kind(events: list[Any], kind: str) -> list[dict[str, Any]]:
+    return [event[kind] for event in events if type(event) is dict and type(event.get(kind)) is dict]

@@ -1,0 +1,118 @@
+"""The record of a kernel that died, from what was on disk beforehand."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jupyter_memwatch.feed import Crash
+from jupyter_memwatch.model import FORMAT, Cell, Ram, Snapshot, Span
+from jupyter_memwatch.probes.limits import last_reserve
+from jupyter_memwatch.recorder import contents, curve, log
+from jupyter_memwatch.recorder.curve import Row
+from jupyter_memwatch.recorder.journal import Ending, Journal, journals
+from jupyter_memwatch.recorder.spans import is_new_peak
+from jupyter_memwatch.units import format_size
+
+_MAX_SAMPLES = 600
+_LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
+_LIMIT_NAMES = {"host": "the machine's", "cgroup": "the container's or job's"}
+_SIGKILL = 9
+
+
+def last_crash(*, notebook: str | None = None, kernel_id: str | None = None) -> Crash | None:
+    """The newest crash of that notebook or that kernel id; with neither, the newest of all."""
+    wanted = [journal for journal in journals() if _matches(journal, notebook, kernel_id)]
+    dead = [journal for journal in wanted if journal.status() == "dead"]
+    return crash_of(max(dead, key=Journal.last_written)) if dead else None
+
+
+def crash_of(journal: Journal) -> Crash:
+    """For a journal whose status is dead."""
+    events = log.follow(journal.events_path).records
+    rows = curve.rows_in(log.follow(journal.samples_path).records)
+    state = contents.state_in(log.read(journal.state_path))
+    cells, ticks, ending = contents.cells_in(events), contents.ticks_in(events), journal.ending()
+
+    last = cells[-1] if cells else None
+    rows += _last_words(rows, last, state)
+    died_at = ending.t if ending else rows[-1].t if rows else journal.last_written()
+    cell = _killed(last, rows, died_at) if last and last.status == "running" else None
+    state = state or Snapshot(
+        FORMAT, died_at, Ram(rows[-1].rss if rows else 0, None, None, None, None), (), (), (), ()
+    )
+    out_of_memory, verdict = _judge(ending, rows, state.ram)
+    return Crash(
+        journal=journal.name,
+        died_at=died_at,
+        out_of_memory=out_of_memory,
+        verdict=verdict,
+        cell=cell,
+        epoch=ticks[-1]
+        if cell and ticks and ticks[-1].cell == cell._view.serial and cell._view.in_run
+        else None,
+        samples=tuple(row.sample() for row in curve.thin(rows, _MAX_SAMPLES)),
+        snapshot=state,
+    )
+
+
+def _matches(journal: Journal, notebook: str | None, kernel_id: str | None) -> bool:
+    if notebook is None and kernel_id is None:
+        return True
+    header = journal.header()
+    same_kernel = kernel_id is not None and kernel_id in (journal.kernel_id, header.kernel_id)
+    return same_kernel or (notebook is not None and notebook == header.notebook)
+
+
+def _last_words(rows: Sequence[Row], cell: Cell | None, state: Snapshot | None) -> list[Row]:
+    """The kernel notes its size before each statement, which can be later than the last sample."""
+    if cell is None or (rows and rows[-1].t >= cell.started_at + cell.seconds):
+        return []
+    before = (
+        rows[-1] if rows else Row(0.0, state.ram.rss, available=state.ram.available) if state else Row(0.0, 0)
+    )
+    left = None if before.available is None else max(0, before.available - (cell.ram.end - before.rss))
+    return [before._replace(t=cell.started_at + cell.seconds, rss=cell.ram.end, available=left)]
+
+
+def _killed(cell: Cell, rows: Sequence[Row], died_at: float) -> Cell:
+    """The statement in progress never reported its peak, so that comes from the samples."""
+    sizes = [cell.ram.end, *(row.rss for row in rows if row.t > cell.started_at + cell.seconds)]
+    if cell._view.line and is_new_peak(max(sizes), over=cell.ram.peak, start=cell.ram.start):
+        cell = replace(
+            cell, peak_line=cell._view.line, _view=replace(cell._view, peak_source=cell._view.line_source)
+        )
+    return replace(
+        cell,
+        status="killed",
+        seconds=max(cell.seconds, died_at - cell.started_at),
+        ram=Span(cell.ram.start, sizes[-1], max(cell.ram.peak, *sizes)),
+        peak_sampled=True,
+    )
+
+
+def _judge(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> tuple[bool, str]:
+    if ending and ending.oom_kill and ending.signal in (None, _SIGKILL):
+        return True, "The kernel ran out of memory: the system counted an out-of-memory kill as it died."
+    recent = [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS and row.available is not None]
+    tightest = min(recent, key=lambda row: row.available or 0, default=None)
+    if tightest is None or not ram.limit:
+        return False, f"{_how(ending)}. Nothing was recorded that could tell whether it ran out of memory."
+    owner = _LIMIT_NAMES.get(ram.limit_source or "", f"the {ram.limit_source} of")
+    figures = (
+        f"It held {format_size(tightest.rss)}, and {format_size(tightest.available)} "
+        f"of {owner} {format_size(ram.limit)} was left"
+    )
+    if (tightest.available or 0) <= last_reserve(ram.limit) and not (ending and ending.exit_code == 0):
+        return True, f"The kernel ran out of memory. {figures}."
+    return False, f"{_how(ending)}. {figures}, so the record can't tell whether memory was the cause."
+
+
+def _how(ending: Ending | None) -> str:
+    if ending and ending.signal:
+        names = {member.value: member.name for member in signal.Signals}
+        return f"The kernel was ended by {names.get(ending.signal, f'signal {ending.signal}')}"
+    if ending and ending.exit_code is not None:
+        return f"The kernel's process exited with code {ending.exit_code}"
+    return "The kernel ended without a word"

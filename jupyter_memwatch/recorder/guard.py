@@ -1,0 +1,67 @@
+"""When to interrupt a cell that is growing towards the limit."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+
+from jupyter_memwatch.probes.limits import Limit, last_reserve
+from jupyter_memwatch.units import format_size
+
+MIN_GROWTH = 32 * 2**20  # memory stays high after a stop, and the cell that cleans up must be let through
+
+_STEP = 2**20
+_REACTION_SECONDS = 0.05  # from the last look until Python raises KeyboardInterrupt
+_RATE_SECONDS = 0.1
+_QUIET_SECONDS = 0.1  # after a signal, for the cell to unwind
+_FASTEST = 5 * 2**30  # bytes a second
+_SHORTEST_WAIT = 0.01
+
+
+class Guard:
+    """Follows one cell. Its sizes leave out file-backed pages and include children."""
+
+    def __init__(self, used: int) -> None:
+        self._start = self._lowest = self._mark = used
+        self._recent: deque[tuple[float, int]] = deque()
+        self._quiet_until = 0.0
+        self.wait = 1.0  # the longest that it is safe to look away
+
+    def check(self, now: float, used: int, size: int, limits: Sequence[Limit]) -> str | None:
+        """The reason to interrupt the cell now, if there is one."""
+        rate = self._rate(now, used)
+        rising = used >= self._mark + _STEP
+        self._mark = used if rising else min(self._mark, used)
+        self._lowest = used if now < self._quiet_until else min(self._lowest, used)
+        self._start = min(self._start, used)
+
+        shared = min((limit for limit in limits if limit.shared), key=_spare, default=None)
+        room = min(size - used, _spare(shared)) if shared else size - used
+        self.wait = max(_SHORTEST_WAIT, room / _FASTEST) if rate * _RATE_SECONDS > _STEP else 1.0
+        margin = min(rate * _REACTION_SECONDS, size / 10)
+        if not (rising and used - self._lowest >= MIN_GROWTH and room <= margin):
+            return None
+        self._lowest, self._quiet_until = used, now + _QUIET_SECONDS
+        if shared and room < size - used:
+            owner = "machine" if shared.source == "host" else "container or job"
+            cause = (
+                f"only {format_size(shared.headroom)} of the {owner}'s {format_size(shared.size)} was left"
+            )
+        else:
+            cause = f"the guard is set at {format_size(size)}"
+        return (
+            f"The memory guard interrupted this cell: it had grown by {format_size(used - self._start)} "
+            f"to {format_size(used)}, and {cause}. Your variables are intact. "
+            "Free some (%memwatch advice), or lift the guard (%memwatch guard off)."
+        )
+
+    def _rate(self, now: float, used: int) -> float:
+        self._recent.append((now, used))
+        while len(self._recent) > 2 and now - self._recent[1][0] >= _RATE_SECONDS:
+            self._recent.popleft()
+        then, before = self._recent[0]
+        return max(0, used - before) / (now - then) if now > then else 0.0
+
+
+def _spare(limit: Limit) -> int:
+    return limit.headroom - last_reserve(limit.size)

@@ -1,0 +1,185 @@
+"""Where journals live, whether their kernels do, and when they go. docs/storage.md has the format."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from jupyter_memwatch import codec
+from jupyter_memwatch.feed import JournalStatus
+from jupyter_memwatch.recorder import log
+
+if sys.platform != "win32":
+    import fcntl
+
+Record = TypeVar("Record")
+
+FORMAT = 1
+KERNEL_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")
+
+_NAME = re.compile(rf"({KERNEL_ID.pattern})\.(\d{{13}}-[0-9a-f]{{8}})")
+_DAY = 24 * 3600
+_KEEP_SECONDS: dict[JournalStatus, int] = {"off": 7 * _DAY, "dead": 30 * _DAY}
+_KEEP_COUNT = 20  # of each status
+
+
+@dataclass(frozen=True)
+class Header:
+    format: int = FORMAT
+    kernel_id: str | None = None
+    notebook: str | None = None
+    pid: int | None = None
+    pid_started_at: float | None = None
+    locked: bool = True  # whether the kernel holds a lock on `running`
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What the sampler saw when the kernel ended."""
+
+    t: float
+    signal: int | None = None
+    exit_code: int | None = None
+    oom_kill: bool = False  # the control group's counter rose at that moment
+
+
+class Journal:
+    """The files of one kernel process."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.kernel_id, _, self.token = folder.name.partition(".")
+        self.header_path = folder / "journal.json"
+        self.events_path = folder / "events.jsonl"
+        self.samples_path = folder / "samples.jsonl"
+        self.state_path = folder / "snapshot.json"
+        self.ending_path = folder / "ending.json"
+        self.running_path = folder / "running"
+
+    @classmethod
+    def new(cls, kernel_id: str | None) -> Journal:
+        """A name for one; nothing is created."""
+        prefix = kernel_id if kernel_id and KERNEL_ID.fullmatch(kernel_id) else f"process-{os.getpid()}"
+        return cls(root() / f"{prefix}.{time.time_ns() // 10**6:013d}-{os.urandom(4).hex()}")
+
+    def header(self) -> Header:
+        return decode(Header, log.parse(log.read(self.header_path))) or Header()
+
+    def ending(self) -> Ending | None:
+        return decode(Ending, log.parse(log.read(self.ending_path)))
+
+    def status(self) -> JournalStatus:
+        if self._is_alive():
+            return "watching"
+        return "dead" if os.access(self.running_path, os.F_OK) else "off"
+
+    def last_written(self) -> float:
+        times = [0.0]
+        for path in (self.folder, self.events_path, self.samples_path):
+            with contextlib.suppress(OSError):
+                times.append(path.stat().st_mtime)
+        return max(times)
+
+    def mark_running(self) -> int | None:
+        """Returns a descriptor whose lock says "alive", or None on a system or disk without locks.
+
+        Unlike a pid, a lock is never reused and means the same in every container.
+        """
+        draft = self.running_path.with_suffix(".new")
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
+        locked = _lock(descriptor, exclusive=True)
+        if not locked:
+            os.close(descriptor)
+        try:
+            draft.replace(self.running_path)
+        except OSError:
+            if locked:
+                os.close(descriptor)
+            raise
+        return descriptor if locked else None
+
+    def mark_ended(self) -> None:
+        """The mark is a deletion, because that works on a full disk too."""
+        with contextlib.suppress(OSError):
+            self.running_path.unlink()
+
+    def _is_alive(self) -> bool:
+        header = self.header()
+        try:
+            with self.running_path.open("rb") as running:
+                locked = _lock(running.fileno(), exclusive=False) if header.locked else None
+            if locked is not None:
+                return not locked
+            process = psutil.Process(header.pid or -1)
+            same = abs(process.create_time() - (header.pid_started_at or 0)) < 2  # clocks are adjusted
+            return same and process.status() != psutil.STATUS_ZOMBIE
+        except (OSError, ValueError, OverflowError, psutil.Error):
+            return False
+
+
+def root() -> Path:
+    from jupyter_core.paths import jupyter_runtime_dir  # not on the sampler's path
+
+    return Path(jupyter_runtime_dir()).absolute() / "memwatch"
+
+
+def journals(kernel_id: str | None = None) -> list[Journal]:
+    """Those that this release can read, newest first. The header is the last file to be made."""
+    found = [
+        journal
+        for journal in _all_in(root(), kernel_id)
+        if os.access(journal.header_path, os.R_OK) and journal.header().format <= FORMAT
+    ]
+    return sorted(found, key=lambda journal: journal.token, reverse=True)
+
+
+def prune(folder: Path, now: float) -> None:
+    """Delete the journals of kernels long gone. Crashes are kept longer, and counted apart."""
+    ended: dict[JournalStatus, list[tuple[float, Path]]] = {status: [] for status in _KEEP_SECONDS}
+    for journal in _all_in(folder, None):
+        if (status := journal.status()) in ended:
+            ended[status].append((journal.last_written(), journal.folder))
+    for status, found in ended.items():
+        for rank, (written, path) in enumerate(sorted(found, reverse=True)):
+            if rank >= _KEEP_COUNT or now - written > _KEEP_SECONDS[status]:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+def decode(kind: type[Record], plain: object) -> Record | None:
+    """None for a damaged record, or one of a kind that a later release added."""
+    try:
+        return codec.from_plain(kind, plain)
+    except ValueError:
+        return None
+
+
+def _all_in(folder: Path, kernel_id: str | None) -> list[Journal]:
+    try:
+        paths = list(folder.iterdir())
+    except OSError:
+        return []
+    named = ((path, _NAME.fullmatch(path.name)) for path in paths)
+    return [Journal(path) for path, name in named if name and kernel_id in (None, name[1])]
+
+
+def _lock(descriptor: int, *, exclusive: bool) -> bool | None:
+    """Whether we got the lock; None where there are no locks."""
+    if sys.platform == "win32":
+        return None
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        return None
+    return True

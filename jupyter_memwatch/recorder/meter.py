@@ -1,0 +1,113 @@
+"""Brings the three sources of figures to the open spans: the system's counters, the GPUs and the samples."""
+
+from __future__ import annotations
+
+import bisect
+import time
+
+from jupyter_memwatch.recorder import curve, log
+from jupyter_memwatch.recorder.curve import Row
+from jupyter_memwatch.recorder.gpus import CELL_WAIT, GpuWatch
+from jupyter_memwatch.recorder.journal import Journal
+from jupyter_memwatch.recorder.spans import OpenSpan, Spans
+
+_TRIVIAL_SECONDS = 0.003  # too short to have taken VRAM, unless a framework says that it did
+_FOLLOW_SECONDS = 0.01  # samples come no faster
+
+
+class Meter:
+    """Not thread-safe."""
+
+    def __init__(self, journal: Journal, gpus: GpuWatch) -> None:
+        self._journal, self._gpus = journal, gpus
+        self._spans: Spans | None = None
+        self._position: log.Position | None = None
+        self._followed_at = 0.0
+        self._rows: list[Row] = []
+        self.reset_peak = True
+
+    @property
+    def spans(self) -> Spans:
+        self._spans = self._spans or Spans(reset_peak=self.reset_peak)
+        return self._spans
+
+    def begin(self, *, vram: bool = False) -> OpenSpan:
+        if vram and not self._gpus.absent:
+            if self._gpus.is_outdated:
+                self._gpus.refresh(CELL_WAIT)
+            self._update_gpus()
+        span = self.spans.begin()
+        if vram:
+            span.has_vram = True
+            span.see_gpus(self._gpus.readings())
+        return span
+
+    def update(self, *, vram: bool = False) -> None:
+        self.spans.update()
+        if vram and not self._gpus.absent:
+            self._update_gpus()
+        elif not self.spans.exact:
+            self._follow_if_due()
+
+    def end(self, span: OpenSpan, *, thrift: int = 0) -> None:
+        """`thrift` spares the driver: the span must have lasted that many times as long as a reading."""
+        if span.has_vram and not self._gpus.absent:
+            live = self._gpus.live
+            self._update_gpus()
+            if (
+                time.time() - span.started_at >= max(_TRIVIAL_SECONDS, thrift * self._gpus.cost)
+                or (live != self._gpus.live and not thrift)
+                or self._gpus.is_outdated
+            ):
+                self._gpus.refresh(CELL_WAIT)
+                self._update_gpus()
+        self.update()
+        self.spans.drop(span)
+
+    def rows(self, since: float = 0.0) -> list[Row]:
+        self._follow()
+        return self._rows[bisect.bisect_right(self._rows, since, key=lambda row: row.t) :]
+
+    def latest_row(self) -> Row | None:
+        self._follow()
+        return self._rows[-1] if self._rows else None
+
+    def add_row(self, row: Row) -> None:
+        """A sample of the kernel's own, for when the sampler's don't arrive."""
+        self._rows.append(row)
+        if len(self._rows) > curve.MAX_STORED:
+            self._rows = curve.thin(self._rows, curve.KEPT)
+
+    def close(self, *, if_unused: bool = False) -> None:
+        if self._spans and not (if_unused and self._spans.open):
+            self._spans.close()
+            self._spans = None
+
+    def _update_gpus(self) -> None:
+        self._follow_if_due()
+        peaks, readings = self._gpus.read_live(), self._gpus.readings()
+        for span in self.spans.open:
+            if span.has_vram:
+                span.see_gpus(readings)
+                span.see_gpu_peaks(peaks)
+
+    def _follow_if_due(self) -> None:
+        if time.monotonic() - self._followed_at >= _FOLLOW_SECONDS:
+            self._follow()
+
+    def _follow(self) -> None:
+        chunk = log.follow(self._journal.samples_path, self._position)
+        self._position, self._followed_at = chunk.end, time.monotonic()
+        rows = curve.rows_in(chunk.records)
+        if not rows:
+            return
+        seen_until = self._rows[-1].t if self._rows else 0.0
+        news = [row for row in rows if row.t > seen_until]
+        self._rows = rows if chunk.from_start else self._rows + news
+        self._gpus.see(rows[-1])
+        for span in self._spans.open if self._spans else ():
+            for row in news:
+                if row.t >= span.started_at and not span.exact:
+                    span.peak = max(span.peak, row.rss)
+                if row.gpus and row.gpus_t >= span.started_at:
+                    span.see_gpu_peaks(row.readings())

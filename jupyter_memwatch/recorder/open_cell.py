@@ -1,0 +1,95 @@
+"""A cell and a Keras run while they are in progress."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from jupyter_memwatch.model import Cell, CellStatus, CellView, Epoch, Run, RunKind
+from jupyter_memwatch.recorder import history
+from jupyter_memwatch.recorder.spans import OpenSpan, is_new_peak
+
+MAX_SOURCE_LENGTH = 200  # of a line, as it is kept
+
+
+class OpenRun:
+    def __init__(self, kind: RunKind) -> None:
+        self.kind: RunKind = kind
+        self.thread = threading.get_ident()
+        self.epoch: tuple[int, OpenSpan] | None = None
+        self._epochs: list[Epoch] = []
+
+    def add(self, epoch: Epoch) -> None:
+        history.keep(self._epochs, epoch, history.MAX_EPOCHS, history.epoch_peak)
+
+    def record(self) -> Run:
+        return Run(self.kind, tuple(self._epochs))
+
+
+class OpenCell:
+    def __init__(
+        self, serial: int, execution_count: int | None, cell_id: str | None, source: str, span: OpenSpan
+    ) -> None:
+        self.serial, self.span = serial, span
+        self.statement: OpenSpan | None = None
+        self._execution_count = execution_count
+        self._cell_id = None if cell_id is None else str(cell_id)[:MAX_SOURCE_LENGTH]
+        self._lines = source.split("\n")  # splitlines() also breaks at characters that Python does not
+        self._title = next((line for line in map(str.strip, self._lines) if line and line[0] != "#"), "")
+        self._line: int | None = None
+        self._peak_line: int | None = None
+        self._line_peak = span.start
+        self._runs: list[Run] = []
+        self.run_count = 0
+
+    @property
+    def is_our_own(self) -> bool:
+        """A lone %memwatch command may need memory to give memory back."""
+        return self._title.startswith("%memwatch") and sum(bool(line.strip()) for line in self._lines) == 1
+
+    def begin_statement(self, line: int, span: OpenSpan) -> None:
+        self._line, self.statement = line, span
+
+    def end_statement(self) -> None:
+        self._note_peak()
+        self._line = self.statement = None
+
+    def add(self, run: Run) -> None:
+        history.keep(self._runs, run, history.MAX_RUNS, history.run_peak, history.run_length)
+
+    def record(self, status: CellStatus, open_runs: list[OpenRun]) -> Cell:
+        self._note_peak()
+        span, runs = self.span, [*self._runs, *(run.record() for run in open_runs)]
+        return Cell(
+            execution_count=self._execution_count,
+            cell_id=self._cell_id,
+            started_at=span.started_at,
+            seconds=max(0.0, time.time() - span.started_at),
+            status=status,
+            ram=span.ram,
+            peak_sampled=not span.exact,
+            peak_line=self._peak_line,
+            vram=span.vram,
+            run_count=self.run_count,
+            runs=history.shorten(runs, history.MAX_CELL_EPOCHS) if runs else (),
+            _view=CellView(
+                serial=self.serial,
+                title=self._title[:MAX_SOURCE_LENGTH],
+                peak_source=self._text(self._peak_line),
+                line=self._line,
+                line_source=self._text(self._line),
+                in_run=bool(open_runs),
+            ),
+        )
+
+    def _note_peak(self) -> None:
+        if self.statement is None:
+            return
+        peak = self.statement.peak
+        if self._line == self._peak_line or is_new_peak(peak, over=self._line_peak, start=self.span.start):
+            self._peak_line, self._line_peak = self._line, max(peak, self._line_peak)
+
+    def _text(self, line: int | None) -> str | None:
+        if line is None or not 0 < line <= len(self._lines):
+            return None
+        return self._lines[line - 1].strip()[:MAX_SOURCE_LENGTH]

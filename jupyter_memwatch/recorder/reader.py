@@ -1,0 +1,122 @@
+"""What a view has not yet seen of a journal."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from typing import NamedTuple
+
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.feed import Crash, JournalStatus, Update
+from jupyter_memwatch.recorder import contents, curve, log
+from jupyter_memwatch.recorder.crash import crash_of
+from jupyter_memwatch.recorder.journal import KERNEL_ID, Journal, journals
+from jupyter_memwatch.recorder.log import Position
+from jupyter_memwatch.recorder.writer import Writer
+
+MAX_CURSOR_LENGTH = 128
+
+_CURSOR = re.compile(r"(\d{13}-[0-9a-f]{8})" + r"\.(\d{1,15})" * 5 + r"\.(live|dead|memory)", re.ASCII)
+
+
+class Cursor(NamedTuple):
+    token: str  # the journal's
+    events: Position
+    samples: Position
+    state: int  # a checksum
+    kind: str  # live, dead once the view has been told so, or memory
+
+    def __str__(self) -> str:
+        return ".".join(map(str, (self.token, *self.events, *self.samples, self.state, self.kind)))
+
+
+def parse_cursor(text: str) -> Cursor | None:
+    if not text:
+        return None
+    found = _CURSOR.fullmatch(text) if len(text) <= MAX_CURSOR_LENGTH else None
+    if found is None:
+        raise Refusal("The cursor is malformed. Send the one from the last update, or none to start again.")
+    numbers = [int(number) for number in found.groups()[1:6]]
+    return Cursor(found[1], Position(*numbers[:2]), Position(*numbers[2:4]), numbers[4], found[7])
+
+
+def check_kernel_id(kernel_id: str) -> None:
+    if not KERNEL_ID.fullmatch(kernel_id):
+        raise Refusal("A kernel id has 1 to 128 letters, digits, hyphens and underscores. Check the id.")
+
+
+def read_update(kernel_id: str, cursor: str = "") -> Update:
+    """From the newest journal of that kernel id."""
+    check_kernel_id(kernel_id)
+    seen = parse_cursor(cursor)
+    found = journals(kernel_id)
+    return read_journal(found[0], seen) if found else Update("absent", reset=True)
+
+
+def read_journal(journal: Journal, seen: Cursor | None) -> Update:
+    status = journal.status()  # first, so that what a dead kernel wrote last is read too
+    if seen and (seen.token != journal.token or seen.kind == "memory"):
+        seen = None
+    events = log.follow(journal.events_path, seen.events if seen else None)
+    samples = log.follow(journal.samples_path, seen.samples if seen else None)
+    if seen and (events.from_start or samples.from_start):
+        return read_journal(journal, None)
+    state = log.read(journal.state_path)
+    cursor = Cursor(
+        journal.token, events.end, samples.end, zlib.crc32(state), "dead" if status == "dead" else "live"
+    )
+
+    cells, crash = contents.cells_in(events.records), None
+    if status == "dead":
+        crash = crash_of(journal) if seen is None or seen.kind != "dead" else None
+        if crash and crash.cell:
+            cells = [*(cell for cell in cells if cell._view.serial != crash.cell._view.serial), crash.cell]
+    elif seen is None:
+        crash = _previous_crash(journal)
+    return Update(
+        status=status,
+        journal=journal.name,
+        cursor=str(cursor),
+        reset=seen is None,
+        samples=tuple(row.sample() for row in curve.thin(curve.rows_in(samples.records), curve.MAX_SHOWN)),
+        cells=tuple(cells),
+        epochs=tuple(contents.ticks_in(events.records)),
+        state=None if seen and seen.state == cursor.state else contents.state_in(state),
+        crash=crash,
+    )
+
+
+def read_memory(writer: Writer, rows: list[curve.Row], status: JournalStatus, seen: Cursor | None) -> Update:
+    """The same for a kernel whose disk fails it. Its cursors count milliseconds and cells, not bytes."""
+    if seen and (seen.token != writer.journal.token or seen.kind != "memory"):
+        seen = None
+    last_cell, last_tick = seen.events if seen else (0, 0)
+    last_row = seen.samples.offset if seen else 0
+    finished = [cell for cell in writer.history.cells if cell._view.serial > last_cell]
+    ticks = [tick for tick in writer.history.ticks if int(tick.t * 1000) > last_tick]
+    rows = [row for row in rows if int(row.t * 1000) > last_row]
+    cursor = Cursor(
+        writer.journal.token,
+        Position(
+            finished[-1]._view.serial if finished else last_cell,
+            int(ticks[-1].t * 1000) if ticks else last_tick,
+        ),
+        Position(0, int(rows[-1].t * 1000) if rows else last_row),
+        writer.states_written,
+        "memory",
+    )
+    return Update(
+        status=status,
+        journal=writer.journal.name,
+        cursor=str(cursor),
+        reset=seen is None,
+        samples=tuple(row.sample() for row in curve.thin(rows, curve.MAX_SHOWN)),
+        cells=(*finished, *([writer.running] if writer.running else [])),
+        epochs=tuple(ticks),
+        state=None if seen and seen.state == cursor.state else writer.state,
+    )
+
+
+def _previous_crash(journal: Journal) -> Crash | None:
+    previous = next((other for other in journals(journal.kernel_id) if other.token < journal.token), None)
+    return crash_of(previous) if previous and previous.status() == "dead" else None

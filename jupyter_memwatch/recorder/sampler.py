@@ -1,0 +1,198 @@
+"""The process that draws the curve and guards the kernel. A thread would be blind while C code holds the GIL.
+
+The kernel sends its Orders on standard input. The guard's reasons go back on standard output.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from jupyter_memwatch import codec
+from jupyter_memwatch.probes import nvml
+from jupyter_memwatch.probes.children import ChildMemory, Children
+from jupyter_memwatch.probes.limits import Limit, Limits, last_reserve
+from jupyter_memwatch.probes.process import ProcessMemory, wait_status
+from jupyter_memwatch.recorder import log
+from jupyter_memwatch.recorder.curve import CurveWriter, Row
+from jupyter_memwatch.recorder.guard import Guard
+from jupyter_memwatch.recorder.journal import Ending, Journal, prune
+
+BUSY_SECONDS = 0.05
+IDLE_SECONDS = 1.0
+
+_UNCHANGED_SECONDS = 5.0  # an idle kernel whose figures stand still gets a row this often
+_NOISE = 2**20
+
+
+class Orders(NamedTuple):
+    """Each message is whole, so a new sampler needs only the last."""
+
+    cell: int = 0  # the serial of the running cell
+    start: int = 0  # the kernel's firm memory when it began
+    guard: int | None = None
+    mem_limit: str | None = None
+    visible_devices: str | None = None
+    live: dict[str, int] | None = None
+
+
+class Sampler:
+    def __init__(self, kernel: int, journal: Journal) -> None:
+        self._kernel, self._journal = kernel, journal
+        self._process = psutil.Process(kernel)
+        self._memory, self._limits = ProcessMemory(kernel), Limits(kernel)
+        self._curve = CurveWriter(journal.samples_path)
+        self._orders = Orders(*json.loads(sys.stdin.readline()))
+        self._hung_up = False
+        self._wake, self._wake_children, self._wake_gpus = (threading.Event() for _ in range(3))
+        self._children: ChildMemory | None = None
+        self._gpus: tuple[float, dict[str, tuple[int | None, int | None, int | None]]] = (0.0, {})
+        self._guard: tuple[int, Guard, int] | None = None  # a cell, its guard, its children's size at first
+        self._row = Row(0.0, 0)
+        self._tightest: Limit | None = None
+        self._kills = [(time.monotonic(), self._limits.kills())] * 2
+
+    def run(self) -> None:
+        """Until the kernel ends."""
+        for job in (self._listen, self._watch_children, self._watch_gpus):
+            threading.Thread(target=job, daemon=True).start()
+        with contextlib.suppress(psutil.Error):
+            while not self._hung_up and self._kernel_lives():
+                self._wake.clear()
+                cell, wait = self._orders.cell, self._sample()
+                time.sleep(wait)  # a burst of short cells must not mean a burst of samples
+                if not cell:
+                    self._wake.wait(IDLE_SECONDS - wait)
+        self._record_ending()
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            before, self._orders = self._orders, Orders(*json.loads(line))
+            self._wake.set()
+            if before.cell != self._orders.cell:
+                self._wake_children.set()
+                self._wake_gpus.set()
+        self._hung_up = True
+        self._wake.set()
+
+    def _watch_children(self) -> None:
+        children = Children(self._kernel)
+        self._children = children.read(without=os.getpid())
+        prune(self._journal.folder.parent, time.time())
+        while True:
+            self._wake_children.clear()
+            started = time.thread_time()
+            self._children = children.read(without=os.getpid())
+            cost = time.thread_time() - started
+            guarding = self._orders.guard and self._children and self._children.pss
+            self._rest(self._wake_children, busy=min(max(0.1 if guarding else 0.5, cost * 200), 2), idle=3)
+
+    def _watch_gpus(self) -> None:
+        driver = nvml.Driver()
+        while not driver.absent:
+            self._wake_gpus.clear()
+            asked = time.time()
+            cards = driver.read(self._orders.visible_devices)
+            ours = nvml.family(self._kernel) if any(card.processes for card in cards) else ()
+            self._gpus = asked, {card.uuid: (card.used, card.held_by(ours), card.free) for card in cards}
+            self._rest(self._wake_gpus, busy=0.25 if driver.is_open else 30, idle=IDLE_SECONDS)
+
+    def _rest(self, wake: threading.Event, *, busy: float, idle: float) -> None:
+        time.sleep(busy)
+        if not self._orders.cell:
+            wake.wait(max(0, idle - busy))
+
+    def _sample(self) -> float:
+        """Returns the time until the next."""
+        orders, children, (gpus_t, gpus) = self._orders, self._children, self._gpus
+        now, memory = round(time.time(), 3), self._memory.read()
+        if not memory.rss:  # it is exiting
+            return BUSY_SECONDS
+        private = children.private if children else 0
+        limits = self._limits.read(memory.firm + private, orders.mem_limit)
+        self._tightest = limits[0]
+        wait = (
+            self._check_guard(orders, memory.firm, limits) if orders.guard and orders.cell else BUSY_SECONDS
+        )
+
+        live = orders.live or {}
+        figures = {uuid: [used, ours, live.get(uuid), free] for uuid, (used, ours, free) in gpus.items()}
+        pss = children.pss if children else None
+        row = Row(now, memory.rss, memory.file, pss, limits[0].headroom, round(gpus_t, 4), figures or None)
+        if self._is_news(row, busy=bool(orders.cell)):
+            self._row = row
+            self._curve.add(row)
+        if time.monotonic() - self._kills[1][0] >= 1:
+            self._kills = [self._kills[1], (time.monotonic(), self._limits.kills())]
+        return wait
+
+    def _is_news(self, row: Row, *, busy: bool) -> bool:
+        last = self._row
+        moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
+        return moved or row.gpus != last.gpus or abs(row.t - last.t) >= (0.04 if busy else _UNCHANGED_SECONDS)
+
+    def _check_guard(self, orders: Orders, firm: int, limits: list[Limit]) -> float:
+        if self._children is None or orders.guard is None:
+            return BUSY_SECONDS
+        private = self._children.private
+        if self._guard is None or self._guard[0] != orders.cell:
+            self._guard = orders.cell, Guard(orders.start + private), private
+        _, guard, private_at_first = self._guard
+        reason = guard.check(time.monotonic(), firm + private, orders.guard, limits)
+        if reason and self._orders.cell == orders.cell:
+            with contextlib.suppress(OSError):
+                os.write(sys.stdout.fileno(), json.dumps([orders.cell, reason]).encode() + b"\n")
+            # Children that do the growing must stop too. Jupyter's stop button signals the same group.
+            blame_children = private - private_at_first > firm - orders.start
+            with contextlib.suppress(OSError):
+                whole_group = blame_children and os.getpgid(self._kernel) == self._kernel
+                os.kill(-self._kernel if whole_group else self._kernel, signal.SIGINT)
+        return min(BUSY_SECONDS, guard.wait)
+
+    def _kernel_lives(self) -> bool:
+        if sys.platform == "win32":  # a parent's id outlasts it there
+            return self._process.is_running()
+        return os.getppid() == self._kernel
+
+    def _record_ending(self) -> None:
+        deadline = time.monotonic() + 10  # a large process takes a while to die
+        while self._kernel_lives():
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.002)
+        status = wait_status(self._kernel)
+        code = None if status is None else os.waitstatus_to_exitcode(status)
+        kills_before, kills = self._kills[0][1], self._limits.kills()
+        ending = Ending(
+            t=time.time(),
+            signal=-code if code is not None and code < 0 else None,
+            exit_code=code if code is not None and code >= 0 else None,
+            oom_kill=kills is not None and kills_before is not None and kills > kills_before,
+        )
+        # SIGTERM is how a busy kernel is shut down, unless it comes from a daemon such as earlyoom.
+        limit = self._tightest
+        starved = (
+            limit is not None and limit.source == "host" and limit.headroom <= 2 * last_reserve(limit.size)
+        )
+        if ending.signal == signal.SIGTERM and not starved:
+            self._journal.mark_ended()
+        with contextlib.suppress(OSError):
+            log.replace(self._journal.ending_path, codec.dumps(ending))
+
+
+def main(kernel: str, folder: str, lock: str) -> None:
+    try:
+        Sampler(int(kernel), Journal(Path(folder))).run()
+    finally:
+        if lock:
+            os.close(int(lock))  # now, since a stalled driver can hold up the exit
+    os._exit(0)  # and Python would wait for the thread that reads standard input

@@ -1,0 +1,141 @@
+"""The kernel's side of its journal. A disk that fails is noted and tried again later, never raised."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+import psutil
+
+from jupyter_memwatch import codec
+from jupyter_memwatch.feed import EpochTick
+from jupyter_memwatch.model import Cell, Snapshot
+from jupyter_memwatch.recorder import log
+from jupyter_memwatch.recorder.history import History
+from jupyter_memwatch.recorder.journal import Header, Journal
+
+_REWRITE_AFTER_BYTES = 2**20
+_RETRY_SECONDS = 5
+
+
+class Writer:
+    """Holds in memory all that it has written, so that it can always write the journal afresh."""
+
+    def __init__(self, kernel_id: str | None, notebook: str | None) -> None:
+        self.journal = Journal.new(kernel_id)
+        self.history = History()
+        self.running: Cell | None = None
+        self.state: Snapshot | None = None
+        self.problem: str | None = None
+        self.lock: int | None = None  # the sampler holds it too, until it has said how the kernel ended
+        self.times_marked = self.states_written = 0
+        self._kernel_id, self._notebook = kernel_id, notebook
+        self._events = log.Log(self.journal.events_path)
+        self._is_open = self._is_marked = False
+        self._appended = 0
+        self._retry_at = 0.0
+
+    def open(self) -> None:
+        self._is_open = True
+        self._write_all()
+
+    def close(self) -> None:
+        """Mark a clean end."""
+        if self._is_open:
+            self.journal.mark_ended()
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the files and leave them as they are."""
+        self._is_open = False
+        self._events.close()
+        self._unlock()
+
+    def write_cell(self, cell: Cell) -> int:
+        """Record a running or finished cell. Returns the bytes that this took."""
+        if cell.status == "running":
+            self.running = cell
+        else:
+            self.running = None
+            self.history.add_cell(cell)
+        line = _cell_line(cell)
+        self._append(line)
+        return len(line)
+
+    def write_tick(self, tick: EpochTick) -> None:
+        self.history.add_tick(tick)
+        self._append(_tick_line(tick))
+
+    def write_state(self, state: Snapshot) -> None:
+        self.state = state
+        self.states_written += 1
+        if self._is_ready():
+            try:
+                log.replace(self.journal.state_path, codec.dumps(state))
+            except OSError as error:
+                self._fail(error)
+
+    def _append(self, line: str) -> None:
+        if not self._is_ready():
+            return
+        try:
+            self._events.append(line)
+            self._appended += len(line)
+            if self._appended > _REWRITE_AFTER_BYTES:
+                self._rewrite_events()
+        except OSError as error:
+            self._fail(error)
+
+    def _is_ready(self) -> bool:
+        if self._is_open and self.problem and time.monotonic() >= self._retry_at:
+            self._write_all()
+        return self._is_open and not self.problem
+
+    def _write_all(self) -> None:
+        journal = self.journal
+        try:
+            journal.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            journal.folder.mkdir(0o700, exist_ok=True)
+            if not (self._is_marked and journal.running_path.exists()):
+                self._unlock()
+                self.lock, self._is_marked = journal.mark_running(), True
+                self.times_marked += 1
+            self._rewrite_events()
+            if self.state:
+                log.replace(journal.state_path, codec.dumps(self.state))
+            header = Header(
+                kernel_id=self._kernel_id,
+                notebook=self._notebook,
+                pid=os.getpid(),
+                pid_started_at=psutil.Process().create_time(),
+                locked=self.lock is not None,
+            )
+            log.replace(journal.header_path, codec.dumps(header))
+        except OSError as error:
+            self._fail(error)
+        else:
+            self.problem = None
+
+    def _rewrite_events(self) -> None:
+        cells = [*self.history.cells, *([self.running] if self.running else [])]
+        self._events.rewrite([*map(_cell_line, cells), *map(_tick_line, self.history.ticks)])
+        self._appended = 0
+
+    def _fail(self, error: OSError) -> None:
+        self.problem = error.strerror or str(error)
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def _unlock(self) -> None:
+        descriptor, self.lock, self._is_marked = self.lock, None, False
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.close(descriptor)
+
+
+def _cell_line(cell: Cell) -> str:
+    return f'{{"cell":{codec.dumps(cell)}}}'
+
+
+def _tick_line(tick: EpochTick) -> str:
+    return f'{{"epoch":{codec.dumps(tick)}}}'

@@ -1,0 +1,46 @@
+"""GPUs for a machine without one: a stand-in for NVIDIA's library, which the real pynvml loads.
+
+    gpus = NvmlDouble(tmp_path, gpu("GPU-a", total=16 * GB, used=GB))
+    kernel = start_kernel(env=gpus.env)
+    gpus.set(gpu("GPU-a", used=5 * GB), f"proc GPU-a {kernel.pid} {4 * GB}")   # from outside
+    kernel.run(gpus.code(gpu("GPU-a", used=9 * GB)))                            # as a cell's own doing
+
+The lines are described at the top of nvml_double.c.
+"""
+
+import subprocess
+from pathlib import Path
+
+GB = 10**9
+
+_SOURCE = Path(__file__).with_name("nvml_double.c")
+
+
+def gpu(uuid="GPU-a", *, total=16 * GB, used=0, reserved=0, name="Tesla T4"):
+    return f"gpu {uuid} {total} {reserved} {used} {name}"
+
+
+class NvmlDouble:
+    def __init__(self, folder, *lines, old_driver=False):
+        self.folder = Path(folder) / "nvml"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.state, self.log = self.folder / "state", self.folder / "calls"
+        flags = ["-shared", "-fPIC", "-pthread", *(["-DOLD_DRIVER"] if old_driver else [])]
+        subprocess.run(["cc", *flags, "-o", self.folder / "libnvidia-ml.so.1", _SOURCE], check=True)
+        self.set(*lines)
+        self.env = {
+            "LD_LIBRARY_PATH": str(self.folder),
+            "NVML_DOUBLE_STATE": str(self.state),
+            "NVML_DOUBLE_LOG": str(self.log),
+        }
+
+    def set(self, *lines):
+        draft = self.state.with_suffix(".new")
+        draft.write_text("\n".join(lines) + "\n")
+        draft.replace(self.state)
+
+    def code(self, *lines):
+        """A statement that does what `set` does, and lasts a few milliseconds as an allocation would."""
+        draft, text = self.state.with_suffix(".cell"), "\n".join(lines) + "\n"
+        path = f"__import__('pathlib').Path({str(draft)!r})"
+        return f"{path}.write_text({text!r}); {path}.replace({str(self.state)!r}); __import__('time').sleep(0.005)"
