@@ -47,7 +47,9 @@ def _decode(kind: Any, plain: Any) -> Any:
     if origin is Mapping and isinstance(plain, dict):
         return {key: _decode(arguments[1], value) for key, value in plain.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(plain, dict):
-        known = {name: _decode(hint, plain[name]) for name, hint in field_types(kind).items() if name in plain}
+        known = {
+            name: _decode(hint, plain[name]) for name, hint in field_types(kind).items() if name in plain
+        }
         try:
             return kind(**known)
         except TypeError as error:

@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.kernel import Kernel
 
+pytest_plugins = ["tests.support.environments"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -141,7 +141,10 @@ class Kernel:
 
     def snapshot(self):
         package = "__import__('jupyter_memwatch.codec')"
-        return self.eval(f"{package}.codec.to_plain({package}.snapshot())")
+        snapshot = self.eval(f"{package}.codec.to_plain({package}.snapshot())")
+        # The product hides its own faults from cells, so look for them here.
+        assert not [note for note in snapshot["_view"]["notes"] if note.startswith("Internal error")]
+        return snapshot
 
     def findings(self, kind=None):
         return [finding for finding in self.snapshot()["findings"] if kind in (None, finding["kind"])]

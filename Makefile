@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(BIN):$(PATH)
+# uv ignores pip's settings; pass on a local wheel folder if there is one.
+ifdef PIP_FIND_LINKS
+export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
+endif
+
+FRONT_END := jupyter_memwatch/static/widget.js
+FRONT_END_SOURCES := $(shell find labextension -type f -not -path '*/node_modules/*' -not -path '*/lib/*' \
+	-not -name '*.tsbuildinfo')
+INSTALLED_EXTENSION := .venv/share/jupyter/labextensions/jupyter-memwatch
+
+.PHONY: demo test lint bench build
+.PRECIOUS: .venv/.group-%
+
+demo: .venv/.installed .venv/.group-demo
+	$(BIN)/jupyter lab example_notebooks/01_first_fit.ipynb $(ARGS)
+
+test: .venv/.installed .venv/.group-test
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.installed .venv/.group-test .venv/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_types.py --check
+	cd labextension && $(BIN)/npm run lint && $(BIN)/npm run typecheck
+
+bench: .venv/.installed .venv/.group-test .venv/.group-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+build: $(FRONT_END)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/.group-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --group $*
+	touch $@
+
+labextension/node_modules/.package-lock.json: labextension/package-lock.json | .venv/.group-build
+	cd labextension && $(BIN)/npm ci --no-audit --no-fund
+
+$(FRONT_END): $(FRONT_END_SOURCES) labextension/node_modules/.package-lock.json
+	cd labextension && $(BIN)/npm run build
+
+# An editable install copies the Lab extension; a link lets it follow each build.
+.venv/.installed: pyproject.toml | $(FRONT_END)
+	rm -rf $(INSTALLED_EXTENSION)
+	$(BIN)/uv pip install --quiet --compile-bytecode --reinstall-package jupyter-memwatch --editable .
+	rm -rf $(INSTALLED_EXTENSION)
+	ln -s $(CURDIR)/jupyter_memwatch/labextension $(INSTALLED_EXTENSION)
+	touch $@

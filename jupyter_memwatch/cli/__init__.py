@@ -1,0 +1,61 @@
+"""`jupyter memwatch`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jupyter_memwatch.errors import Refusal
+
+BAD_USE = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a CI log may be ASCII
+    try:
+        if arguments.command == "crash":
+            return _crash()
+        return _run(arguments)
+    except Refusal as refusal:
+        print(f"jupyter memwatch: {refusal}", file=sys.stderr)
+        return BAD_USE
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jupyter memwatch", description="The memory of notebooks.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("crash", help="show the record of the last watched kernel that died")
+    run = commands.add_parser(
+        "run",
+        help="run a notebook without changing it, and show its memory by cell",
+        epilog="Exits with 1 for a failed cell or dead kernel, 2 for bad use, 3 for a peak over the budget.",
+        allow_abbrev=False,
+    )
+    run.add_argument("notebook", type=Path, metavar="NOTEBOOK")
+    run.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
+    run.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
+    return parser
+
+
+def _crash() -> int:
+    from jupyter_memwatch.recorder.crash import last_crash
+    from jupyter_memwatch.report import cards
+
+    crash = last_crash()
+    print((cards.crash_card(crash) if crash else cards.no_crash("this user")).text)
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    try:
+        from jupyter_memwatch.cli.run import run
+    except ModuleNotFoundError as error:
+        raise Refusal(f"run needs {error.name}. Install it with: pip install nbclient ipykernel") from None
+    return run(arguments.notebook, arguments.budget, arguments.report)

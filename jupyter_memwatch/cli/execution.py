@@ -1,0 +1,79 @@
+"""Runs a notebook in a watched kernel."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from jupyter_client.kernelspec import NoSuchKernel
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbformat import NotebookNode
+
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.feed import Request, Update
+from jupyter_memwatch.kernel.calls import call
+from jupyter_memwatch.recorder.reader import read_update
+
+_BAR_WIDTH = 30
+_ANSWER_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Execution:
+    history: Update
+    failure: str | None
+    watched_throughout: bool
+
+
+def execute(notebook: NotebookNode, path: Path) -> Execution:
+    client = NotebookClient(notebook, store_widget_state=False, record_timing=False)
+    kernel_id = str(uuid.uuid4())
+    with TemporaryDirectory() as folder:
+        manager = client.create_kernel_manager()
+        manager.connection_file = connection_file = str(Path(folder, f"kernel-{kernel_id}.json"))
+        try:
+            spec = manager.kernel_spec
+        except NoSuchKernel as error:
+            raise Refusal(f"{error}. `jupyter kernelspec list` shows those that are installed.") from None
+        if spec is not None and spec.language.lower() != "python":
+            raise Refusal(f"{path.name} runs on {spec.display_name}, and only Python kernels can be watched.")
+        environment = os.environ | {"JPY_SESSION_NAME": str(path)}
+        with client.setup_kernel(cwd=str(path.parent), env=environment, cleanup_kc=True):
+            started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
+            if not started.ok:
+                raise Refusal(f"Install jupyter-memwatch in the kernel's environment ({started.message}).")
+            try:
+                failure, watched = _run_cells(client, kernel_id)
+                call(connection_file, Request("rescan"), timeout=_ANSWER_SECONDS)
+            except (DeadKernelError, TimeoutError):
+                failure, watched = "The kernel died.", True
+            return Execution(read_update(kernel_id), failure, watched)
+
+
+def _run_cells(client: NotebookClient, kernel_id: str) -> tuple[str | None, bool]:
+    """The failure if there was one, and whether every cell was watched."""
+    code_cells = [(index, cell) for index, cell in enumerate(client.nb.cells) if cell.cell_type == "code"]
+    watched, cursor = True, ""
+    try:
+        for done, (index, cell) in enumerate(code_cells):
+            _show_progress(done, len(code_cells))
+            client.execute_cell(cell, index)
+            update = read_update(kernel_id, cursor)
+            watched, cursor = watched and update.status == "watching", update.cursor
+        _show_progress(len(code_cells), len(code_cells))
+    except CellExecutionError as error:
+        return f"Code cell {done + 1} failed with {error.ename}: {error.evalue}", watched
+    finally:
+        if sys.stderr.isatty():
+            print(file=sys.stderr)
+    return None, watched
+
+
+def _show_progress(done: int, total: int) -> None:
+    bar = f"[{'#' * (_BAR_WIDTH * done // max(total, 1)):<{_BAR_WIDTH}}] {done}/{total} cells"
+    print(bar, end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)

@@ -1,0 +1,33 @@
+"""Keeps our own faults out of the user's cells, and out in the open."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._by_place: dict[str, str] = {}
+
+    def shield(
+        self, step: Callable[Arguments, Value], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Value | None:
+        """Call `step`. If it fails, keep a note for the view and return None."""
+        try:
+            return step(*args, **kwargs)
+        except Exception as error:  # noqa: BLE001
+            frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+            place = f"{Path(frame.f_code.co_filename).name}:{line}"
+            self._by_place[place] = (
+                f"Internal error, so some figures may be missing: {error!r:.200} at {place}."
+            )
+            return None
+
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self._by_place.values())

@@ -1,0 +1,73 @@
+"""A function's memory by line, on memory-profiler's tracer."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from types import CodeType, FrameType
+from typing import Any
+
+from memory_profiler import LineProfiler
+
+from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.report.tables import LineCost
+
+
+class _Costs(dict[CodeType, dict[int, LineCost]]):
+    """Stands in for memory-profiler's CodeMap, which needs a file on disk and sees no peaks."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._open: list[tuple[ExitStack, Any]] = []  # one span for each traced call in progress
+
+    def add(self, code: CodeType) -> None:
+        try:
+            texts, first = inspect.getsourcelines(code)
+        except OSError:  # made by exec, or shipped without source
+            texts, first = [], code.co_firstlineno
+        self[code] = {line: LineCost(line, text.rstrip()) for line, text in enumerate(texts, first)}
+
+    def begin(self) -> None:
+        span = ExitStack()
+        self._open.append((span, span.enter_context(self._recorder.measure())))
+
+    def end(self) -> Any:
+        span, measurement = self._open.pop()
+        span.close()
+        return measurement
+
+    def trace(self, code: CodeType, line: int | None, _previous_line: int | None) -> None:
+        """The tracer calls this when `line` has run."""
+        measurement = self.end()
+        if line is not None:
+            self[code].setdefault(line, LineCost(line, "")).add(measurement.ram, sampled=measurement.sampled)
+        self.begin()
+
+
+class LineTrace(LineProfiler):  # type: ignore[misc]
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.code_map = _Costs(recorder)
+
+    def follow(self, codes: Iterable[CodeType]) -> None:
+        for code in codes:
+            if code not in self.code_map:
+                self.code_map.add(code)
+
+    def results(self) -> Iterator[tuple[str, list[LineCost]]]:
+        for code, costs in self.code_map.items():
+            if any(cost.hits for cost in costs.values()):
+                yield f"Inside {code.co_name}", [costs[line] for line in sorted(costs)]
+
+    def trace_memory_usage(self, frame: FrameType, event: str, arg: object) -> Any:
+        if frame.f_code not in self.code_map:
+            return None  # or every line of every library would be traced
+        if event == "call":
+            self.code_map.begin()
+        tracer = super().trace_memory_usage(frame, event, arg)
+        if event == "call":
+            self.prevlines[-1] = None  # nothing has run yet; a generator would count its yield twice
+        elif event == "return":
+            self.code_map.end()
+        return tracer

@@ -1,0 +1,83 @@
+"""What a view can ask of the kernel.
+
+A request arrives as the user expression of a silent execute request. That queues behind every
+submitted cell, where a comm handler can run in the middle of one.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+from IPython.display import JSON
+
+from jupyter_memwatch.codec import from_plain, to_plain
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.feed import Outcome, Request
+from jupyter_memwatch.kernel.channel import Channel
+from jupyter_memwatch.kernel.session import Session
+
+COMM_TARGET = "jupyter_memwatch"
+
+
+def answer(request_json: str) -> JSON:
+    """Never raises: an error in a user expression would replace the traceback that %debug needs."""
+    shell = get_ipython()
+    assert shell is not None
+    session = Session.of(shell)
+    try:
+        outcome = session.faults.shield(_answer, session, request_json)
+    except KeyboardInterrupt:
+        outcome = Outcome("Interrupted.", ok=False)
+    return JSON(to_plain(outcome or Outcome(session.faults.notes()[-1], ok=False)))
+
+
+def _answer(session: Session, request_json: str) -> Outcome:
+    try:
+        request = from_plain(Request, json.loads(request_json))
+    except ValueError as error:
+        return Outcome(f"The kernel can't read this request ({error}). Reload the page.", ok=False)
+    try:
+        return _perform(session, request)
+    except Refusal as refusal:
+        return Outcome(str(refusal), ok=False)
+
+
+def _perform(session: Session, request: Request) -> Outcome:
+    match request.op:
+        case "attach" | "start":
+            _serve_sidebar(session)
+            if request.op == "attach" and session.declined:
+                raise Refusal("Watching was turned off with %memwatch off.")
+            session.start()
+            session.rescan()
+        case "fix":
+            return session.apply(request.target)
+        case "why":
+            return session.run("why", request.target)
+        case "guard":
+            return session.guard("90%" if request.target == "on" else None)
+        case "dismiss":
+            session.dismiss(request.target)
+        case "sources":
+            if session.ledger.expect(request.cells):
+                session.rescan()
+        case "rescan":
+            session.rescan()
+    return Outcome("")
+
+
+def _serve_sidebar(session: Session) -> None:
+    """Offer the journal over a comm, for a sidebar whose server can't read it."""
+
+    def opened(comm: Any, _message: object) -> None:
+        channel = Channel(session.recorder.read, comm.send)
+        comm.on_msg(lambda _: session.faults.shield(channel.greet))
+        comm.on_close(lambda _: session.channels.discard(channel))
+        session.channels.add(channel)
+        session.faults.shield(channel.greet)
+
+    shell: Any = session.shell
+    shell.extension_manager.load_extension("jupyter_memwatch")
+    shell.kernel.comm_manager.register_target(COMM_TARGET, opened)

@@ -1,0 +1,154 @@
+"""Which names each statement of a cell reads and binds, judged from its syntax."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from jupyter_memwatch.kernel.source import Source
+
+MAX_PARSED_LENGTH = 20_000  # a longer cell is pasted data; its words are taken as reads
+MAX_EXCERPT_LENGTH = 240
+
+_WORD = re.compile(r"[^\W\d]\w*")
+_RUNS_ITS_BODY = {"time", "capture", "memwatch", "prun"}
+_REBINDS_UNSEEN = {"run", "reset", "reset_selective", "store"}
+_METADATA = {"shape", "dtype", "dtypes", "ndim", "size", "columns", "index", "nbytes"}
+# What these return is no new form of their input, which is usually wanted again.
+_USES_A_MODEL = re.compile(
+    r"(partial_)?fit|(fit|train)_(model|generator|loop|epoch)|train|evaluate\w*|predict\w*|score|model"
+)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass
+class Statement:
+    line: int
+    excerpt: str
+    reads: set[str] = field(default_factory=set)
+    feeds: set[str] = field(default_factory=set)  # the reads that the bound values are made from
+    binds: set[str] = field(default_factory=set)  # names, and paths such as splits['train']
+    deletes: set[str] = field(default_factory=set)
+    deferred: set[str] = field(default_factory=set)  # globals of code that runs later
+    opaque: bool = False  # may rebind any name
+
+
+def analyse(source: Source) -> list[Statement]:
+    if len(source.text) <= MAX_PARSED_LENGTH:
+        try:
+            return list(_statements(source, source.parse()))
+        except RecursionError:
+            pass
+    words = set(_WORD.findall(source.text))
+    return [Statement(source.first_line, "", reads=words, deferred=words)]
+
+
+def root_name(path: str) -> str:
+    """`fd` for `fd.data_train`."""
+    word = _WORD.match(path)
+    return word[0] if word else path
+
+
+def _statements(source: Source, nodes: Iterable[ast.stmt]) -> Iterator[Statement]:
+    for node in nodes:
+        statement = Statement(source.typed_line(node.lineno), source.excerpt(node)[:MAX_EXCERPT_LENGTH])
+        kind, name, argument = _magic(node.value) if isinstance(node, ast.Expr) else ("", "", "")
+        if kind == "run_cell_magic" and name in _RUNS_ITS_BODY:
+            yield from analyse(source.body())
+        elif kind == "run_line_magic" and name == "time":
+            yield from analyse(Source(argument, statement.line))
+        elif isinstance(node, ast.With):
+            for item in node.items:
+                _visit(item, statement, frozenset(), later=False)
+            yield statement
+            yield from _statements(source, node.body)
+        else:
+            _visit(node, statement, frozenset(), later=False)
+            if isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
+                statement.feeds = statement.reads.intersection(_ingredients(node.value))
+            yield statement
+
+
+def _magic(node: ast.AST) -> tuple[str, str, str]:
+    """The shell method, first argument and other arguments of a transformed magic or `!` line."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Call(func=ast.Name(id="get_ipython")), attr=method)):
+            first, *rest = [str(arg.value) for arg in node.args if isinstance(arg, ast.Constant)] or [""]
+            return method, first, "\n".join(rest)
+    return "", "", ""
+
+
+def _visit(node: ast.AST, found: Statement, local: frozenset[str], *, later: bool) -> None:
+    reads = found.deferred if later else found.reads
+    children: Iterable[ast.AST] = ast.iter_child_nodes(node)
+    if isinstance(node, ast.Name):
+        if node.id not in local:
+            changed = found.binds if isinstance(node.ctx, ast.Store) else found.deletes
+            (reads if later or isinstance(node.ctx, ast.Load) else changed).add(node.id)
+        return
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        children = [ast.Name(node.target.id, ast.Load()), node.value]  # an array changes in place
+    elif isinstance(node, (ast.Attribute, ast.Subscript)):
+        if not later and isinstance(node.ctx, ast.Store) and _is_path(node):
+            found.binds.add(ast.unparse(node))
+    elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        if not later and not isinstance(node, ast.Lambda):
+            found.binds.add(node.name)
+        local, later = (local if isinstance(node, ast.ClassDef) else local | _locals_of(node)), True
+    elif isinstance(node, _COMPREHENSIONS):
+        _visit(node.generators[0].iter, found, local, later=later)
+        local |= {name for loop in node.generators for name in _stored(loop.target)}
+        later = later or isinstance(node, ast.GeneratorExp)
+    elif isinstance(node, ast.alias) and not later:
+        found.binds.add(node.asname or root_name(node.name))
+    elif isinstance(node, ast.Call):
+        method, name, argument = _magic(node)
+        if method and name != "memwatch":  # asking about a variable is no use of it
+            reads.update(_WORD.findall(f"{name} {argument}"))
+            found.opaque |= name in _REBINDS_UNSEEN
+    for child in children:
+        _visit(child, found, local, later=later)
+
+
+def _is_path(node: ast.expr) -> bool:
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Constant) and _is_path(node.value)
+    return _is_path(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def _stored(node: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def _locals_of(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> set[str]:
+    names = {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    declared_global: set[str] = set()
+    pending: list[ast.AST] = list(function.body) if isinstance(function.body, list) else []
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Global):
+            declared_global.update(node.names)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif not isinstance(node, (*_FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef)):
+            pending.extend(ast.iter_child_nodes(node))
+    return names - declared_global
+
+
+def _ingredients(node: ast.AST) -> Iterator[str]:
+    """The names whose data, and not just whose shape, goes into a value."""
+    match node:
+        case ast.Name(id=name):
+            yield name
+        case ast.Attribute(attr=attribute) if attribute in _METADATA:
+            return
+        case ast.Call(func=ast.Name(id=callee) | ast.Attribute(attr=callee)) if (
+            callee == "len" or callee.endswith("_like") or _USES_A_MODEL.fullmatch(callee)
+        ):
+            return
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _ingredients(child)

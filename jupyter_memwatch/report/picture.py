@@ -1,0 +1,76 @@
+"""The small picture that a saved notebook keeps in place of the widget."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Sequence
+
+from jupyter_memwatch.model import Cell, Snapshot
+from jupyter_memwatch.report.cards import gauges
+from jupyter_memwatch.report.markup import Rendered, paragraph, stack
+from jupyter_memwatch.report.tables import cell_label, most_notable, swing
+from jupyter_memwatch.units import format_size
+
+_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 720, 170, 56, 18, 150
+_MAX_CELLS, _MAX_FINDINGS, _LABELLED_PEAKS = 18, 4, 4
+_BLUE, _GREY, _RED = "#3b82f6", "#888", "#d9534f"  # legible on light and on dark
+_HIDDEN_BESIDE_WIDGET = "<style>.jp-OutputArea:has(.mw-widget) .mw-static{display:none}</style>"
+
+
+def picture(snapshot: Snapshot) -> Rendered:
+    cells = most_notable([cell for cell in snapshot.cells if cell.status != "running"], _MAX_CELLS)
+    content = stack(
+        paragraph(gauges(snapshot), strong=True),
+        _image(cells, snapshot.ram.limit) if cells else None,
+        *(paragraph(finding.message) for finding in snapshot.findings[:_MAX_FINDINGS]),
+    )
+    return Rendered(content.text, f'{_HIDDEN_BESIDE_WIDGET}<div class="mw-static">{content.html}</div>')
+
+
+def _image(cells: Sequence[Cell], limit: int | None) -> Rendered:
+    highest = max(cells, key=lambda cell: cell.ram.peak)
+    caption = f"RAM by cell: the peak was {format_size(highest.ram.peak)}, in {cell_label(highest)}."
+    # An image, because an untrusted notebook loses inline SVG.
+    data = base64.b64encode(_svg(cells, limit).encode()).decode()
+    return Rendered(caption, f'<img alt="{caption}" src="data:image/svg+xml;base64,{data}">')
+
+
+def _svg(cells: Sequence[Cell], limit: int | None) -> str:
+    """Each cell is a band of one width, in which the line goes from its start by its peak to its end."""
+    peak = max(1, *(cell.ram.peak for cell in cells))
+    near_limit = limit if limit is not None and limit < 2 * peak else None
+    top = max(peak, near_limit or 0)
+    band = (_WIDTH - _LEFT) / len(cells)
+    labelled = sorted(cells, key=swing, reverse=True)[:_LABELLED_PEAKS]
+
+    def y(size: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * size / top, 1)
+
+    def text(x: float, height: float, content: str, anchor: str = "middle") -> str:
+        return f'<text x="{x:.0f}" y="{height:.0f}" text-anchor="{anchor}">{content}</text>'
+
+    shapes = [text(_LEFT - 6, y(size) + 4, format_size(size), "end") for size in (0, top / 2, top)]
+    points = []
+    for index, cell in enumerate(cells):
+        left = _LEFT + index * band
+        middle = left + band / 2
+        shade = 0.12 if index % 2 else 0.05
+        shapes.append(f'<rect x="{left:.1f}" width="{band:.1f}" height="{_BOTTOM}" opacity="{shade}"/>')
+        shapes.append(text(middle, _HEIGHT - 6, cell_label(cell)))
+        if cell in labelled and swing(cell) > top / 20:
+            shapes.append(text(middle, y(cell.ram.peak) - 5, format_size(cell.ram.peak)))
+        course = ((left, cell.ram.start), (middle, cell.ram.peak), (left + band, cell.ram.end))
+        points += [f"{x:.1f},{y(size)}" for x, size in course]
+    line = " ".join(points)
+    shapes.append(
+        f'<polygon points="{_LEFT},{_BOTTOM} {line} {_WIDTH},{_BOTTOM}" fill="{_BLUE}" opacity=".2"/>'
+    )
+    shapes.append(f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>')
+    if near_limit:
+        shapes.append(f'<path d="M{_LEFT} {y(near_limit)}H{_WIDTH}" stroke="{_RED}" stroke-dasharray="5 4"/>')
+        shapes.append(text(_LEFT + 4, y(near_limit) - 5, "limit", "start"))
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
+        f'viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="sans-serif" font-size="11" fill="{_GREY}">'
+        f"{''.join(shapes)}</svg>"
+    )

@@ -1,0 +1,150 @@
+"""Tables of cells, variables and lines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jupyter_memwatch.model import Cell, Snapshot, Span, Variable
+from jupyter_memwatch.report.markup import Rendered, paragraph, shorten, stack, table
+from jupyter_memwatch.units import format_change, format_size
+
+_MAX_ROWS = 60
+_CODE_WIDTH = 60
+_NOISE = 10**6  # Linux's counters are no finer than this
+
+
+@dataclass
+class LineCost:
+    line: int
+    source: str
+    hits: int = 0
+    change: int = 0
+    rise: int = 0  # the most that one run of it added at its peak
+    peak: int = 0
+    sampled: bool = False
+
+    def add(self, ram: Span, *, sampled: bool) -> None:
+        self.hits += 1
+        self.change += ram.end - ram.start
+        self.rise = max(self.rise, ram.peak - ram.start)
+        self.peak = max(self.peak, ram.peak)
+        self.sampled |= sampled
+
+
+def cell_label(cell: Cell) -> str:
+    return f"[{' ' if cell.execution_count is None else cell.execution_count}]"
+
+
+def swing(cell: Cell) -> int:
+    return cell.ram.peak - min(cell.ram.start, cell.ram.end)
+
+
+def most_notable(all_cells: Sequence[Cell], count: int) -> list[Cell]:
+    """The latest cells and those that moved the most memory, in their order."""
+    split = max(len(all_cells) - count // 3, 0)
+    largest = sorted(all_cells[:split], key=swing, reverse=True)[: count - count // 3]
+    return [*sorted(largest, key=lambda cell: cell.started_at), *all_cells[split:]]
+
+
+def cells(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
+    finished = [cell for cell in snapshot.cells if cell.status != "running"]
+    if not finished:
+        return paragraph("No cell has been watched yet. Type `%memwatch on`, then run one.")
+    shown = finished if len(finished) <= max_rows else most_notable(finished, max_rows)
+    header = ("Cell", "Time", "Change", "Peak", "Peak over start", "VRAM peak", "Note", "Peak line")
+    return stack(
+        table(header, [_cell_row(cell) for cell in shown], left={"Cell", "Note", "Peak line"}),
+        _sampling_note(any(cell.peak_sampled for cell in shown)),
+        _omission_note(len(finished) - len(shown), "cells that moved less"),
+    )
+
+
+def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
+    if not snapshot.variables:
+        return paragraph("No variable holds memory worth listing.")
+    shown = snapshot.variables[:max_rows]
+    header = ("Name", "Type", "Holds", "Freed if deleted", "On GPU", "Made by")
+    return stack(
+        table(header, [_variable_row(variable) for variable in shown], left={"Name", "Type", "Made by"}),
+        paragraph("~ is an estimate.") if any(variable.estimated for variable in shown) else None,
+        _omission_note(len(snapshot.variables) - len(shown), "smaller variables"),
+    )
+
+
+def lines(costs: Sequence[LineCost], *, title: str | None = None) -> Rendered:
+    """By statement; or with a title, by line of a function."""
+    header = ("Line", "Runs", "Change", "Peak", "Peak over start", "Code")
+    rows = [
+        (
+            str(cost.line),
+            str(cost.hits) if title and cost.hits else "",
+            *(_figures(cost.change, cost.peak, cost.rise, cost.sampled) if cost.hits else ("", "", "")),
+            shorten(cost.source, _CODE_WIDTH + 20),
+        )
+        for cost in costs
+    ]
+    return stack(
+        paragraph(title, strong=True) if title else None,
+        table(header, rows, left={"Code"}),
+        _sampling_note(any(cost.sampled for cost in costs)),
+    )
+
+
+def _figures(change: int, peak: int, rise: int, sampled: bool) -> tuple[str, str, str]:
+    def rounded(size: int) -> str:
+        return format_change(size) if abs(size) >= _NOISE else "0"
+
+    return rounded(change), ("≥" if sampled else "") + format_size(peak), rounded(rise)
+
+
+def _cell_row(cell: Cell) -> tuple[str, ...]:
+    ram, view = cell.ram, cell._view
+    peaked = cell.peak_line is not None and ram.peak - ram.start >= _NOISE
+    source = f"{cell.peak_line}: {view.peak_source or ''}" if peaked else view.title
+    status = [] if cell.status == "ok" else [cell.status]
+    return (
+        cell_label(cell),
+        f"{cell.seconds:.2f} s",
+        *_figures(ram.end - ram.start, ram.peak, ram.peak - ram.start, cell.peak_sampled),
+        _vram_peak(cell),
+        ", ".join([*status, *_runs(cell)]),
+        shorten(source, _CODE_WIDTH),
+    )
+
+
+def _vram_peak(cell: Cell) -> str:
+    """Each GPU's most specific figure."""
+    peaks = []
+    for vram in cell.vram.values():
+        known = ((vram.live, "live"), (vram.process, "held"), (vram.device, "on the device"))
+        peaks.append(next((f"{format_size(span.peak)} {label}" for span, label in known if span), "unknown"))
+    return " | ".join(peaks)
+
+
+def _runs(cell: Cell) -> list[str]:
+    if cell.run_count > len(cell.runs):
+        return [f"{cell.run_count} Keras calls"]
+    kinds = Counter(run.kind for run in cell.runs)
+    return [kind if count == 1 else f"{count}× {kind}" for kind, count in kinds.items()]
+
+
+def _variable_row(variable: Variable) -> tuple[str, ...]:
+    view, origin = variable._view, variable._view.origin
+    return (
+        shorten(variable.name, _CODE_WIDTH),
+        shorten(f"{variable.type.rpartition('.')[2]} {view.detail}".strip(), _CODE_WIDTH),
+        ("~" if variable.estimated else "") + format_size(variable.bytes),
+        format_size(variable.reclaimable),
+        format_size(view.gpu_bytes) if view.gpu_bytes else "",
+        shorten(f"[{origin.execution_count or ' '}] {origin.source}", _CODE_WIDTH) if origin else "",
+    )
+
+
+def _sampling_note(sampled: bool) -> Rendered | None:
+    return paragraph("≥ is a sampled peak: a brief spike may have been higher.") if sampled else None
+
+
+def _omission_note(count: int, what: str) -> Rendered | None:
+    return paragraph(f"{count} {what} are not shown.") if count else None

@@ -1,0 +1,52 @@
+"""Fresh virtual environments outside the checkout, holding a wheel built from it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+ROOT = Path(__file__).parents[2]
+
+
+def uv(*arguments, env=None):
+    done = subprocess.run([find_uv_bin(), *map(str, arguments)], capture_output=True, text=True, env=env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def find_python(version):
+    """An interpreter such as 3.10, from PATH or pyenv, or else one that uv can provide."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    for candidate in filter(None, candidates):
+        if subprocess.run([candidate, "-V"], capture_output=True).returncode == 0:
+            return candidate
+    return version
+
+
+def make_venv(folder, python=None):
+    uv("venv", "--no-project", "--python", find_python(python) if python else sys.executable, folder)
+    return folder / "bin"
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    uv("build", "--wheel", "--python", sys.executable, "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def environment(tmp_path_factory, wheel):
+    """Makes an environment with our wheel and these requirements, and returns its bin folder."""
+
+    def make(*requirements, python=None):
+        programs = make_venv(tmp_path_factory.mktemp("venv"), python)
+        uv("pip", "install", "--python", programs / "python", wheel, *requirements)
+        return programs
+
+    return make
