@@ -18,7 +18,7 @@ from jupyter_memwatch.units import format_size
 _MAX_SAMPLES = 600
 _LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
 _LIMIT_NAMES = {"host": "the machine's", "cgroup": "the container's or job's"}
-_SIGKILL = 9
+_KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or systemd
 
 
 def last_crash(*, notebook: str | None = None, kernel_id: str | None = None) -> Crash | None:
@@ -93,18 +93,21 @@ def _killed(cell: Cell, rows: Sequence[Row], died_at: float) -> Cell:
 
 
 def _judge(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> tuple[bool, str]:
-    if ending and ending.oom_kill and ending.signal in (None, _SIGKILL):
+    maybe_killed = not ending or (ending.exit_code is None and ending.signal in (None, *_KILLERS_SIGNALS))
+    if ending and ending.oom_kill and maybe_killed:
         return True, "The kernel ran out of memory: the system counted an out-of-memory kill as it died."
     recent = [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS and row.available is not None]
     tightest = min(recent, key=lambda row: row.available or 0, default=None)
     if tightest is None or not ram.limit:
-        return False, f"{_how(ending)}. Nothing was recorded that could tell whether it ran out of memory."
+        return False, f"{_how(ending)}. With no samples, the record can't tell whether memory was the cause."
     owner = _LIMIT_NAMES.get(ram.limit_source or "", f"the {ram.limit_source} of")
     figures = (
         f"It held {format_size(tightest.rss)}, and {format_size(tightest.available)} "
         f"of {owner} {format_size(ram.limit)} was left"
     )
-    if (tightest.available or 0) <= last_reserve(ram.limit) and not (ending and ending.exit_code == 0):
+    # An rlimit kills nothing: it fails an allocation, and the library that asked may then abort or exit.
+    could_be_fatal = maybe_killed or (ram.limit_source or "").startswith("RLIMIT")
+    if could_be_fatal and (tightest.available or 0) <= last_reserve(ram.limit):
         return True, f"The kernel ran out of memory. {figures}."
     return False, f"{_how(ending)}. {figures}, so the record can't tell whether memory was the cause."
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +30,7 @@ class Row(NamedTuple):
     children: int | None = None
     available: int | None = None
     gpus_t: float = 0.0  # when the driver was asked, which is less often
-    gpus: dict[str, GpuFigures] | None = None
+    gpus: Mapping[str, GpuFigures] | None = None
 
     def readings(self) -> dict[str, GpuReading]:
         return {uuid: GpuReading(*figures) for uuid, figures in (self.gpus or {}).items()}
@@ -130,7 +130,7 @@ def _cuts(values: list[int], tolerance: int) -> list[int]:
 
 
 def _ends_and_tops(series: list[list[int]], cuts: list[int]) -> set[int]:
-    kept = set()
+    kept: set[int] = set()
     for start, stop in pairwise(cuts):
         kept.update((start, stop - 1))
         if stop - start > 2:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from jupyter_memwatch.model import Gpu, GpuReading, GpuView
@@ -18,7 +19,11 @@ _RETRY_SECONDS = 30  # after a driver has refused to start
 
 
 class GpuWatch:
-    def __init__(self) -> None:
+    def __init__(self, changed: Callable[[], None]) -> None:
+        """`changed` is called on the driver's thread when the list of GPUs has changed."""
+        self._changed = changed
+        self._answered = threading.Event()
+        self._answered.set()
         self._driver = nvml.Driver()
         self._thread: threading.Thread | None = None
         self._starting = threading.Lock()
@@ -56,25 +61,24 @@ class GpuWatch:
         if self.absent or (self._driver.problem and time.time() - self._newest[0] < _RETRY_SECONDS):
             return
         deadline = time.monotonic() + (wait if self.cost < wait else 0)
-        self._join(deadline)  # one in flight was asked too early
-        with self._starting:
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = nvml.in_background(self._read)
-        if not self._join(deadline):
+        self._answered.wait(deadline - time.monotonic())  # a reading in flight was asked for too early
+        self._ask(self._read)
+        if not self._answered.wait(deadline - time.monotonic()):
             self.cost = max(self.cost, wait)
 
     def close(self) -> None:
-        self.keep_open = False
-        if self._join(time.monotonic() + ON_DEMAND_WAIT) and self._driver.is_open:
-            self._thread = nvml.in_background(self._driver.close)
-            self._join(time.monotonic() + ON_DEMAND_WAIT)
+        self.keep_open = False  # so a reading that outlasts our wait closes the driver itself
+        self._join()
+        if self._driver.is_open:
+            self._ask(self._driver.close)
+            self._join()
 
     def read_live(self) -> dict[str, GpuReading]:
         """Ask the frameworks. Returns any peaks that their counters have set since the last call."""
         cards, live, peaks = self._cards, dict[str, int](), dict[str, int]()
         if not cards:
             return {}
-        self.visible_devices  # noqa: B018  (the last look before it is frozen)
+        self._visible_devices = self.visible_devices  # the last look, if a framework has now started
         for usage in allocators.read():
             key = usage.framework, usage.index
             # A counter that the user has reset has fallen, and is just as true.
@@ -119,6 +123,21 @@ class GpuWatch:
             )
         return notes
 
+    def _ask(self, job: Callable[[], None]) -> None:
+        def run() -> None:
+            before = [(card.uuid, card.lost) for card in self._cards]
+            try:
+                job()
+            finally:
+                self._answered.set()
+            if before != [(card.uuid, card.lost) for card in self._cards]:
+                self._changed()
+
+        with self._starting:
+            if self._answered.is_set() or not (self._thread and self._thread.is_alive()):
+                self._answered.clear()
+                self._thread = nvml.in_background(run)
+
     def _read(self) -> None:
         asked, visible_devices, was_open = time.time(), self.visible_devices, self._driver.is_open
         cards = self._driver.read(visible_devices)
@@ -129,8 +148,6 @@ class GpuWatch:
         if not self.keep_open:
             self._driver.close()
 
-    def _join(self, deadline: float) -> bool:
-        thread = self._thread
-        if thread:
-            thread.join(max(0, deadline - time.monotonic()))
-        return not (thread and thread.is_alive())
+    def _join(self) -> None:
+        if thread := self._thread:
+            thread.join(ON_DEMAND_WAIT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import time
+from dataclasses import astuple
 
 from jupyter_memwatch.recorder import curve, log
 from jupyter_memwatch.recorder.curve import Row
@@ -62,7 +63,7 @@ class Meter:
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
         self.update()
-        self.spans.drop(span)
+        self.spans.open.discard(span)
 
     def rows(self, since: float = 0.0) -> list[Row]:
         self._follow()
@@ -72,9 +73,11 @@ class Meter:
         self._follow()
         return self._rows[-1] if self._rows else None
 
-    def add_row(self, row: Row) -> None:
+    def add_own_row(self, available: int | None) -> None:
         """A sample of the kernel's own, for when the sampler's don't arrive."""
-        self._rows.append(row)
+        rss, file, _ = self.spans.latest
+        gpus = {uuid: astuple(now) for uuid, now in self._gpus.readings().items()}
+        self._rows.append(Row(time.time(), rss, file, None, available, 0.0, gpus or None))
         if len(self._rows) > curve.MAX_STORED:
             self._rows = curve.thin(self._rows, curve.KEPT)
 

@@ -1,29 +1,15 @@
-"""A cell and a Keras run while they are in progress."""
+"""A cell while it runs."""
 
 from __future__ import annotations
 
-import threading
 import time
+from collections.abc import Sequence
 
-from jupyter_memwatch.model import Cell, CellStatus, CellView, Epoch, Run, RunKind
+from jupyter_memwatch.model import Cell, CellStatus, CellView, Run
 from jupyter_memwatch.recorder import history
 from jupyter_memwatch.recorder.spans import OpenSpan, is_new_peak
 
 MAX_SOURCE_LENGTH = 200  # of a line, as it is kept
-
-
-class OpenRun:
-    def __init__(self, kind: RunKind) -> None:
-        self.kind: RunKind = kind
-        self.thread = threading.get_ident()
-        self.epoch: tuple[int, OpenSpan] | None = None
-        self._epochs: list[Epoch] = []
-
-    def add(self, epoch: Epoch) -> None:
-        history.keep(self._epochs, epoch, history.MAX_EPOCHS, history.epoch_peak)
-
-    def record(self) -> Run:
-        return Run(self.kind, tuple(self._epochs))
 
 
 class OpenCell:
@@ -57,9 +43,9 @@ class OpenCell:
     def add(self, run: Run) -> None:
         history.keep(self._runs, run, history.MAX_RUNS, history.run_peak, history.run_length)
 
-    def record(self, status: CellStatus, open_runs: list[OpenRun]) -> Cell:
+    def record(self, status: CellStatus, open_runs: Sequence[Run] = ()) -> Cell:
         self._note_peak()
-        span, runs = self.span, [*self._runs, *(run.record() for run in open_runs)]
+        span, runs = self.span, [*self._runs, *open_runs]
         return Cell(
             execution_count=self._execution_count,
             cell_id=self._cell_id,

@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jupyter_memwatch.feed import EpochTick, Sample, Update
 from jupyter_memwatch.model import (
@@ -17,7 +17,6 @@ from jupyter_memwatch.model import (
     Cell,
     CellStatus,
     Epoch,
-    EpochView,
     Gpu,
     Ram,
     Run,
@@ -27,16 +26,16 @@ from jupyter_memwatch.model import (
 )
 from jupyter_memwatch.probes.children import ChildMemory, Children
 from jupyter_memwatch.probes.limits import Limits, read_ram
-from jupyter_memwatch.recorder import curve, reader
+from jupyter_memwatch.recorder import curve, notes, reader
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
 from jupyter_memwatch.recorder.link import SamplerLink
 from jupyter_memwatch.recorder.meter import Meter
-from jupyter_memwatch.recorder.open_cell import OpenCell, OpenRun
+from jupyter_memwatch.recorder.open_cell import OpenCell
+from jupyter_memwatch.recorder.runs import OpenRuns
 from jupyter_memwatch.recorder.sampler import Orders
 from jupyter_memwatch.recorder.writer import Writer
 
 _PROGRESS_BYTES_A_SECOND = 4000  # how much of the journal a long cell may take to say how it is doing
-_EPOCH_THRIFT = 100
 
 _recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
@@ -54,19 +53,23 @@ class Recorder:
 
     def __init__(self, *, kernel_id: str | None, notebook: str | None) -> None:
         self.guard: int | None = None
-        self._lock = threading.RLock()
         self._writer = Writer(kernel_id, notebook)
         self._sampler = SamplerLink(self._writer)
-        self._gpus = GpuWatch()
-        self._meter = Meter(self._writer.journal, self._gpus)
-        self._limits, self._children = Limits(os.getpid()), Children(os.getpid())
-        self._started = self._forked = False
-        self._cell: OpenCell | None = None
-        self._runs: list[OpenRun] = []
+        self._forked = False
         self._serial = self._cell_start = 0
         self._progress_due = 0.0
         self._guard_message: str | None = None
+        self._bind_to_this_process()
         _recorders.add(self)
+
+    def _bind_to_this_process(self) -> None:
+        self._lock = threading.RLock()
+        self._started = False
+        self._limits, self._children = Limits(os.getpid()), Children(os.getpid())
+        self._gpus = GpuWatch(self._republish_gpus)
+        self._meter = Meter(self._writer.journal, self._gpus)
+        self._cell: OpenCell | None = None
+        self._runs = OpenRuns(self._meter, self._child_memory)
 
     def start(self, *, reset_peak: bool) -> None:
         with self._lock:
@@ -95,7 +98,7 @@ class Recorder:
                 self._writer.close()
                 self._sampler.stop()
                 self._meter.close(if_unused=True)
-                self._gpus.close()
+        self._gpus.close()
 
     def begin_cell(self, *, execution_count: int | None, cell_id: str | None, source: str) -> None:
         with self._lock:
@@ -139,8 +142,7 @@ class Recorder:
                 self._meter.end(cell.span)
             finally:
                 self._cell = None
-                self._meter.spans.drop(cell.span)
-                record = cell.record(status, [])
+                record = cell.record(status)
                 self._writer.write_cell(record)
             self._guard_message = self._sampler.guard_message(cell.serial) if self.guard else None
             self._send_orders()
@@ -150,31 +152,27 @@ class Recorder:
     def begin_run(self, kind: RunKind) -> None:
         with self._lock:
             if self._started:
-                self._runs.append(OpenRun(kind))
+                self._runs.begin(kind)
                 if self._cell:
                     self._cell.run_count += 1
 
     def begin_epoch(self, epoch: int) -> None:
         with self._lock:
-            if run := self._current_run():
-                self._end_epoch(run)
-                run.epoch = epoch, self._meter.begin(vram=True)
-                self._writer.write_tick(EpochTick(run.epoch[1].started_at, self._serial, run.kind, epoch))
+            if kind := self._runs.begin_epoch(epoch):
+                self._writer.write_tick(EpochTick(time.time(), self._serial, kind, epoch))
                 self._write_progress(if_changed=True)
 
     def end_epoch(self) -> Epoch | None:
         with self._lock:
-            run = self._current_run()
-            return self._end_epoch(run) if run else None
+            return self._runs.end_epoch()
 
     def end_run(self) -> Run | None:
         with self._lock:
-            run = self._current_run()
-            if run is None:
-                return None
-            record = self._end_run(run)
-            self._write_progress(if_changed=True)
-            return record
+            run = self._runs.end()
+            if run and self._cell:
+                self._cell.add(run)
+                self._write_progress(if_changed=True)
+            return run
 
     @contextlib.contextmanager
     def measure(self, *, reset_peak: bool | None = None) -> Iterator[Measurement]:
@@ -198,7 +196,7 @@ class Recorder:
             if self._cell is None:
                 return tuple(self._writer.history.cells)
             self._meter.update()
-            return (*self._writer.history.cells, self._cell.record("running", self._runs))
+            return (*self._writer.history.cells, self._cell.record("running", self._runs.records()))
 
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
@@ -221,15 +219,15 @@ class Recorder:
 
     def publish(self, state: Snapshot) -> None:
         with self._lock:
-            self._writer.write_state(state)
+            self._writer.write_state(state if state.gpus else replace(state, gpus=self._gpus.gpus()))
 
     def read(self, cursor: str = "") -> Update:
         seen = reader.parse_cursor(cursor)
         if not self._writer.problem and self._writer.times_marked:
             return reader.read_journal(self._writer.journal, seen)
         with self._lock:
-            status = "watching" if self._started else "off"
-            return reader.read_memory(self._writer, self._meter.rows(), status, seen)
+            rows = self._meter.rows()
+            return reader.read_memory(self._writer, rows, "watching" if self._started else "off", seen)
 
     def tick(self) -> None:
         with self._lock:
@@ -249,55 +247,20 @@ class Recorder:
         return self._guard_message
 
     def notes(self) -> tuple[str, ...]:
-        notes = self._gpus.notes()
         with self._lock:
-            if not self._started:
-                return tuple(notes)
-            if self._writer.problem:
-                notes.append(
-                    f"The journal can't be written in {self._writer.journal.folder.parent} ({self._writer.problem}), "
-                    "so the curve is coarse and a crash would leave no record."
-                )
-            if self._sampler.problem:
-                notes.append(
-                    f"The sampler won't run ({self._sampler.problem}), so the curve is coarse and the guard can't act."
-                )
-            if not self._meter.spans.exact:
-                cause = (
-                    "this system has no peak counter to reset"
-                    if self._meter.reset_peak
-                    else "reset_peak is off"
-                )
-                notes.append(f"Peaks come from samples and can miss a short spike, because {cause}.")
-            if self.guard and sys.platform == "win32":
-                notes.append("The guard can't interrupt a cell on Windows.")
-        return tuple(notes)
-
-    def _current_run(self) -> OpenRun | None:
-        own = [run for run in self._runs if run.thread == threading.get_ident()]
-        return (own or self._runs)[-1] if self._runs else None
-
-    def _end_epoch(self, run: OpenRun) -> Epoch | None:
-        if run.epoch is None:
-            return None
-        (number, span), run.epoch = run.epoch, None
-        self._meter.end(span, thrift=_EPOCH_THRIFT)
-        children = self._child_memory()
-        epoch = Epoch(number, span.ram, span.vram, EpochView(time.time(), children.pss if children else None))
-        run.add(epoch)
-        return epoch
-
-    def _end_run(self, run: OpenRun) -> Run:
-        self._runs.remove(run)
-        self._end_epoch(run)
-        record = run.record()
-        if self._cell:
-            self._cell.add(record)
-        return record
+            own = (
+                notes.describe(self._writer, self._sampler, self._meter, self.guard) if self._started else ()
+            )
+            return (*own, *self._gpus.notes())
 
     def _end_runs(self) -> None:
-        while self._runs:
-            self._end_run(self._runs[-1])
+        while self.end_run():
+            pass
+
+    def _republish_gpus(self) -> None:
+        with self._lock:
+            if self._started and self._writer.state:
+                self._writer.write_state(replace(self._writer.state, gpus=self._gpus.gpus()))
 
     def _child_memory(self) -> ChildMemory | None:
         """Large children take long to measure, so the sampler's figure stands in."""
@@ -314,7 +277,7 @@ class Recorder:
         written = self._writer.running
         if if_changed and written and written._view.in_run == bool(self._runs):
             return
-        size = self._writer.write_cell(self._cell.record("running", self._runs))
+        size = self._writer.write_cell(self._cell.record("running", self._runs.records()))
         self._progress_due = time.monotonic() + 1 + size / _PROGRESS_BYTES_A_SECOND
 
     def _send_orders(self, *, idle: bool = False) -> None:
@@ -337,21 +300,15 @@ class Recorder:
 
     def _sample_if_alone(self) -> None:
         if self._writer.problem or self._sampler.problem:
-            memory, gpus = self._meter.spans.latest, self._gpus.readings()
-            figures = {uuid: [now.device, now.process, now.live, now.free] for uuid, now in gpus.items()}
-            available = read_ram(self._limits).available
-            self._meter.add_row(
-                curve.Row(time.time(), memory.rss, memory.file, None, available, 0.0, figures or None)
-            )
+            self._meter.add_own_row(read_ram(self._limits).available)
 
     def _leave_to_parent(self) -> None:
         """In a forked child: the journal, the sampler and the peak counter are the parent's."""
-        self._lock = threading.RLock()
-        self._started, self._forked, self._cell, self._runs = False, True, None, []
+        self._forked = True
         self._writer.release()
         self._sampler.release()
         self._meter.close()
-        self._limits, self._children = Limits(os.getpid()), Children(os.getpid())
+        self._bind_to_this_process()
 
 
 def _after_fork() -> None:

@@ -159,9 +159,12 @@ class Sampler:
         return min(BUSY_SECONDS, guard.wait)
 
     def _kernel_lives(self) -> bool:
-        if sys.platform == "win32":  # a parent's id outlasts it there
-            return self._process.is_running()
-        return os.getppid() == self._kernel
+        if sys.platform != "win32" and os.getppid() == self._kernel:  # on Windows the id outlasts the parent
+            return True
+        try:
+            return self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
 
     def _record_ending(self) -> None:
         deadline = time.monotonic() + 10  # a large process takes a while to die
@@ -183,7 +186,7 @@ class Sampler:
         starved = (
             limit is not None and limit.source == "host" and limit.headroom <= 2 * last_reserve(limit.size)
         )
-        if ending.signal == signal.SIGTERM and not starved:
+        if ending.signal == signal.SIGTERM and not (starved or ending.oom_kill):
             self._journal.mark_ended()
         with contextlib.suppress(OSError):
             log.replace(self._journal.ending_path, codec.dumps(ending))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from weakref import WeakSet
 
 from jupyter_memwatch.model import GpuReading, Span, Vram
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
@@ -58,7 +59,7 @@ class Spans:
     def __init__(self, *, reset_peak: bool) -> None:
         self._process = ProcessMemory(reset_peak=reset_peak)
         self.latest: Memory = self._process.read()
-        self.open: list[OpenSpan] = []
+        self.open: WeakSet[OpenSpan] = WeakSet()  # an interrupt can leave one that nobody will end
 
     @property
     def exact(self) -> bool:
@@ -67,8 +68,9 @@ class Spans:
     def begin(self) -> OpenSpan:
         self.update()
         self._process.reset_peak()
-        self.open.append(OpenSpan(self.latest.rss))
-        return self.open[-1]
+        span = OpenSpan(self.latest.rss)
+        self.open.add(span)
+        return span
 
     def update(self) -> None:
         record = self.latest.high_water
@@ -78,10 +80,6 @@ class Spans:
         for span in self.open:
             span.end, span.peak = rss, max(span.peak, rss, known or 0)
             span.exact = span.exact or known is not None
-
-    def drop(self, span: OpenSpan) -> None:
-        if span in self.open:
-            self.open.remove(span)
 
     def close(self) -> None:
         self._process.close()

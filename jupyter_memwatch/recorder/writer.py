@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from dataclasses import replace
 
 import psutil
 
@@ -54,6 +55,8 @@ class Writer:
 
     def write_cell(self, cell: Cell) -> int:
         """Record a running or finished cell. Returns the bytes that this took."""
+        if self.running and self.running._view.serial != cell._view.serial:  # an interrupt lost its end
+            self.write_cell(replace(self.running, status="interrupted"))
         if cell.status == "running":
             self.running = cell
         else:

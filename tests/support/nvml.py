@@ -43,4 +43,5 @@ class NvmlDouble:
         """A statement that does what `set` does, and lasts a few milliseconds as an allocation would."""
         draft, text = self.state.with_suffix(".cell"), "\n".join(lines) + "\n"
         path = f"__import__('pathlib').Path({str(draft)!r})"
-        return f"{path}.write_text({text!r}); {path}.replace({str(self.state)!r}); __import__('time').sleep(0.005)"
+        pause = "__import__('time').sleep(0.005)"
+        return f"{path}.write_text({text!r}); {path}.replace({str(self.state)!r}); {pause}"
