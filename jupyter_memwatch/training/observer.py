@@ -102,9 +102,10 @@ class Observer:
                 return
             elif event == "epoch":
                 self._recorder.begin_epoch(epoch)
-            elif event == "epoch_end" and (ended := self._recorder.end_epoch()):
-                self._listener.epoch_ends(ended)
+            elif event == "epoch_end":
+                self._end_epoch()
             elif event == "end":
+                self._end_epoch()
                 self.cut_short = False
                 self._close()
                 self._listener.run_ends(run.kind)
@@ -119,6 +120,10 @@ class Observer:
         if run.kind != "fit":
             self._recorder.begin_epoch(0)
         self._listener.run_begins(run.kind)
+
+    def _end_epoch(self) -> None:
+        if epoch := self._recorder.end_epoch():
+            self._listener.epoch_ends(epoch)
 
     def _close(self) -> None:
         self._open = None

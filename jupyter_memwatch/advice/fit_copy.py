@@ -1,0 +1,119 @@
+"""`fit-copy`: Keras and tf.data copy a whole array before they read its first batch."""
+
+from __future__ import annotations
+
+import ast
+
+from jupyter_memwatch.advice import rewrite
+from jupyter_memwatch.advice.calls import Call
+from jupyter_memwatch.advice.phrases import in_cell, listed
+from jupyter_memwatch.model import Finding, FindingView, Origin, Remedy
+from jupyter_memwatch.units import format_size
+
+_WARM_UP = 300 * 10**6  # a first run also traces and compiles the model
+
+
+def wont_fit(call: Call, available: int | None, min_bytes: int, origin: Origin | None) -> Finding | None:
+    """Before the copy."""
+    if available is None or call.copy_bytes < max(min_bytes, 0.9 * available):
+        return None
+    message = (
+        f"{call.kind} is about to copy {describe_input(call)}. "
+        f"That takes about {format_size(call.copy_bytes)} "
+        f"more, and {format_size(available)} is free. A smaller batch size won't help."
+    )
+    return _finding(call, message, origin, call.copy_bytes, urgent=True)
+
+
+def set_the_peak(call: Call, rise: int, origin: Origin | None) -> Finding | None:
+    """Afterwards. `rise` is how far the cell's peak stood above the start of the call."""
+    # TensorFlow's pool may already have room for one of the copies. Far more is the model's doing.
+    if not 0.3 * call.copy_bytes <= rise <= 1.25 * call.copy_bytes + _WARM_UP:
+        return None
+    copied = min(rise, call.copy_bytes)
+    message = (
+        f"{call.kind}{in_cell(origin)} copied {describe_input(call)} before its first batch. "
+        f"That took about {format_size(copied)} more, and set the cell's peak."
+    )
+    return _finding(call, message, origin, copied, urgent=False)
+
+
+def tensor_slices(name: str, size: int, origin: Origin, statement: str) -> Finding:
+    """`name` is a tf.data.Dataset that holds `size` bytes of tensors."""
+    message = (
+        f"{name} holds its own copy of the data, {format_size(size)}: "
+        "from_tensor_slices and from_tensors copy what they are given, and keep its dtype."
+    )
+    remedy = Remedy(
+        "Read the arrays a batch at a time instead, and pass this to fit. It takes the place of shuffle and "
+        "batch; any other step of the pipeline has to move into the model.",
+        _instead_of_slices(name, statement),
+    )
+    return Finding(
+        f"fit-copy:dataset:{name}", "fit-copy", (name,), message, (), FindingView(origin, (remedy,), size)
+    )
+
+
+def describe_input(call: Call) -> str:
+    arrays = (*call.arrays, *call.validation)
+    size, largest = sum(array.bytes for array in arrays), max(arrays, key=lambda array: array.bytes)
+    return f"{listed(call.names or ['its input'])} ({format_size(size)} of {largest.dtype})"
+
+
+def remedies(call: Call) -> tuple[Remedy, ...]:
+    text = "Feed it a batch at a time, which copies nothing else."
+    if call.legacy:
+        text += " In tf_keras, that takes a keras.utils.Sequence that slices the arrays."
+    elif call.weighted:
+        text += " With sample weights, that takes a keras.utils.PyDataset that slices the arrays."
+    elif rewrite.through_batches(call) is None:
+        text += " Pass jupyter_memwatch.batches(x, y, batch_size=...) in place of the arrays."
+    found = [Remedy(text, rewrite.through_batches(call))]
+    wide = [
+        a
+        for a in (*call.arrays, *call.validation)
+        if a.cast and a.dtype == "float64" and a.name in call.names
+    ]
+    if wide:
+        names = list(dict.fromkeys(array.name or "" for array in wide))
+        found.append(
+            Remedy(
+                f"Or make {listed(names)} float32, as Keras does anyway. That frees "
+                f"{format_size(sum(array.bytes for array in wide) // 2)} and saves the cast.",
+                f"%memwatch float32 {' '.join(names)}",
+            )
+        )
+    return tuple(found)
+
+
+def _finding(call: Call, message: str, origin: Origin | None, gain: int, *, urgent: bool) -> Finding:
+    key = f"fit-copy:{call.kind}:{'ahead' if urgent else 'peak'}:{','.join(call.names)}"
+    return Finding(
+        key, "fit-copy", call.names, message, (), FindingView(origin, remedies(call), gain, urgent)
+    )
+
+
+def _instead_of_slices(name: str, source: str) -> str | None:
+    """Only for a pipeline that batches() replaces in full."""
+    tree = rewrite.parse(source)
+    if tree is None or not tree.body or not isinstance(tree.body[0], ast.Assign):
+        return None
+    node = tree.body[0].value
+    options: dict[str, str] = {}
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        step = node.func.attr
+        first = next(iter([*node.args, *(keyword.value for keyword in node.keywords)]), None)
+        if step == "from_tensor_slices" and first is not None:
+            data = first.elts if isinstance(first, ast.Tuple) else [first]
+            if len(data) > 2:
+                return None
+            arguments = [*map(ast.unparse, data), *(f"{key}={value}" for key, value in options.items())]
+            return f"{rewrite.IMPORT_BATCHES}\n\n{name} = batches({', '.join(arguments)})"
+        if step == "batch" and first is not None:
+            options["batch_size"] = ast.unparse(first)
+        elif step == "shuffle":
+            options["shuffle"] = "True"
+        elif step not in ("prefetch", "cache"):
+            return None
+        node = node.func.value
+    return None

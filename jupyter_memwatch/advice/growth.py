@@ -1,0 +1,134 @@
+"""`growth`: memory that rises for as long as training runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jupyter_memwatch.advice.phrases import duration, in_cell
+from jupyter_memwatch.advice.trend import Trend
+from jupyter_memwatch.model import Finding, FindingView, GpuReading, Origin, Remedy, Variable
+from jupyter_memwatch.units import format_size
+
+RAM, WORKERS = "ram", "workers"  # any other pool is a GPU's UUID
+SOON = 3600  # seconds
+
+# One of these is made whole. A leak collects in something that can take more.
+_MADE_WHOLE = ("ndarray", "memmap", "DataFrame", "Series", "Tensor", "EagerTensor", "ArrayImpl", "Table")
+
+
+@dataclass(frozen=True)
+class Rise:
+    pool: str
+    label: str  # RAM, for one
+    unit: str  # "an epoch", "a fit call" or "a second"
+    trend: Trend
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class Culprit:
+    name: str
+    grown: int
+
+
+def finding_id(pool: str, origin: Origin | None) -> str:
+    return f"growth:{pool}:{origin.execution_count if origin else ''}"
+
+
+def rising(rise: Rise, headroom: int | None) -> Finding:
+    """While it runs."""
+    trend = rise.trend
+    message = f"{rise.label} is rising by {_rate(rise)}: {format_size(trend.grown)} so far."
+    left = None if headroom is None else headroom / trend.per_second
+    if headroom is not None and left is not None:
+        epochs = f", or {int(headroom / trend.per_step):,} more epochs" if rise.unit == "an epoch" else ""
+        message += (
+            f" At this rate the {format_size(headroom)} that is left lasts about {duration(left)}{epochs}."
+        )
+    remedies = (
+        Remedy(
+            "If it won't finish in time, interrupt it now: the variables survive, "
+            "and the one that grew is named."
+        ),
+        Remedy(
+            "The guard does that for you, just short of the limit. Turn it on before the next run.",
+            "%memwatch guard",
+        ),
+    )
+    offered = remedies if rise.pool in (RAM, WORKERS) else remedies[:1]  # the guard watches RAM
+    view = FindingView(rise.origin, offered, trend.grown, urgent=left is not None and left < SOON)
+    return Finding(finding_id(rise.pool, rise.origin), "growth", (), message, (), view)
+
+
+def rose(rise: Rise, culprit: Culprit | None, *, strings: str | None = None) -> Finding:
+    """Afterwards. `strings` names a large list of strings, which workers copy by reading it."""
+    message = (
+        f"{rise.label} rose by {_rate(rise)}{in_cell(rise.origin)}, {format_size(rise.trend.grown)} in all."
+    )
+    if culprit:
+        message += f" {culprit.name} grew by {format_size(culprit.grown)}."
+        remedies = [
+            Remedy(
+                f"Keep less in {culprit.name}: a number rather than an array, the last few only, "
+                "or files on disk."
+            ),
+            Remedy("To get back what it holds now:", f"%memwatch free {culprit.name}"),
+        ]
+    elif rise.pool == WORKERS:
+        remedies = [
+            Remedy(
+                "A forked worker copies each Python object that it so much as reads. "
+                "Keep the data set's index in one numpy array, not in a list or dict.",
+                strings and f"import numpy as np\n\n{strings} = np.array({strings})",
+            ),
+            Remedy("Or use fewer workers."),
+        ]
+    else:
+        message += " No variable in the notebook grew with it."
+        remedies = [
+            Remedy(
+                "Look for a list or cache that a callback, layer, generator or function adds to at each step."
+            ),
+            Remedy(
+                "With tf.data, cache() and a large shuffle buffer hold the data set: "
+                "cache to a file, and shrink the buffer."
+            ),
+        ]
+    names = (culprit.name,) if culprit else ()
+    view = FindingView(rise.origin, tuple(remedies), rise.trend.grown)
+    return Finding(finding_id(rise.pool, rise.origin), "growth", names, message, (), view)
+
+
+def vram_headroom(now: GpuReading) -> int | None:
+    """What is free on the card, and in the framework's own pool."""
+    if now.free is None or now.process is None or now.live is None:
+        return now.free
+    return now.free + max(0, now.process - now.live)
+
+
+def held(variable: Variable, pool: str) -> int:
+    return variable.bytes if pool == RAM else variable._view.gpu_bytes
+
+
+def find_culprit(rise: Rise, before: Sequence[Variable], after: Sequence[Variable]) -> Culprit | None:
+    """The variable whose growth comes nearest to the rise, if it explains a good part of it."""
+    if rise.pool == WORKERS:
+        return None
+    old = {variable.name: variable for variable in before}
+    culprits = []
+    for variable in after:
+        origin, earlier = variable._view.origin, old.get(variable.name)
+        in_loop = origin is not None and origin.source.startswith(("for ", "while "))
+        if variable.type.rpartition(".")[2] in _MADE_WHOLE and not in_loop:
+            continue
+        # A name that was bound anew, as by `kept = []`, started from nothing.
+        same = earlier is not None and (in_loop or earlier._view.origin == origin)
+        grown = held(variable, rise.pool) - (held(earlier, rise.pool) if earlier and same else 0)
+        if grown >= 0.3 * rise.trend.grown:
+            culprits.append(Culprit(variable.name, grown))
+    return min(culprits, key=lambda culprit: abs(culprit.grown - rise.trend.grown), default=None)
+
+
+def _rate(rise: Rise) -> str:
+    return f"{format_size(rise.trend.per_step)} {rise.unit}"

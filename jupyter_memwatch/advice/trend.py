@@ -1,0 +1,62 @@
+"""Tell a steady rise from warm-up, a pool that fills, one large load, and a sawtooth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+PARTS = 5  # so five epochs are the fewest that can show a trend
+
+
+class Point(NamedTuple):
+    step: float  # an epoch, a call or a second
+    t: float
+    level: int
+
+
+@dataclass(frozen=True)
+class Trend:
+    per_step: float
+    per_second: float
+    grown: int
+    seconds: float
+
+
+def steady_rise(points: Sequence[Point], least: int) -> Trend | None:
+    """The longest stretch, up to the last point, in which the level rose steadily by `least` or more."""
+    for length in _window_lengths(len(points)):
+        window = points[-length:]
+        # The lowest level of each part: a leak lifts the floor, and passing work does not.
+        parts = [window[length * part // PARTS : length * (part + 1) // PARTS] for part in range(PARTS)]
+        floors = [Point(part[0].step, part[0].t, min(point.level for point in part)) for part in parts]
+        slopes = [(b.level - a.level) / (b.step - a.step) for a, b in pairwise(floors)]
+        slope, first, last = median(slopes), floors[0], floors[-1]
+        if slope <= 0 or min(slopes) < slope / 3 or slopes[-1] < slope * 0.6:
+            continue
+        if slope * (last.step - first.step) < least:
+            continue
+        if length < len(points) and _has_been_here(points[:-length], last.level):
+            continue
+        seconds = max(window[-1].t - first.t, 1e-6)
+        steps = window[-1].step - first.step
+        return Trend(
+            slope, slope * steps / seconds, min(round(slope * steps), window[-1].level - first.level), seconds
+        )
+    return None
+
+
+def _window_lengths(count: int) -> Iterator[int]:
+    length = count
+    while length > PARTS:
+        yield length
+        length = length * 2 // 3
+    if count >= PARTS:
+        yield PARTS
+
+
+def _has_been_here(earlier: Sequence[Point], level: int) -> bool:
+    """A climb back to an earlier height is garbage between two collections."""
+    return any(point.level >= level for point in earlier)

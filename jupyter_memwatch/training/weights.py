@@ -1,0 +1,64 @@
+"""The size of Keras models, read from their attributes so that no property of a user's layer runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jupyter_memwatch.advice.calls import Weights
+from jupyter_memwatch.advice.oom_messages import array_bytes
+
+# Keras 3's names first, then tf_keras's.
+_PARTS = ("_layers", "inner_optimizer", "_self_tracked_trackables")
+_TRAINABLE = ("_trainable_variables", "_trainable_weights")
+_FIXED = ("_non_trainable_variables", "_non_trainable_weights")
+
+
+def measure(models: Iterable[Any]) -> Weights:
+    """Layers that the models share count once."""
+    weights: dict[int, int] = {}
+    learned: dict[int, int] = {}
+    state: dict[int, int] = {}
+    slots_to_come = 0
+    for model in models:
+        own: dict[int, int] = {}
+        for layer in _parts(model):
+            own |= _sizes(layer, _TRAINABLE) if vars(layer).get("_trainable", True) else {}
+            weights |= _sizes(layer, _TRAINABLE + _FIXED)
+        learned |= own
+        for optimizer in _parts(vars(model).get("optimizer")):
+            state |= _sizes(optimizer, ("_variables",))
+            if not (vars(optimizer).get("built") or vars(optimizer).get("_built")):
+                slots_to_come += _slots(optimizer) * sum(own.values())
+    return Weights(sum(weights.values()), sum(learned.values()), sum(state.values()) + slots_to_come)
+
+
+def _slots(optimizer: Any) -> int:
+    """The copies of each weight that an optimizer will make once it is built."""
+    settings = vars(optimizer)
+    if "beta_2" in settings:
+        return 2
+    return ("rho" in settings) + (type(momentum := settings.get("momentum")) is float and momentum > 0)
+
+
+def _parts(root: Any) -> Iterator[Any]:
+    seen, pending = set(), [root]
+    while pending:
+        part = pending.pop()
+        if issubclass(type(part), list):
+            pending += list.copy(part)
+        elif id(part) not in seen and type(part).__dictoffset__ and not issubclass(type(part), dict):
+            seen.add(id(part))
+            yield part
+            pending += [vars(part)[name] for name in _PARTS if name in vars(part)]
+
+
+def _sizes(owner: Any, attributes: tuple[str, ...]) -> dict[int, int]:
+    sizes = {}
+    for attribute in attributes:
+        variables = vars(owner).get(attribute)
+        for variable in list.copy(variables) if isinstance(variables, list) else ():
+            shape, dtype = vars(variable).get("_shape"), vars(variable).get("_dtype")
+            if shape is not None:
+                sizes[id(variable)] = array_bytes(tuple(shape), getattr(dtype, "name", dtype)) or 0
+    return sizes
