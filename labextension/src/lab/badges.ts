@@ -1,0 +1,74 @@
+import type { Cell as CellWidget } from "@jupyterlab/cells";
+import type { Notebook } from "@jupyterlab/notebook";
+
+import * as format from "../view/format";
+import { swing } from "../view/history";
+import type { Cell } from "../view/records";
+import type { Store } from "../view/store";
+
+/** Shows the change and the peak on each cell whose last run moved memory. */
+export class Badges {
+  /** By cell id. The history forgets old cells, but a badge lasts as long as the kernel. */
+  private readonly lastRuns = new Map<string, Cell>();
+  private readonly badges = new WeakMap<CellWidget, HTMLElement>();
+  private journal: string | null = null;
+  private cells: readonly Cell[] = [];
+  private threshold = Infinity;
+
+  constructor(
+    private readonly notebook: Notebook,
+    store: Store,
+  ) {
+    store.subscribe(() => this.record(store.history.journal, store.history.cells));
+    // Moving a cell replaces its widget.
+    notebook.model?.cells.changed.connect(() => requestAnimationFrame(() => this.paint()));
+  }
+
+  setThreshold(bytes: number): void {
+    this.threshold = bytes;
+    this.paint();
+  }
+
+  private record(journal: string | null, cells: readonly Cell[]): void {
+    if (cells === this.cells) return;
+    if (journal !== this.journal) this.lastRuns.clear();
+    [this.journal, this.cells] = [journal, cells];
+    for (const cell of cells) {
+      const known = this.lastRuns.get(cell.cell_id ?? "")?._view.serial ?? 0;
+      if (cell.cell_id && cell._view.serial >= known) this.lastRuns.set(cell.cell_id, cell);
+    }
+    this.paint();
+  }
+
+  private paint(): void {
+    if (this.notebook.isDisposed) return;
+    // The document has only the cells near the viewport; `widgets` has them all.
+    for (const widget of this.notebook.widgets) {
+      const run = this.lastRuns.get(widget.model.id);
+      if (run && run.status !== "running" && swing(run) >= this.threshold) this.show(widget, run);
+      else this.badges.get(widget)?.remove();
+    }
+  }
+
+  private show(widget: CellWidget, run: Cell): void {
+    const badge = this.badges.get(widget) ?? this.create(widget);
+    const text = `${format.change(run.ram.end - run.ram.start)} · peak ${format.peak(run)}`;
+    const line = run.peak_line === null ? "" : ` The peak was on line ${run.peak_line}.`;
+    const title = `Memory went from ${format.size(run.ram.start)} to ${format.size(run.ram.end)}.${line}`;
+    if (badge.textContent !== text)
+      badge.replaceChildren(Object.assign(document.createElement("span"), { textContent: text }));
+    badge.title = title;
+    if (!badge.parentNode) place(widget, badge);
+  }
+
+  private create(widget: CellWidget): HTMLElement {
+    const badge = Object.assign(document.createElement("div"), { className: "mw-badge" });
+    this.badges.set(widget, badge);
+    void widget.ready.then(() => badge.parentNode && place(widget, badge)); // a placeholder has no editor yet
+    return badge;
+  }
+}
+
+function place({ node }: CellWidget, badge: HTMLElement): void {
+  node.insertBefore(badge, node.querySelector(":scope > .jp-Cell-inputWrapper")?.nextSibling ?? null);
+}

@@ -1,0 +1,49 @@
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import type { ICommandPalette } from "@jupyterlab/apputils";
+
+import type { Store } from "../view/store";
+import type { Settings, Switch } from "./settings";
+import type { Sidebar } from "./sidebar";
+
+export const OPEN = "memwatch:open";
+
+interface Parts {
+  readonly app: JupyterFrontEnd;
+  readonly palette: ICommandPalette | null;
+  readonly settings: Settings;
+  readonly sidebar: Sidebar;
+  readonly currentStore: () => Store | undefined;
+}
+
+export function addCommands({ app, palette, settings, sidebar, currentStore }: Parts): void {
+  const isEnabled = (): boolean => currentStore()?.canAct ?? false;
+  const toggle = (label: string, name: Switch) => ({
+    label,
+    isToggled: () => settings.values[name],
+    execute: () => settings.toggle(name),
+  });
+
+  const commands = {
+    [OPEN]: { label: "Show the Memory Panel", execute: () => app.shell.activateById(sidebar.id) },
+    "memwatch:rescan": {
+      label: "Scan the Variables Again",
+      isEnabled,
+      execute: () => currentStore()?.ask("rescan"),
+    },
+    "memwatch:toggle-guard": {
+      label: "Guard Against Running Out of Memory",
+      isEnabled,
+      isToggled: () => (currentStore()?.guard ?? null) !== null,
+      execute: () => currentStore()?.toggleGuard(),
+    },
+    "memwatch:toggle-badges": toggle("Show Memory Badges on Cells", "showBadges"),
+    "memwatch:toggle-watch-every-notebook": toggle(
+      "Watch the Memory of Every Notebook",
+      "watchEveryNotebook",
+    ),
+  };
+  for (const [command, options] of Object.entries(commands)) {
+    app.commands.addCommand(command, options);
+    palette?.addItem({ command, category: "Memory" });
+  }
+}

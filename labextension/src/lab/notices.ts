@@ -1,0 +1,57 @@
+import type { Notice } from "../view/store";
+
+export const NO_NOTEBOOK: Notice = {
+  title: "No notebook is open",
+  text: "Open a notebook with a Python kernel to see where its memory goes.",
+};
+
+export const NO_KERNEL: Notice = {
+  title: "This notebook has no kernel",
+  text: "Start one with Kernel › Change Kernel, and watching begins.",
+};
+
+export const STARTING: Notice = {
+  title: "Waiting for the kernel",
+  text: "Watching starts as soon as it is ready and has finished any running cells.",
+};
+
+export const SERVER_EXTENSION_OFF: Notice = {
+  title: "The server extension is off",
+  text:
+    "Readings come through the kernel instead, so they pause while C code holds it, and a crash " +
+    "leaves no card here. Run this, then restart Jupyter:",
+  code: "jupyter server extension enable jupyter_memwatch",
+};
+
+export const REMOTE_KERNEL: Notice = {
+  title: "The kernel's record is out of the server's reach",
+  text:
+    "It runs on another machine, or can't write its record. Readings come through the kernel instead, " +
+    "so they pause while C code holds it. After a crash, run:",
+  code: "%memwatch crash",
+};
+
+export const SERVER_SILENT: Notice = {
+  title: "The Jupyter server is not answering",
+  text: "These figures may be old. Check that it is running and that you are still logged in.",
+};
+
+export function notPython(language: string): Notice {
+  return {
+    title: "Not a Python kernel",
+    text: `This kernel runs ${language}. Choose a Python one with Kernel › Change Kernel.`,
+  };
+}
+
+export function notInstalled(retry: () => void): Notice {
+  return {
+    title: "The kernel lacks jupyter-memwatch",
+    text: "It runs in a different environment from Jupyter. Install the package there by running this in a cell:",
+    code: "%pip install jupyter-memwatch",
+    action: { label: "Try again", run: retry },
+  };
+}
+
+export function notStarted(reason: string, start: () => void): Notice {
+  return { title: "Watching is off", text: reason, action: { label: "Start watching", run: start } };
+}

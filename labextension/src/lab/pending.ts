@@ -1,0 +1,70 @@
+import { isCodeCellModel, type ICellModel, type ICodeCellModel } from "@jupyterlab/cells";
+import type { NotebookPanel } from "@jupyterlab/notebook";
+
+import type { Cell, NotebookCell } from "../view/records";
+
+/** Which cells have yet to run, as they now read, in the present kernel; and what the kernel knows of that. */
+export class PendingCells {
+  /** Both map a cell's id to its source. */
+  private readonly submitted = new Map<string, string>();
+  private told = new Map<string, string>();
+  private mayHaveRunUnseen = true;
+
+  constructor(private readonly panel: NotebookPanel) {}
+
+  /** A restarted kernel has run nothing, where one that we only just met may have. */
+  reset({ restarted }: { restarted: boolean }): void {
+    this.submitted.clear();
+    this.told.clear();
+    this.mayHaveRunUnseen = !restarted;
+  }
+
+  submit(cell: ICellModel): void {
+    this.submitted.set(cell.id, cell.sharedModel.getSource());
+    this.told.delete(cell.id); // the kernel notices that for itself
+  }
+
+  /** A cell that failed, or was skipped behind one that did, will be run again. */
+  fail(cell: ICellModel): void {
+    this.submitted.delete(cell.id);
+  }
+
+  /** Learn from the journal what ran before this page was loaded. True the one time that it does. */
+  recall(recorded: readonly Cell[]): boolean {
+    if (!this.mayHaveRunUnseen) return false;
+    this.mayHaveRunUnseen = false;
+    const counts = new Map(
+      recorded.map((cell) => [cell.cell_id, cell.status === "ok" ? cell.execution_count : NaN]),
+    );
+    for (const cell of this.codeCells()) {
+      const ran = counts.get(cell.id) === cell.executionCount && !cell.isDirty;
+      if (ran && !this.submitted.has(cell.id)) this.submitted.set(cell.id, cell.sharedModel.getSource());
+    }
+    return true;
+  }
+
+  /** The message with the last news never arrived. */
+  untell(): void {
+    this.told = new Map([["", ""]]);
+  }
+
+  /** Every code cell, if the kernel's idea of the pending ones is out of date. It then counts as told. */
+  takeNews(): NotebookCell[] | null {
+    const cells = this.codeCells().map(({ id, sharedModel }) => {
+      const source = sharedModel.getSource();
+      return { cell_id: id, source, pending: source.trim() !== "" && this.submitted.get(id) !== source };
+    });
+    const pending = cells.filter((cell) => cell.pending);
+    if (
+      pending.length === this.told.size &&
+      pending.every((cell) => this.told.get(cell.cell_id) === cell.source)
+    )
+      return null;
+    this.told = new Map(pending.map((cell) => [cell.cell_id, cell.source]));
+    return cells;
+  }
+
+  private codeCells(): ICodeCellModel[] {
+    return [...(this.panel.model?.cells ?? [])].filter(isCodeCellModel);
+  }
+}

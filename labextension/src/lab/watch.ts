@@ -1,0 +1,192 @@
+import type { ICellModel } from "@jupyterlab/cells";
+import type { NotebookPanel } from "@jupyterlab/notebook";
+import type { Kernel } from "@jupyterlab/services";
+
+import { offerNotebook } from "../view/bridge";
+import type { Outcome, Request } from "../view/records";
+import { failure, Store, type Notice } from "../view/store";
+import { Feed } from "./feed";
+import { actionsFor } from "./notebook";
+import { NO_KERNEL, notInstalled, notPython, notStarted, STARTING } from "./notices";
+import { PendingCells } from "./pending";
+import { ABORTED, NOT_INSTALLED, send } from "./requests";
+
+const TYPING_PAUSE_MS = 1500;
+
+/** Follows one notebook through its kernels. It sends nothing to any of them until `start`. */
+export class Watch {
+  readonly store: Store;
+  private readonly pending: PendingCells;
+  private started = false;
+  private restarting = false;
+  private feed: Feed | null = null;
+  /** Why the kernel is not recording, as far as its last answer says. */
+  private obstacle: Notice | null = null;
+  private attempt = 0;
+  private typingTimer = 0;
+
+  constructor(private readonly panel: NotebookPanel) {
+    const notebook = actionsFor(panel);
+    offerNotebook(panel.node, notebook);
+    this.pending = new PendingCells(panel);
+    this.store = new Store({ send: (request) => this.send(request), notebook: () => notebook });
+    this.store.subscribe(() => this.onUpdate());
+
+    const { sessionContext } = panel;
+    sessionContext.kernelChanged.connect(this.onKernelChanged);
+    sessionContext.statusChanged.connect(this.onStatus);
+    sessionContext.connectionStatusChanged.connect(this.onConnection);
+    panel.content.modelContentChanged.connect(this.tellSoon);
+    void sessionContext.ready.then(() => this.started && !this.kernel && this.connect());
+    panel.disposed.connect(() => {
+      // Another view of the same notebook may keep the session alive.
+      sessionContext.kernelChanged.disconnect(this.onKernelChanged);
+      sessionContext.statusChanged.disconnect(this.onStatus);
+      sessionContext.connectionStatusChanged.disconnect(this.onConnection);
+      this.dropFeed();
+    });
+  }
+
+  start(): void {
+    this.feed?.hurry();
+    if (this.started) return;
+    this.started = true;
+    this.connect();
+  }
+
+  /** Call before the cell is sent, so that the kernel first hears of any edits below it. */
+  submitted(cell: ICellModel): void {
+    this.pending.submit(cell);
+    this.tellSources();
+  }
+
+  failed(cell: ICellModel): void {
+    this.pending.fail(cell);
+    this.tellSoon();
+  }
+
+  private get kernel(): Kernel.IKernelConnection | null {
+    return this.panel.sessionContext.session?.kernel ?? null;
+  }
+
+  private readonly onKernelChanged = (): void => {
+    this.pending.reset({ restarted: false });
+    this.restarting = false;
+    if (this.started) this.connect();
+  };
+
+  private readonly onStatus = (_: unknown, status: Kernel.Status): void => {
+    this.feed?.hurry();
+    if (status !== "restarting" && status !== "autorestarting") return;
+    this.restarting = true;
+    this.pending.reset({ restarted: true });
+    if (this.feed) this.obstruct(STARTING);
+    this.store.disconnect();
+  };
+
+  // This is the earliest moment at which the new process can be reached: ahead of Restart and Run All.
+  private readonly onConnection = (_: unknown, status: Kernel.ConnectionStatus): void => {
+    if (status !== "connected" || !this.restarting) return;
+    this.restarting = false;
+    if (this.feed) void this.attach("attach");
+  };
+
+  private connect(): void {
+    const { kernel, panel, store } = this;
+    this.dropFeed();
+    if (!kernel) {
+      store.disconnect();
+      this.obstruct(panel.sessionContext.isReady ? NO_KERNEL : STARTING);
+      return;
+    }
+    store.clear();
+    this.obstruct(STARTING);
+    const begin = (language: string): void => {
+      if (kernel !== this.kernel || panel.isDisposed) return;
+      if (!/^i?python/i.test(language)) {
+        this.obstruct(notPython(language));
+        return;
+      }
+      this.feed = new Feed({
+        kernel,
+        store,
+        wanted: () => panel.isVisible,
+        troubleChanged: () => this.explain(),
+      });
+      void this.attach("attach");
+    };
+    // The spec is known at once; waiting for the kernel's own word would let a first cell go ahead of us.
+    const language = panel.sessionContext.specsManager.specs?.kernelspecs[kernel.name]?.language;
+    if (language) begin(language);
+    else void kernel.info.then((info) => begin(info.language_info.name));
+  }
+
+  private dropFeed(): void {
+    this.attempt++;
+    this.feed?.dispose();
+    this.feed = null;
+  }
+
+  private async attach(op: "attach" | "start"): Promise<void> {
+    const { kernel, feed } = this;
+    if (!kernel || !feed) return;
+    const attempt = ++this.attempt;
+    this.obstruct(STARTING);
+    const answer = send(kernel, { op, target: "", cells: [] });
+    feed.attaching();
+    this.tellSources();
+    const outcome = await answer.catch(() => null); // a restart cancels it, and attaches afresh
+    if (!outcome || attempt !== this.attempt) return;
+
+    if (outcome === ABORTED) return this.attach(op);
+    if (outcome.ok) feed.confirmAttached();
+    if (outcome === NOT_INSTALLED) this.obstruct(notInstalled(() => void this.attach("attach")));
+    else this.obstruct(outcome.ok ? null : notStarted(outcome.message, () => void this.attach("start")));
+  }
+
+  private async send(request: Request): Promise<Outcome> {
+    const { kernel } = this;
+    if (!kernel) return failure(NO_KERNEL.text);
+    this.tellSources();
+    const outcome = await send(kernel, request);
+    this.feed?.hurry();
+    return outcome;
+  }
+
+  private readonly tellSoon = (): void => {
+    if (!this.feed) return;
+    window.clearTimeout(this.typingTimer);
+    this.typingTimer = window.setTimeout(() => this.tellSources(), TYPING_PAUSE_MS);
+  };
+
+  private tellSources(): void {
+    const { kernel } = this;
+    const listening = this.obstacle === STARTING || this.store.history.status === "watching";
+    const cells = kernel && this.feed && listening && !this.restarting ? this.pending.takeNews() : null;
+    if (!kernel || !cells) return;
+    void send(kernel, { op: "sources", target: "", cells })
+      .catch(() => null)
+      .then((outcome) => {
+        if (outcome?.ok) return;
+        this.pending.untell();
+        if (outcome === ABORTED) this.tellSoon();
+      });
+  }
+
+  private onUpdate(): void {
+    const { status, cells } = this.store.history;
+    if (status === "watching" && this.pending.recall(cells)) this.tellSources();
+    this.explain();
+  }
+
+  private obstruct(obstacle: Notice | null): void {
+    this.obstacle = obstacle;
+    this.explain();
+  }
+
+  private explain(): void {
+    // A typed `%memwatch on`, or watching that began before a reload, overrides the last answer.
+    const obstacle = this.store.history.status === "watching" ? null : this.obstacle;
+    this.store.setNotice(obstacle ?? this.feed?.trouble ?? null);
+  }
+}

@@ -1,0 +1,67 @@
+import { Chart } from "./chart/Chart";
+import { NoticeBox, reveal } from "./parts/basics";
+import { Cells } from "./parts/Cells";
+import { CrashCard } from "./parts/CrashCard";
+import { Gauges } from "./parts/Gauges";
+import { GuardSwitch, Tabs } from "./parts/Tabs";
+import type { Notice, Store } from "./store";
+import type { Palette } from "./theme";
+
+const NOTHING_RECORDED: Notice = {
+  title: "Nothing recorded yet",
+  text: "The curve appears when the kernel sends its first reading.",
+};
+
+function stopped(store: Store): Notice | null {
+  if (!store.host.send || store.history.status !== "off") return null;
+  return {
+    title: "Watching is off",
+    text: "This is what was recorded before it stopped.",
+    action: { label: "Start watching", run: () => void store.ask("start") },
+  };
+}
+
+export function View({
+  store,
+  palette,
+  chartHeight,
+}: {
+  store: Store;
+  palette: Palette;
+  chartHeight: number;
+}) {
+  const { history, crash } = store;
+  const { state } = history;
+  const empty = !state && history.samples.length === 0;
+  const notice = store.notice ?? stopped(store) ?? (empty ? NOTHING_RECORDED : null);
+  // The crash card already has the curve, variables and advice of the kernel that it is about.
+  const told = crash !== null && crash.journal === history.journal;
+  return (
+    <>
+      {crash && <CrashCard key={crash.journal} store={store} crash={crash} palette={palette} />}
+      {notice && <NoticeBox notice={notice} alone={empty && !crash} />}
+      {told && <Cells store={store} />}
+      {!told && !empty && (
+        <>
+          <div class="mw-head">
+            {state && <Gauges history={history} state={state} />}
+            {store.canAct && <GuardSwitch store={store} />}
+          </div>
+          <Chart
+            key={history.journal}
+            history={history}
+            palette={palette}
+            height={chartHeight}
+            reveal={(cellId) => reveal(store, cellId)}
+          />
+          <Tabs store={store} />
+          {state?._view.notes.map((note) => (
+            <p key={note} class="mw-note">
+              {note}
+            </p>
+          ))}
+        </>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,41 @@
+import type { History } from "../history";
+import { bisect, Timeline } from "../timeline";
+import { panelsOf, type Panel, type Series } from "./panels";
+
+export const MARGIN = { l: 50, r: 6, t: 16, b: 20 };
+export const PANEL_GAP = 24;
+const GPU_HEIGHT = 58;
+
+export type Range = readonly [number, number];
+
+/** What is drawn and where, shared by the figure and the readout under the pointer. */
+export interface Scene {
+  readonly history: History;
+  readonly panels: readonly Panel[];
+  readonly timeline: Timeline;
+  readonly range: Range;
+  readonly width: number;
+  readonly height: number;
+  readonly panelHeights: readonly number[];
+  /** Timeline units in one pixel. */
+  readonly pixel: number;
+}
+
+/** `zoom` is a pair of times, which stay put when older cells are thinned out of the timeline. */
+export function sceneOf(history: History, width: number, ramHeight: number, zoom: Range | null): Scene {
+  const panels = panelsOf(history);
+  const points = panels[0]?.series[0]?.points ?? [];
+  const timeline = new Timeline(history.cells, points[0]?.t ?? 0, points.at(-1)?.t ?? 0);
+  const [from, to] = zoom ? zoom.map((time) => timeline.positionOf(time)) : [];
+  const range: Range =
+    from !== undefined && to !== undefined && from < to ? [from, to] : [0, timeline.width || 1];
+  const panelHeights = panels.map((_, index) => (index === 0 ? ramHeight : GPU_HEIGHT));
+  const height = panelHeights.reduce((sum, each) => sum + each + PANEL_GAP, MARGIN.t + MARGIN.b - PANEL_GAP);
+  const pixel = (range[1] - range[0]) / Math.max(1, width - MARGIN.l - MARGIN.r);
+  return { history, panels, timeline, range, width, height, panelHeights, pixel };
+}
+
+/** The last reading at or before `time`. */
+export function valueAt({ points }: Series, time: number): number | undefined {
+  return points[bisect(points, ({ t }) => t > time) - 1]?.value;
+}

@@ -1,0 +1,60 @@
+import type { Cell, Origin, Ram, Run } from "./records";
+
+const UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
+
+/** Decimal units, as units.py writes them, so that a button and its message agree. */
+export function size(bytes: number | null): string {
+  if (bytes === null) return "unknown";
+  let value = Math.abs(bytes);
+  let unit = 0;
+  for (; value >= 999.5 && unit < UNITS.length - 1; unit++) value /= 1000;
+  const digits = unit > 0 && value < 999.5 ? Number(value.toPrecision(3)) : Math.round(value);
+  return `${bytes < 0 ? "−" : ""}${digits} ${UNITS[unit] ?? ""}`;
+}
+
+export function change(bytes: number): string {
+  return (bytes > 0 ? "+" : "") + size(bytes);
+}
+
+export function duration(seconds: number): string {
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+/** The time of day, with the date unless it is today. */
+export function clock(time: number): string {
+  const date = new Date(time * 1000);
+  const today = date.toDateString() === new Date().toDateString();
+  return today ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
+export function prompt({ execution_count }: Cell | Origin): string {
+  return `[${execution_count ?? " "}]`;
+}
+
+export function place({ execution_count }: Cell | Origin, line: number | null): string {
+  const cell = execution_count === null ? "A cell" : `Cell ${execution_count}`;
+  return line === null ? cell : `${cell}, line ${line}`;
+}
+
+/** A peak that was sampled is only a lower bound. */
+export function peak(cell: Cell): string {
+  return (cell.peak_sampled ? "≥ " : "") + size(cell.ram.peak);
+}
+
+export function runs(cell: Cell): string {
+  const describe = ({ kind, epochs }: Run): string => {
+    const count = (epochs.at(-1)?.epoch ?? 0) + 1;
+    return count > 1 ? `${kind}, ${count} epochs` : kind;
+  };
+  const shown = cell.runs.slice(0, 2).map(describe);
+  const more = cell.run_count - shown.length;
+  return [...shown, ...(shown.length > 0 && more > 0 ? [`${more} more`] : [])].join(" · ");
+}
+
+const LIMIT_NAMES: Record<string, string> = { host: "machine", cgroup: "container" };
+
+export function limitName({ limit_source }: Ram): string | null {
+  return limit_source && (LIMIT_NAMES[limit_source] ?? limit_source);
+}

@@ -1,0 +1,124 @@
+import type { Cell, Crash, EpochTick, Gpu, GpuReading, Ram, Sample, Snapshot, Update } from "./records";
+import { highest, thin } from "./thin";
+import { Timeline } from "./timeline";
+
+const RECENT_CELLS = 200;
+const NOTABLE_CELLS = 100;
+const MOST_SAMPLES = 12_000;
+const MOST_EPOCHS = 2_000;
+const BUCKETS = 600;
+
+/** What a view knows of one kernel process. Each list is bounded and in order of time. */
+export interface History {
+  readonly status: Update["status"];
+  readonly journal: string | null;
+  readonly samples: readonly Sample[];
+  readonly cells: readonly Cell[];
+  readonly epochs: readonly EpochTick[];
+  readonly state: Snapshot | null;
+  readonly crash: Crash | null;
+}
+
+export const NO_HISTORY: History = {
+  status: "absent",
+  journal: null,
+  samples: [],
+  cells: [],
+  epochs: [],
+  state: null,
+  crash: null,
+};
+
+/** How far a cell took memory from where it began, up or down. */
+export function swing({ ram }: Cell): number {
+  return Math.max(ram.peak - ram.start, ram.start - ram.end);
+}
+
+export function runningCell({ cells, status }: History): Cell | undefined {
+  const last = cells.at(-1);
+  return status === "watching" && last?.status === "running" ? last : undefined;
+}
+
+/** Gives back `known` itself if the update holds nothing new. */
+export function extend(known: History, update: Update): History {
+  const base = update.reset || update.journal !== known.journal ? NO_HISTORY : known;
+  const news = update.samples.length + update.cells.length + update.epochs.length > 0;
+  if (base === known && update.status === known.status && !news && !update.state && !update.crash)
+    return known;
+
+  const cells = boundCells(merge(base.cells, update.cells, (cell) => cell._view.serial));
+  const samples = merge(base.samples, update.samples, (sample) => sample.t);
+  return {
+    status: update.status,
+    journal: update.journal,
+    cells,
+    samples: boundSamples(samples, cells),
+    epochs: merge(base.epochs, update.epochs, (epoch) => epoch.t).slice(-MOST_EPOCHS),
+    state: update.state ?? base.state,
+    crash: update.crash ?? base.crash,
+  };
+}
+
+/** The last moments of a dead kernel, in the shape that the chart draws. */
+export function lastMoments({ journal, samples, cell, epoch, snapshot }: Crash): History {
+  const cells = merge(snapshot.cells, cell ? [cell] : [], (each) => each._view.serial);
+  return {
+    status: "dead",
+    journal,
+    samples,
+    cells,
+    epochs: epoch ? [epoch] : [],
+    state: snapshot,
+    crash: null,
+  };
+}
+
+/** The snapshot's figures, or the sampler's where those are newer. */
+export function currentRam({ samples }: History, { ram, taken_at }: Snapshot): Ram {
+  const last = samples.at(-1);
+  if (!last || last.t < taken_at) return ram;
+  return {
+    ...ram,
+    rss: last.rss,
+    children: last.children ?? ram.children,
+    available: last.available ?? ram.available,
+  };
+}
+
+export function currentVram({ samples }: History, { taken_at }: Snapshot, gpu: Gpu): GpuReading {
+  const last = samples.findLast((sample) => sample.t < taken_at || gpu.uuid in sample.gpus);
+  const reading = last && last.t >= taken_at ? last.gpus[gpu.uuid] : undefined;
+  // Only the kernel can ask a framework for its live tensors.
+  return reading ? { ...reading, live: reading.live ?? gpu._view.now.live } : gpu._view.now;
+}
+
+function merge<T>(old: readonly T[], fresh: readonly T[], keyOf: (item: T) => number): readonly T[] {
+  if (fresh.length === 0) return old;
+  const all = [...old, ...fresh].sort((a, b) => keyOf(a) - keyOf(b));
+  return all.filter((item, index) => index === all.length - 1 || keyOf(all[index + 1] as T) !== keyOf(item));
+}
+
+function boundCells(cells: readonly Cell[]): readonly Cell[] {
+  if (cells.length <= RECENT_CELLS + NOTABLE_CELLS) return cells;
+  const older = cells.slice(0, -RECENT_CELLS);
+  const [record] = highest(older, 1, (cell) => cell.ram.peak);
+  const notable = highest(older, NOTABLE_CELLS, (cell) => (cell === record ? Number.MAX_VALUE : swing(cell)));
+  return [...notable, ...cells.slice(-RECENT_CELLS)];
+}
+
+function boundSamples(samples: readonly Sample[], cells: readonly Cell[]): readonly Sample[] {
+  if (samples.length <= MOST_SAMPLES) return samples;
+  const timeline = new Timeline(cells, samples[0]?.t ?? 0, samples.at(-1)?.t ?? 0);
+  const bucketOf = ({ t }: Sample): number => Math.floor((timeline.positionOf(t) / timeline.width) * BUCKETS);
+  const vram = (figure: keyof GpuReading) => (sample: Sample) =>
+    Object.values(sample.gpus).reduce((sum, reading) => sum + (reading[figure] ?? 0), 0);
+  const figures = [
+    (s: Sample) => s.rss,
+    (s: Sample) => s.children ?? 0,
+    vram("device"),
+    vram("process"),
+    vram("live"),
+  ];
+  const kept = new Set(figures.flatMap((figure) => thin(samples, bucketOf, figure)));
+  return samples.filter((sample) => kept.has(sample));
+}

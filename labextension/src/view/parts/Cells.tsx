@@ -1,0 +1,100 @@
+import { useState } from "preact/hooks";
+
+import * as format from "../format";
+import type { Cell } from "../records";
+import type { Store } from "../store";
+import { CellLink, isPlainClick, reveal } from "./basics";
+
+const MOST_ROWS = 100;
+/** Below this a change is the interpreter's own noise, and is shown faintly. */
+const NOISE = 1e6;
+
+/** The most that the kernel held on all GPUs: live tensors where known, else the whole process. */
+function vramPeak({ vram }: Cell): number | null {
+  const spans = Object.values(vram).flatMap(({ live, process }) => live ?? process ?? []);
+  return spans.length > 0 ? spans.reduce((sum, { peak }) => sum + peak, 0) : null;
+}
+
+const COLUMNS = {
+  Cell: (cell: Cell) => cell._view.serial,
+  Time: (cell: Cell) => cell.seconds,
+  Change: (cell: Cell) => cell.ram.end - cell.ram.start,
+  Peak: (cell: Cell) => cell.ram.peak,
+  "GPU peak": (cell: Cell) => vramPeak(cell) ?? -1,
+};
+
+type Column = keyof typeof COLUMNS;
+
+export function Cells({ store }: { store: Store }) {
+  const [order, setOrder] = useState<Column>("Cell");
+  const { cells } = store.history;
+  if (cells.length === 0)
+    return <p class="mw-empty">No cell has run since watching began. Run one to see it here.</p>;
+
+  const withGpu = cells.some((cell) => vramPeak(cell) !== null);
+  const columns = (Object.keys(COLUMNS) as Column[]).filter((column) => withGpu || column !== "GPU peak");
+  const rows = [...cells].sort((a, b) => COLUMNS[order](b) - COLUMNS[order](a)).slice(0, MOST_ROWS);
+  const count = cells.at(-1)?._view.serial ?? 0;
+  return (
+    <table class="mw-table mw-cells">
+      {count > rows.length && (
+        <caption>
+          {rows.length} of {count} cells. Sort by peak or change to see notable older ones.
+        </caption>
+      )}
+      <thead>
+        <tr>
+          {columns.map((column) => (
+            <th
+              key={column}
+              class={column === "Time" ? "mw-roomy" : undefined}
+              aria-sort={column === order ? "descending" : undefined}
+            >
+              <button onClick={() => setOrder(column)}>{column}</button>
+            </th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        {rows.map((cell) => (
+          <Row key={cell._view.serial} store={store} cell={cell} withGpu={withGpu} />
+        ))}
+      </tbody>
+    </table>
+  );
+}
+
+function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: boolean }) {
+  const { ram, status, peak_line, _view } = cell;
+  const change = ram.end - ram.start;
+  const peaked = peak_line !== null && _view.peak_source && ram.peak - ram.start >= NOISE;
+  return (
+    <tr onClick={(event) => isPlainClick(event) && reveal(store, cell.cell_id)}>
+      <td>
+        <div class="mw-statement">
+          <CellLink store={store} cell={cell}>
+            {format.prompt(cell)}
+          </CellLink>
+          <code class="mw-clip" title={_view.title}>
+            {_view.title}
+          </code>
+        </div>
+        <div class="mw-detail mw-clip">
+          {status !== "ok" && <span class={`mw-status-${status}`}>{status}</span>}
+          {cell.runs.length > 0 && <span>{format.runs(cell)}</span>}
+          {peaked && (
+            <span title={_view.peak_source}>
+              peak on line {peak_line}: <code>{_view.peak_source}</code>
+            </span>
+          )}
+        </div>
+      </td>
+      <td class="mw-roomy mw-muted">{format.duration(cell.seconds)}</td>
+      <td class={Math.abs(change) < NOISE ? "mw-muted" : undefined}>{format.change(change)}</td>
+      <td title={cell.peak_sampled ? "Sampled: the true peak may be higher" : undefined}>
+        {format.peak(cell)}
+      </td>
+      {withGpu && <td>{format.size(vramPeak(cell))}</td>}
+    </tr>
+  );
+}

@@ -1,0 +1,120 @@
+import { limitName, size } from "../format";
+import { currentRam, currentVram, type History } from "../history";
+import type { Gpu, GpuReading, Ram, Snapshot } from "../records";
+
+/** With less than this share of the limit free, a gauge turns to a warning. */
+const TIGHT = 0.1;
+
+export function isTight(free: number | null, total: number | null): boolean {
+  return free !== null && total !== null && free < total * TIGHT;
+}
+
+/** Each part is drawn from zero, so list the outermost first. */
+interface Part {
+  readonly kind: string;
+  readonly upTo: number | null;
+}
+
+export function ramParts({ rss, children, limit, available }: Ram): Part[] {
+  return [
+    { kind: "others", upTo: limit !== null && available !== null ? limit - available : null },
+    { kind: "children", upTo: children ? rss + children : null },
+    { kind: "kernel", upTo: rss },
+  ];
+}
+
+export function Meter({ label, total, parts }: { label: string; total: number; parts: Part[] }) {
+  const used = Math.min(total, Math.max(0, ...parts.map(({ upTo }) => upTo ?? 0)));
+  const text = `${size(used)} of ${size(total)} in use`;
+  return (
+    <div
+      class="mw-meter"
+      role="meter"
+      aria-label={label}
+      aria-valuemax={total}
+      aria-valuenow={used}
+      aria-valuetext={text}
+    >
+      {parts.map(({ kind, upTo }) =>
+        upTo ? (
+          <i
+            key={kind}
+            class={`mw-part-${kind}`}
+            style={{ width: `${Math.min(100, (100 * upTo) / total)}%` }}
+          />
+        ) : null,
+      )}
+    </div>
+  );
+}
+
+export function Gauges({ history, state }: { history: History; state: Snapshot }) {
+  return (
+    <div class="mw-gauges">
+      <RamGauge ram={currentRam(history, state)} gpus={state.gpus} />
+      {state.gpus.map((gpu) => (
+        <GpuGauge key={gpu.uuid} gpu={gpu} now={currentVram(history, state, gpu)} />
+      ))}
+    </div>
+  );
+}
+
+function RamGauge({ ram, gpus }: { ram: Ram; gpus: readonly Gpu[] }) {
+  const { rss, children, limit, available } = ram;
+  const tight = isTight(available, limit);
+  const facts = [
+    available === null ? "free memory unknown" : `${tight ? "only " : ""}${size(available)} free`,
+    ...(children ? [`${size(children)} in child processes`] : []),
+    ...(gpus.length === 0 ? ["no GPU"] : []),
+  ];
+  return (
+    <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
+      <div class="mw-gauge-line">
+        <span class="mw-gauge-name">RAM</span> <b>{size(rss)}</b>{" "}
+        <span class="mw-muted mw-clip">
+          {limit === null ? "limit unknown" : `of ${size(limit)} (${limitName(ram) ?? "limit"})`}
+        </span>
+      </div>
+      {limit !== null && <Meter label="RAM" total={limit} parts={ramParts(ram)} />}
+      <div class="mw-gauge-facts">{facts.join(" · ")}</div>
+    </div>
+  );
+}
+
+function GpuGauge({ gpu: { name, total, _view }, now }: { gpu: Gpu; now: GpuReading }) {
+  const label = `GPU ${_view.index}`;
+  const known = [
+    { value: now.live, word: "live" },
+    { value: now.process, word: "held" },
+    { value: now.device, word: "in use" },
+  ].filter(({ value }) => value !== null);
+  const [first, ...rest] = _view.lost ? [] : known;
+  const whole = _view.unified ? ", within RAM" : total === null ? "" : ` of ${size(total)}`;
+  const facts = _view.lost
+    ? ["the driver has lost this GPU"]
+    : [
+        ...rest.map(({ value, word }) => `${size(value)} ${word}`),
+        ...(now.process === null ? ["kernel's share unknown"] : []),
+      ];
+  const parts = [
+    { kind: "others", upTo: now.device },
+    { kind: "held", upTo: now.process },
+    { kind: "live", upTo: now.live },
+  ];
+  // A framework that reserves the whole card is normal, so only live tensors make it tight.
+  const tight =
+    !_view.unified &&
+    now.live !== null &&
+    now.free !== null &&
+    isTight(now.free + (now.process ?? Infinity) - now.live, total);
+  return (
+    <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
+      <div class="mw-gauge-line">
+        <span class="mw-gauge-name">{label}</span> <b>{size(first?.value ?? null)}</b>{" "}
+        <span class="mw-muted mw-clip">{first && first.word + whole}</span>
+      </div>
+      {first && total !== null && !_view.unified && <Meter label={label} total={total} parts={parts} />}
+      <div class="mw-gauge-facts">{[...facts, name].join(" · ")}</div>
+    </div>
+  );
+}

@@ -1,0 +1,133 @@
+import type { ComponentChildren } from "preact";
+import { useRef, useState } from "preact/hooks";
+
+import { place } from "../format";
+import type { Cell, Origin } from "../records";
+import type { Notice, Store } from "../store";
+
+const ICONS = {
+  close: "M4 4l8 8M12 4l-8 8",
+  done: "M3 8.5l3.2 3.2L13 4.8",
+  warning: "M8 2.2L14.3 13.3H1.7zM8 6.6v3M8 11.4v.1",
+  rescan: "M13 8a5 5 0 1 1-1.6-3.7M12.2 1.8v3h-3",
+};
+
+export function Icon({ name }: { name: keyof typeof ICONS }) {
+  return (
+    <svg class="mw-icon" viewBox="0 0 16 16" aria-hidden="true">
+      <path d={ICONS[name]} />
+    </svg>
+  );
+}
+
+export function IconButton(props: {
+  icon: keyof typeof ICONS;
+  label: string;
+  onClick: () => void;
+  busy?: boolean;
+}) {
+  return (
+    <button
+      class="mw-icon-button"
+      title={props.label}
+      aria-label={props.label}
+      aria-busy={props.busy}
+      onClick={props.onClick}
+    >
+      <Icon name={props.icon} />
+    </button>
+  );
+}
+
+export function reveal(store: Store, cellId: string | null | undefined): void {
+  if (cellId) store.host.notebook?.()?.reveal(cellId);
+}
+
+/** Whether a click on a row or card was meant for it, rather than for a control or to select text. */
+export function isPlainClick({ target }: MouseEvent): boolean {
+  return (
+    !(target instanceof Element && target.closest("button, summary, pre")) && getSelection()?.type !== "Range"
+  );
+}
+
+/** Scrolls to the cell where there is a notebook to scroll, and is plain text elsewhere. */
+export function CellLink(props: { store: Store; cell: Cell | Origin; children: ComponentChildren }) {
+  const { store, cell, children } = props;
+  if (!cell.cell_id || !store.host.notebook?.()) return <span>{children}</span>;
+  return (
+    <button class="mw-link" title="Go to the cell" onClick={() => reveal(store, cell.cell_id)}>
+      {children}
+    </button>
+  );
+}
+
+export function Statement({ store, origin }: { store: Store; origin: Origin }) {
+  return (
+    <div class="mw-statement">
+      <CellLink store={store} cell={origin}>
+        {place(origin, origin.line)}
+      </CellLink>
+      <code class="mw-clip" title={origin.source}>
+        {origin.source}
+      </code>
+    </div>
+  );
+}
+
+export function Code({ code, insert }: { code: string; insert?: (code: string) => void }) {
+  const block = useRef<HTMLPreElement>(null);
+  const [label, setLabel] = useState("Copy");
+  const copy = async (): Promise<void> => {
+    try {
+      await navigator.clipboard.writeText(code);
+      setLabel("Copied");
+    } catch {
+      // Pages served over plain HTTP have no clipboard.
+      if (block.current) getSelection()?.selectAllChildren(block.current);
+      setLabel("Selected");
+    }
+    setTimeout(() => setLabel("Copy"), 2000);
+  };
+  return (
+    <div class="mw-code">
+      <pre ref={block}>{code}</pre>
+      <div class="mw-code-actions">
+        <button class="mw-link" onClick={() => void copy()}>
+          {label}
+        </button>
+        {insert && (
+          <button class="mw-link" onClick={() => insert(code)}>
+            Insert as code
+          </button>
+        )}
+      </div>
+    </div>
+  );
+}
+
+/** Code goes below the cell that ran last, where the variables that it names are known to exist. */
+export function inserter(store: Store): ((code: string) => void) | undefined {
+  const notebook = store.host.notebook?.();
+  return notebook && ((code) => notebook.insertCode(code, store.history.cells.at(-1)?.cell_id));
+}
+
+export function NoticeBox({
+  notice: { title, text, code, action },
+  alone,
+}: {
+  notice: Notice;
+  alone: boolean;
+}) {
+  return (
+    <div class={alone ? "mw-notice mw-alone" : "mw-notice"} role="status">
+      <strong>{title}</strong>
+      <p>{text}</p>
+      {code && <Code code={code} />}
+      {action && (
+        <button class="mw-button" onClick={action.run}>
+          {action.label}
+        </button>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,211 @@
+// Written by scripts/generate_types.py from model.py and feed.py. Do not edit.
+
+export interface Span {
+  readonly start: number;
+  readonly end: number;
+  readonly peak: number;
+}
+
+export interface Vram {
+  readonly device: Span | null;
+  readonly process: Span | null;
+  readonly live: Span | null;
+}
+
+export interface Ram {
+  readonly rss: number;
+  readonly children: number | null;
+  readonly limit: number | null;
+  readonly limit_source: string | null;
+  readonly available: number | null;
+}
+
+export interface GpuReading {
+  readonly device: number | null;
+  readonly process: number | null;
+  readonly live: number | null;
+  readonly free: number | null;
+}
+
+export interface GpuView {
+  readonly index: number;
+  readonly now: GpuReading;
+  readonly unified: boolean;
+  readonly lost: boolean;
+}
+
+export interface Gpu {
+  readonly uuid: string;
+  readonly name: string;
+  readonly total: number | null;
+  readonly _view: GpuView;
+}
+
+export interface EpochView {
+  readonly ended_at: number;
+  readonly children: number | null;
+}
+
+export interface Epoch {
+  readonly epoch: number;
+  readonly ram: Span;
+  readonly vram: Readonly<Record<string, Vram>>;
+  readonly _view: EpochView;
+}
+
+export interface Run {
+  readonly kind: "fit" | "evaluate" | "predict";
+  readonly epochs: ReadonlyArray<Epoch>;
+}
+
+export interface CellView {
+  readonly serial: number;
+  readonly title: string;
+  readonly peak_source: string | null;
+  readonly line: number | null;
+  readonly line_source: string | null;
+  readonly in_run: boolean;
+}
+
+export interface Cell {
+  readonly execution_count: number | null;
+  readonly cell_id: string | null;
+  readonly started_at: number;
+  readonly seconds: number;
+  readonly status: "ok" | "error" | "interrupted" | "running" | "killed";
+  readonly ram: Span;
+  readonly peak_sampled: boolean;
+  readonly peak_line: number | null;
+  readonly vram: Readonly<Record<string, Vram>>;
+  readonly run_count: number;
+  readonly runs: ReadonlyArray<Run>;
+  readonly _view: CellView;
+}
+
+export interface Origin {
+  readonly execution_count: number | null;
+  readonly cell_id: string | null;
+  readonly line: number;
+  readonly source: string;
+}
+
+export interface VariableView {
+  readonly detail: string;
+  readonly gpu_bytes: number;
+  readonly origin: Origin | null;
+}
+
+export interface Variable {
+  readonly name: string;
+  readonly type: string;
+  readonly estimated: boolean;
+  readonly bytes: number;
+  readonly reclaimable: number | null;
+  readonly _view: VariableView;
+}
+
+export interface FixView {
+  readonly token: string;
+}
+
+export interface Fix {
+  readonly label: string;
+  readonly command: string;
+  readonly bytes: number | null;
+  readonly _view: FixView;
+}
+
+export interface Remedy {
+  readonly text: string;
+  readonly code: string | null;
+}
+
+export interface FindingView {
+  readonly origin: Origin | null;
+  readonly remedies: ReadonlyArray<Remedy>;
+  readonly gain: number;
+  readonly urgent: boolean;
+}
+
+export interface Finding {
+  readonly id: string;
+  readonly kind: string;
+  readonly names: ReadonlyArray<string>;
+  readonly message: string;
+  readonly fixes: ReadonlyArray<Fix>;
+  readonly _view: FindingView;
+}
+
+export interface SnapshotView {
+  readonly notebook: string | null;
+  readonly guard: number | null;
+  readonly notes: ReadonlyArray<string>;
+}
+
+export interface Snapshot {
+  readonly format: number;
+  readonly taken_at: number;
+  readonly ram: Ram;
+  readonly gpus: ReadonlyArray<Gpu>;
+  readonly cells: ReadonlyArray<Cell>;
+  readonly variables: ReadonlyArray<Variable>;
+  readonly findings: ReadonlyArray<Finding>;
+  readonly _view: SnapshotView;
+}
+
+export interface Sample {
+  readonly t: number;
+  readonly rss: number;
+  readonly file: number | null;
+  readonly children: number | null;
+  readonly available: number | null;
+  readonly gpus: Readonly<Record<string, GpuReading>>;
+}
+
+export interface EpochTick {
+  readonly t: number;
+  readonly cell: number;
+  readonly kind: "fit" | "evaluate" | "predict";
+  readonly epoch: number;
+}
+
+export interface Crash {
+  readonly journal: string;
+  readonly died_at: number;
+  readonly out_of_memory: boolean;
+  readonly verdict: string;
+  readonly cell: Cell | null;
+  readonly epoch: EpochTick | null;
+  readonly samples: ReadonlyArray<Sample>;
+  readonly snapshot: Snapshot;
+}
+
+export interface Update {
+  readonly status: "absent" | "watching" | "off" | "dead";
+  readonly journal: string | null;
+  readonly cursor: string;
+  readonly reset: boolean;
+  readonly samples: ReadonlyArray<Sample>;
+  readonly cells: ReadonlyArray<Cell>;
+  readonly epochs: ReadonlyArray<EpochTick>;
+  readonly state: Snapshot | null;
+  readonly crash: Crash | null;
+}
+
+export interface NotebookCell {
+  readonly cell_id: string;
+  readonly source: string;
+  readonly pending: boolean;
+}
+
+export interface Request {
+  readonly op: "attach" | "start" | "fix" | "dismiss" | "why" | "guard" | "sources" | "rescan";
+  readonly target: string;
+  readonly cells: ReadonlyArray<NotebookCell>;
+}
+
+export interface Outcome {
+  readonly message: string;
+  readonly ok: boolean;
+  readonly code: string | null;
+}

@@ -1,0 +1,80 @@
+/** Hosts the view in anywidget. */
+import type { AnyModel, AnyWidget } from "@anywidget/types";
+
+import { findNotebook } from "./view/bridge";
+import { mount } from "./view/mount";
+import type { Outcome, Request, Update } from "./view/records";
+import { failure, Store, type Notice } from "./view/store";
+
+type Message = { type: "update"; update: Update } | { type: "outcome"; id: string; outcome: Outcome };
+
+const DISCONNECTED: Notice = {
+  title: "This kernel is gone",
+  text: "Run this cell again to watch the new one. If the old one died, it will show you where.",
+};
+
+// A long table scrolls, so that the cells below stay put. A page with no kernel shows only the saved picture.
+const STYLE = `
+.mw-host:not(.mw-widget) { display: none; }
+.mw-widget { padding: 6px 8px 2px 0; }
+.mw-widget .mw-panel { max-height: 340px; overflow-y: auto; }
+:is(.jp-OutputArea, .output_wrapper, .output_container, #output-body):has(.mw-widget) .mw-static { display: none; }
+`;
+
+export default function widget(): AnyWidget {
+  const awaited = new Map<string, (outcome: Outcome) => void>();
+  const containers = new Set<HTMLElement>();
+  let kernel: AnyModel | undefined;
+
+  const store = new Store({
+    send: (request: Request) =>
+      new Promise((resolve) => {
+        // Every open tab hears every outcome, so a counter would not do.
+        const id = Math.random().toString(36).slice(2);
+        awaited.set(id, resolve);
+        kernel?.send({ type: "request", id, request });
+      }),
+    notebook: () => [...containers].map(findNotebook).find(Boolean),
+  });
+
+  const receive = (message: Message): void => {
+    if (message.type === "update") {
+      store.setNotice(null);
+      store.receive(message.update);
+    } else {
+      awaited.get(message.id)?.(message.outcome);
+      awaited.delete(message.id);
+    }
+  };
+
+  const disconnect = (): void => {
+    for (const resolve of awaited.values()) resolve(failure("The kernel went away before it answered."));
+    awaited.clear();
+    store.setNotice(DISCONNECTED);
+    store.disconnect();
+  };
+
+  return {
+    initialize({ model }) {
+      kernel = model;
+      model.on("msg:custom", receive);
+      model.on("comm_live_update", disconnect);
+      model.send({ type: "hello" });
+    },
+
+    render({ el }) {
+      const style = Object.assign(document.createElement("style"), { textContent: STYLE });
+      const container = Object.assign(document.createElement("div"), { className: "mw-host" });
+      el.append(style, container);
+      containers.add(container);
+      const show = (): void =>
+        void container.classList.toggle("mw-widget", store.history.status !== "absent");
+      const endings = [store.subscribe(show), mount(container, store)];
+      show();
+      return () => {
+        containers.delete(container);
+        for (const end of endings) end();
+      };
+    },
+  };
+}

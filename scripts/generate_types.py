@@ -1,0 +1,60 @@
+"""Write the front end's types from the records in model.py and feed.py, or check that they are current."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Union, get_args, get_origin
+
+from jupyter_memwatch import feed, model
+from jupyter_memwatch.codec import field_types
+
+TARGET = Path(__file__).resolve().parents[1] / "labextension" / "src" / "view" / "records.ts"
+HEADER = "// Written by scripts/generate_types.py from model.py and feed.py. Do not edit.\n"
+SCALARS = {int: "number", float: "number", str: "string", bool: "boolean", type(None): "null"}
+
+
+def typescript(hint: Any) -> str:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (types.UnionType, Union):
+        return " | ".join(map(typescript, arguments))
+    if origin is Literal:
+        return " | ".join(map(json.dumps, arguments))
+    if origin is tuple and arguments[1:] == (...,):
+        return f"ReadonlyArray<{typescript(arguments[0])}>"
+    if origin is Mapping:
+        return f"Readonly<Record<{typescript(arguments[0])}, {typescript(arguments[1])}>>"
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return hint.__name__
+    if hint in SCALARS:
+        return SCALARS[hint]
+    raise TypeError(f"{hint} has no TypeScript form. Add one to {Path(__file__).name}.")
+
+
+def interfaces() -> Iterator[str]:
+    for module in (model, feed):
+        for record in vars(module).values():
+            if isinstance(record, type) and record.__module__ == module.__name__:
+                fields = (f"  readonly {name}: {typescript(hint)};\n" for name, hint in field_types(record).items())
+                yield f"export interface {record.__name__} {{\n{''.join(fields)}}}\n"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the file differs")
+    parser.add_argument("target", nargs="?", type=Path, default=TARGET)
+    options = parser.parse_args()
+    text = "\n".join([HEADER, *interfaces()])
+    if not options.check:
+        options.target.write_text(text, encoding="utf-8")
+    elif not options.target.exists() or options.target.read_text(encoding="utf-8") != text:
+        sys.exit(f"{options.target} is out of date. Run: python scripts/generate_types.py")
+
+
+if __name__ == "__main__":
+    main()
