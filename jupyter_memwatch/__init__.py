@@ -39,9 +39,9 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
 
 
 def unload_ipython_extension(shell: InteractiveShell) -> None:
-    from jupyter_memwatch.kernel.session import Session
+    from jupyter_memwatch.kernel.magic import unregister
 
-    Session.of(shell).stop()
+    unregister(shell)
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:

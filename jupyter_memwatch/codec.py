@@ -14,7 +14,7 @@ Record = TypeVar("Record")
 
 def dumps(record: object, *, indent: int | None = None) -> str:
     """JSON text of a record, or of plain data that holds records. It is always ASCII."""
-    return json.dumps(record, default=vars, indent=indent, separators=None if indent else (",", ":"))
+    return json.dumps(record, default=_as_dict, indent=indent, separators=None if indent else (",", ":"))
 
 
 def to_plain(record: object) -> Any:
@@ -30,6 +30,12 @@ def from_plain(kind: type[Record], plain: object) -> Record:
 @functools.cache
 def field_types(kind: type) -> dict[str, Any]:
     return get_type_hints(kind)
+
+
+def _as_dict(record: object) -> dict[str, Any]:
+    return (
+        vars(record) if hasattr(record, "__dataclass_fields__") else dict(cast("Mapping[str, Any]", record))
+    )
 
 
 def _decode(kind: Any, plain: Any) -> Any:

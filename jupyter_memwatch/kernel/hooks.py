@@ -41,7 +41,7 @@ class Hooks:
 
     def install(self) -> None:
         self._shadowed = vars(self._shell).get("run_code")
-        original = self._shell.run_code
+        original: Any = self._shell.run_code
 
         async def run_code(code: CodeType, result: ExecutionResult | None = None, **options: Any) -> Any:
             __tracebackhide__ = True

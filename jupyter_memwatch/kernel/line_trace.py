@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
 from types import CodeType, FrameType
 from typing import Any
 
 from memory_profiler import LineProfiler
 
-from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.recorder.recorder import Measurement
 from jupyter_memwatch.report.tables import LineCost
+
+Measure = Callable[[], AbstractContextManager[Measurement]]
 
 
 class _Costs(dict[CodeType, dict[int, LineCost]]):
     """Stands in for memory-profiler's CodeMap, which needs a file on disk and sees no peaks."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._open: list[tuple[ExitStack, Any]] = []  # one span for each traced call in progress
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        self._open: list[tuple[ExitStack, Measurement]] = []  # one span for each traced call in progress
 
     def add(self, code: CodeType) -> None:
         try:
@@ -30,9 +32,9 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
 
     def begin(self) -> None:
         span = ExitStack()
-        self._open.append((span, span.enter_context(self._recorder.measure())))
+        self._open.append((span, span.enter_context(self._measure())))
 
-    def end(self) -> Any:
+    def end(self) -> Measurement:
         span, measurement = self._open.pop()
         span.close()
         return measurement
@@ -46,9 +48,9 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
 
 
 class LineTrace(LineProfiler):  # type: ignore[misc]
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, measure: Measure) -> None:
         super().__init__()
-        self.code_map = _Costs(recorder)
+        self.code_map = _Costs(measure)
 
     def follow(self, codes: Iterable[CodeType]) -> None:
         for code in codes:

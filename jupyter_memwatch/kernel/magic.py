@@ -46,7 +46,8 @@ def register(shell: InteractiveShell) -> None:
         __tracebackhide__ = True
         try:
             if cell is None:
-                return _dispatch(session, line)
+                _dispatch(session, line)
+                return None
             from jupyter_memwatch.kernel.profile import profile_cell
 
             return profile_cell(session, line, cell)
@@ -56,9 +57,17 @@ def register(shell: InteractiveShell) -> None:
         raise UsageError(message)
 
     shell.register_magic_function(memwatch, "line_cell")
+    if session.unloaded_during == shell.execution_count:  # that was the first half of %reload_ext
+        session.start()
 
 
-def _dispatch(session: Session, line: str) -> object:
+def unregister(shell: InteractiveShell) -> None:
+    session = Session.of(shell)
+    session.unloaded_during = shell.execution_count if session.watching else None
+    session.stop()
+
+
+def _dispatch(session: Session, line: str) -> None:
     command, arguments = [*line.strip().split(maxsplit=1), "", ""][:2]
     if command.startswith("#"):
         command, arguments = "", ""
@@ -76,7 +85,6 @@ def _dispatch(session: Session, line: str) -> object:
         raise Refusal(f"{command} takes no arguments. Type `%memwatch {command}`.")
     else:
         _BARE[command](session)
-    return None
 
 
 def _without_comment(arguments: str) -> str:

@@ -6,6 +6,7 @@ import atexit
 import os
 import threading
 import time
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -23,9 +24,10 @@ from jupyter_memwatch.kernel.output import show
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.kernel.source import Source
 from jupyter_memwatch.kernel.ticker import Ticker
-from jupyter_memwatch.model import FORMAT, Cell, CellStatus, Finding, Snapshot, SnapshotView
-from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.model import FORMAT, Cell, CellStatus, Snapshot, SnapshotView
+from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice
+from jupyter_memwatch.report.tables import swing
 from jupyter_memwatch.units import format_size, parse_size
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ class Session:
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
         self.settings = MemWatch(parent=shell)
-        shell.configurables.append(self.settings)
+        vars(shell)["configurables"].append(self.settings)  # where %config looks
         self.kernel_id, self.notebook = host.kernel_id(shell), host.notebook_path(shell)
         self.faults = Faults()
         self.ledger = Ledger()
@@ -65,11 +67,12 @@ class Session:
         self.channels: set[Channel] = set()
         self.display: Display | None = None
         self.declined = False  # the user typed `%memwatch off`
+        self.unloaded_during: int | None = None  # the execution count, if that stopped the watching
         self._dismissed: set[str] = set()
         self._ticker: Ticker | None = None
         self._pid = os.getpid()
         self._inputs_seen = 1  # the input history starts with a blank
-        self._published_advice: tuple[Finding, ...] = ()
+        self._published_outline: object = None
         self._publishing = threading.RLock()
 
     @property
@@ -137,6 +140,9 @@ class Session:
         finally:
             self._after_fix()
 
+    def measure(self) -> AbstractContextManager[Measurement]:
+        return self.recorder.measure(reset_peak=self.settings.reset_peak)
+
     def dismiss(self, finding_id: str) -> None:
         self._dismissed.add(finding_id)
         self.publish()
@@ -165,7 +171,7 @@ class Session:
         """Hand the present state to the journal and the views. Any thread may call it."""
         with self._publishing:
             if ticker := self._ticker:
-                self._published_advice = self.coach.findings
+                self._published_outline = self._outline()
                 self.recorder.publish(self._state())
                 ticker.wake()
 
@@ -189,7 +195,7 @@ class Session:
         self.faults.shield(self.ledger.end_cell, finished=status == "ok")
         scanned = self.faults.shield(self.inspector.after_cell, cell)
         failures = self.faults.shield(self.coach.end_cell, cell, error)
-        if scanned or self.coach.findings != self._published_advice:
+        if scanned or failures:
             self.publish()
         if message := self.recorder.guard_message():
             show(notice(message))
@@ -199,8 +205,7 @@ class Session:
             self.display.redraw()
 
     def _is_notable(self, cell: Cell) -> bool:
-        moved = cell.ram.peak - min(cell.ram.start, cell.ram.end)
-        return moved >= self.settings.min_bytes or cell.run_count > 0
+        return swing(cell) >= self.settings.min_bytes or cell.run_count > 0
 
     def _after_fix(self) -> None:
         self.faults.shield(self.rescan)
@@ -208,8 +213,19 @@ class Session:
         if self.display:
             self.faults.shield(self.display.redraw)
 
+    def _outline(self) -> object:
+        """What can change in the state with no scan and no command."""
+        gpus = [(gpu.uuid, gpu._view.lost) for gpu in self.recorder.gpus(fresh=False)]
+        return self.coach.findings, gpus, self._notes()
+
+    def _publish_if_changed(self) -> None:
+        if self._outline() != self._published_outline:
+            self.publish()
+
+    def _notes(self) -> tuple[str, ...]:
+        return (*self.recorder.notes(), *self.faults.notes())
+
     def _state(self, *, fresh: bool = False) -> Snapshot:
-        notes = (*self.recorder.notes(), *self.faults.notes())
         return Snapshot(
             format=FORMAT,
             taken_at=time.time(),
@@ -218,7 +234,7 @@ class Session:
             cells=(),
             variables=self.inspector.variables,
             findings=rank((*self.inspector.findings, *self.coach.findings), self._dismissed),
-            _view=SnapshotView(notebook=self.notebook, guard=self.recorder.guard, notes=notes),
+            _view=SnapshotView(notebook=self.notebook, guard=self.recorder.guard, notes=self._notes()),
         )
 
     def _inputs(self) -> list[str]:
@@ -244,6 +260,7 @@ class Session:
         if running:
             self.faults.shield(self.recorder.tick)
             self.faults.shield(self.coach.tick)
+        self.faults.shield(self._publish_if_changed)
         self._push()
         return running
 

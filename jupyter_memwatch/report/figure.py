@@ -50,9 +50,16 @@ def plot(history: Update) -> go.Figure:
         return figure
     moments = [sample.t for sample in samples] or [cells[0].started_at]
     clock = _Clock(cells, moments[0], moments[-1])
+    ram = [(sample.t, sample.rss) for sample in samples]
+    for cell in cells:  # a short cell falls between two samples
+        ram += [(cell.started_at, cell.ram.start), (cell.started_at + cell.seconds, cell.ram.end)]
+    ram.sort()
+    figure.add_scatter(
+        x=[clock(t) for t, _ in ram], y=[size / _MB for _, size in ram], name="RAM", mode="lines"
+    )
     places = [clock(sample.t) for sample in samples]
     for name, sizes in _curves(history).items():
-        if name == "RAM" or any(sizes):
+        if any(sizes):
             megabytes = [None if size is None else size / _MB for size in sizes]
             figure.add_scatter(x=places, y=megabytes, name=name, mode="lines")
     _mark_cells(figure, history, clock)
@@ -62,7 +69,6 @@ def plot(history: Update) -> go.Figure:
 def _curves(history: Update) -> dict[str, list[int | None]]:
     samples = history.samples
     curves: dict[str, list[int | None]] = {
-        "RAM": [sample.rss for sample in samples],
         "of which file-backed": [sample.file for sample in samples],
         "Child processes": [sample.children for sample in samples],
     }

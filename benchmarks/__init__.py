@@ -1,0 +1,1 @@
+"""Speed and memory targets, measured in real kernels. Run them with `make bench`."""

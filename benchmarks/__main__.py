@@ -1,0 +1,30 @@
+"""Prints each part as a Markdown table, and exits with 1 if a target is missed."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from benchmarks import cell_cost, endurance, footprint, peaks, returned, scan, slowdown
+
+PARTS = {
+    module.__name__.rpartition(".")[2]: module.measure
+    for module in (cell_cost, scan, slowdown, footprint, endurance, peaks, returned)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default all")
+    names = parser.parse_args().parts or list(PARTS)
+    if unknown := set(names) - set(PARTS):
+        parser.error(f"no part named {', '.join(sorted(unknown))}")
+    missed = False
+    for name in names:
+        table = PARTS[name]()
+        print(f"## {name}\n\n{table.markdown()}\n", flush=True)
+        missed |= table.missed
+    return int(missed)
+
+
+sys.exit(main())
