@@ -11,7 +11,7 @@ from jupyter_memwatch.model import FORMAT, Cell, Ram, Snapshot, Span
 from jupyter_memwatch.probes.limits import last_reserve
 from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.curve import Row
-from jupyter_memwatch.recorder.journal import Ending, Journal, journals
+from jupyter_memwatch.recorder.journal import Ending, Journal, journals, journals_of
 from jupyter_memwatch.recorder.spans import is_new_peak
 from jupyter_memwatch.units import format_size
 
@@ -23,7 +23,7 @@ _KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or 
 
 def last_crash(*, notebook: str | None = None, kernel_id: str | None = None) -> Crash | None:
     """The newest crash of that notebook or that kernel id; with neither, the newest of all."""
-    wanted = [journal for journal in journals() if _matches(journal, notebook, kernel_id)]
+    wanted = journals_of(notebook=notebook, kernel_id=kernel_id) if notebook or kernel_id else journals()
     dead = [journal for journal in wanted if journal.status() == "dead"]
     return crash_of(max(dead, key=Journal.last_written)) if dead else None
 
@@ -55,14 +55,6 @@ def crash_of(journal: Journal) -> Crash:
         samples=tuple(row.sample() for row in curve.thin(rows, _MAX_SAMPLES)),
         snapshot=state,
     )
-
-
-def _matches(journal: Journal, notebook: str | None, kernel_id: str | None) -> bool:
-    if notebook is None and kernel_id is None:
-        return True
-    header = journal.header()
-    same_kernel = kernel_id is not None and kernel_id in (journal.kernel_id, header.kernel_id)
-    return same_kernel or (notebook is not None and notebook == header.notebook)
 
 
 def _last_words(rows: Sequence[Row], cell: Cell | None, state: Snapshot | None) -> list[Row]:

@@ -69,7 +69,7 @@ class GpuWatch:
     def close(self) -> None:
         self.keep_open = False  # so a reading that outlasts our wait closes the driver itself
         self._join()
-        if self._driver.is_open:
+        if self._driver.is_open and self._answered.is_set():
             self._ask(self._driver.close)
             self._join()
 

@@ -11,7 +11,7 @@ from jupyter_memwatch.units import format_size
 MIN_GROWTH = 32 * 2**20  # memory stays high after a stop, and the cell that cleans up must be let through
 
 _STEP = 2**20
-_REACTION_SECONDS = 0.05  # from the last look until Python raises KeyboardInterrupt
+_REACTION_SECONDS = 0.06  # from one look, through the next, until Python raises KeyboardInterrupt
 _RATE_SECONDS = 0.1
 _QUIET_SECONDS = 0.1  # after a signal, for the cell to unwind
 _FASTEST = 5 * 2**30  # bytes a second

@@ -143,6 +143,17 @@ def journals(kernel_id: str | None = None) -> list[Journal]:
     return sorted(found, key=lambda journal: journal.token, reverse=True)
 
 
+def journals_of(*, notebook: str | None, kernel_id: str | None) -> list[Journal]:
+    """Those of that notebook or that kernel id, newest first."""
+    headers = ((journal, journal.header()) for journal in journals())
+    return [
+        journal
+        for journal, header in headers
+        if (notebook and notebook == header.notebook)
+        or (kernel_id and kernel_id in (journal.kernel_id, header.kernel_id))
+    ]
+
+
 def prune(folder: Path, now: float) -> None:
     """Delete the journals of kernels long gone. Crashes are kept longer, and counted apart."""
     ended: dict[JournalStatus, list[tuple[float, Path]]] = {status: [] for status in _KEEP_SECONDS}

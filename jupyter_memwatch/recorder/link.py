@@ -40,14 +40,11 @@ class SamplerLink:
         return self._process.pid if self._process else None
 
     def send(self, orders: Orders) -> None:
-        if self._process and (self._process.poll() is not None or self._marked != self._writer.times_marked):
-            self._note_loss(f"it exited with code {self._process.returncode}")
+        if self._process and (self._marked != self._writer.times_marked or not self._deliver(orders)):
+            self._note_loss("it exited")  # or it holds the lock of a journal that was deleted
         if self._process is None:
             self._start()
-        if self._process and self._process.stdin and orders != self._sent:
-            with contextlib.suppress(OSError):  # it is gone or stalled; the next call sees to that
-                os.write(self._process.stdin.fileno(), json.dumps(orders).encode() + b"\n")
-                self._sent = orders
+            self._deliver(orders)
 
     def guard_message(self, cell: int) -> str | None:
         """The first reason that the guard gave for interrupting this cell."""
@@ -74,6 +71,17 @@ class SamplerLink:
                 with contextlib.suppress(OSError):
                     if pipe:
                         pipe.close()
+
+    def _deliver(self, orders: Orders) -> bool:
+        """False if the sampler is gone."""
+        if not (self._process and self._process.stdin):
+            return False
+        if orders != self._sent:
+            with contextlib.suppress(OSError):  # gone, or stalled; then the next call tries again
+                os.write(self._process.stdin.fileno(), json.dumps(orders).encode() + b"\n")
+                self._sent = orders
+                return True
+        return self._process.poll() is None
 
     def _note_loss(self, cause: str) -> None:
         self.stop()

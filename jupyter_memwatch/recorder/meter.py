@@ -63,7 +63,7 @@ class Meter:
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
         self.update()
-        self.spans.open.discard(span)
+        self.spans.drop(span)
 
     def rows(self, since: float = 0.0) -> list[Row]:
         self._follow()

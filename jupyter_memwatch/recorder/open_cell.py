@@ -27,6 +27,7 @@ class OpenCell:
         self._line_peak = span.start
         self._runs: list[Run] = []
         self.run_count = 0
+        self.has_begun = False
 
     @property
     def is_our_own(self) -> bool:
@@ -34,7 +35,7 @@ class OpenCell:
         return self._title.startswith("%memwatch") and sum(bool(line.strip()) for line in self._lines) == 1
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
-        self._line, self.statement = line, span
+        self._line, self.statement, self.has_begun = line, span, True
 
     def end_statement(self) -> None:
         self._note_peak()

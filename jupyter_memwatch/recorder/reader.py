@@ -10,7 +10,7 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.feed import Crash, JournalStatus, Update
 from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.crash import crash_of
-from jupyter_memwatch.recorder.journal import KERNEL_ID, Journal, journals
+from jupyter_memwatch.recorder.journal import KERNEL_ID, Journal, journals, journals_of
 from jupyter_memwatch.recorder.log import Position
 from jupyter_memwatch.recorder.writer import Writer
 
@@ -118,5 +118,7 @@ def read_memory(writer: Writer, rows: list[curve.Row], status: JournalStatus, se
 
 
 def _previous_crash(journal: Journal) -> Crash | None:
-    previous = next((other for other in journals(journal.kernel_id) if other.token < journal.token), None)
+    """By notebook too, since a kernel gets a new id if the server died with it."""
+    earlier = journals_of(notebook=journal.header().notebook, kernel_id=journal.kernel_id)
+    previous = next((other for other in earlier if other.token < journal.token), None)
     return crash_of(previous) if previous and previous.status() == "dead" else None

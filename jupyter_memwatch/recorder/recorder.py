@@ -111,14 +111,14 @@ class Recorder:
                 self._serial, execution_count, cell_id, source, self._meter.begin(vram=True)
             )
             self._cell_start, self._guard_message = self._meter.spans.latest.firm, None
-            self._write_progress()
+            self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_orders()
 
     def begin_statement(self, line: int) -> None:
         with self._lock:
             if self._cell:
                 self.end_statement()
-                self._cell.begin_statement(line, self._meter.begin())
+                self._cell.begin_statement(line, self._meter.spans.begin(with_last=not self._cell.has_begun))
                 self._write_progress()
 
     def end_statement(self) -> None:
@@ -145,7 +145,8 @@ class Recorder:
                 record = cell.record(status)
                 self._writer.write_cell(record)
             self._guard_message = self._sampler.guard_message(cell.serial) if self.guard else None
-            self._send_orders()
+            if self._gpus.live:
+                self._send_orders()
             self._sample_if_alone()
             return record
 

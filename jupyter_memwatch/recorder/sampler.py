@@ -52,7 +52,7 @@ class Sampler:
         self._memory, self._limits = ProcessMemory(kernel), Limits(kernel)
         self._curve = CurveWriter(journal.samples_path)
         self._orders = Orders(*json.loads(sys.stdin.readline()))
-        self._hung_up = False
+        self._hung_up = threading.Event()
         self._wake, self._wake_children, self._wake_gpus = (threading.Event() for _ in range(3))
         self._children: ChildMemory | None = None
         self._gpus: tuple[float, dict[str, tuple[int | None, int | None, int | None]]] = (0.0, {})
@@ -66,11 +66,11 @@ class Sampler:
         for job in (self._listen, self._watch_children, self._watch_gpus):
             threading.Thread(target=job, daemon=True).start()
         with contextlib.suppress(psutil.Error):
-            while not self._hung_up and self._kernel_lives():
+            while not self._hung_up.is_set() and self._kernel_lives():
                 self._wake.clear()
                 cell, wait = self._orders.cell, self._sample()
-                time.sleep(wait)  # a burst of short cells must not mean a burst of samples
-                if not cell:
+                self._hung_up.wait(wait)  # a burst of short cells must not mean a burst of samples
+                if not (cell or self._hung_up.is_set()):
                     self._wake.wait(IDLE_SECONDS - wait)
         self._record_ending()
 
@@ -81,7 +81,7 @@ class Sampler:
             if before.cell != self._orders.cell:
                 self._wake_children.set()
                 self._wake_gpus.set()
-        self._hung_up = True
+        self._hung_up.set()
         self._wake.set()
 
     def _watch_children(self) -> None:
@@ -171,7 +171,7 @@ class Sampler:
         while self._kernel_lives():
             if time.monotonic() > deadline:
                 return
-            time.sleep(0.002)
+            time.sleep(0.001)
         status = wait_status(self._kernel)
         code = None if status is None else os.waitstatus_to_exitcode(status)
         kills_before, kills = self._kills[0][1], self._limits.kills()

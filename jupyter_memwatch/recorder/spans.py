@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Mapping
-from weakref import WeakSet
 
 from jupyter_memwatch.model import GpuReading, Span, Vram
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
@@ -13,10 +13,10 @@ _NOISE = 2**20
 
 
 class OpenSpan:
-    def __init__(self, rss: int) -> None:
+    def __init__(self, rss: int, *, exact: bool) -> None:
         self.started_at = time.time()
         self.start = self.end = self.peak = rss
-        self.exact = False  # the peak is the system's own high-water mark
+        self.exact = exact  # the peak is the system's own high-water mark
         self.has_vram = False
         self._gpus: dict[str, list[Span | None]] = {}  # device, process, live
 
@@ -59,18 +59,27 @@ class Spans:
     def __init__(self, *, reset_peak: bool) -> None:
         self._process = ProcessMemory(reset_peak=reset_peak)
         self.latest: Memory = self._process.read()
-        self.open: WeakSet[OpenSpan] = WeakSet()  # an interrupt can leave one that nobody will end
+        self._open: list[weakref.ref[OpenSpan]] = []  # an interrupt can leave one that nobody will end
+
+    @property
+    def open(self) -> list[OpenSpan]:
+        return [span for reference in self._open if (span := reference())]
 
     @property
     def exact(self) -> bool:
         return self._process.resets_peak
 
-    def begin(self) -> OpenSpan:
-        self.update()
-        self._process.reset_peak()
-        span = OpenSpan(self.latest.rss)
-        self.open.add(span)
+    def begin(self, *, with_last: bool = False) -> OpenSpan:
+        """`with_last` starts it at the same moment as the span begun last, which saves a reading."""
+        if not with_last:
+            self.update()
+            self._process.reset_peak()
+        span = OpenSpan(self.latest.rss, exact=self.exact)
+        self._open.append(weakref.ref(span))
         return span
+
+    def drop(self, span: OpenSpan) -> None:
+        self._open = [reference for reference in self._open if reference() not in (span, None)]
 
     def update(self) -> None:
         record = self.latest.high_water

@@ -1,0 +1,93 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from jupyter_memwatch.probes import children, neighbours, process
+from jupyter_memwatch.probes.children import Children
+from jupyter_memwatch.probes.process import ProcessMemory
+from tests.support.kernel import MB, wait_until
+
+FORKS = """
+import os, sys
+shared = b"x" * 120_000_000
+for _ in range(2):
+    if os.fork() == 0:
+        own = b"y" * 50_000_000
+        break
+os.write(1, b"ready\\n")
+sys.stdin.read()
+"""
+
+
+@pytest.fixture(scope="module")
+def family():
+    """A parent with 120 MB, and two forks that share it and add 50 MB each."""
+    with subprocess.Popen(
+        [sys.executable, "-c", FORKS], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as parent:
+        for _ in range(3):
+            parent.stdout.readline()
+        yield psutil.Process(parent.pid)
+
+
+@pytest.fixture(params=["linux", "psutil"])
+def system(request, monkeypatch, tmp_path):
+    if request.param == "psutil":
+        monkeypatch.setattr(process, "PROC", str(tmp_path))
+    return request.param
+
+
+def test_resident_size_agrees_with_psutil(family, system):
+    with closing(ProcessMemory(family.pid)) as parent:
+        memory = parent.read()
+    assert memory.rss == pytest.approx(family.memory_info().rss, abs=2 * MB)
+    assert (memory.file is None) == (system == "psutil")
+
+
+def test_a_status_file_without_the_counters_falls_back_on_psutil(monkeypatch, tmp_path):
+    (tmp_path / str(os.getpid())).mkdir()
+    (tmp_path / str(os.getpid()) / "status").write_text("Name:\tpython\nVmRSS:\t8 kB\n")
+    monkeypatch.setattr(process, "PROC", str(tmp_path))
+    with closing(ProcessMemory(reset_peak=True)) as own:
+        assert not own.resets_peak
+        assert own.read().rss == pytest.approx(psutil.Process().memory_info().rss, abs=4 * MB)
+
+
+def test_children_are_counted_by_their_share_of_shared_pages(family, system):
+    found = Children(family.pid).read()
+    assert found.pss == pytest.approx(
+        sum(fork.memory_full_info().pss for fork in family.children()), abs=4 * MB
+    )
+    assert found.pss == pytest.approx(2 * (50 + 40) * MB, abs=15 * MB)
+    assert found.private == pytest.approx(2 * 50 * MB, abs=8 * MB)
+
+
+def test_descendants_leave_out_a_child_and_its_children(family, system):
+    all_three = {family.pid, *(fork.pid for fork in family.children())}
+    assert all_three <= children.descendants(os.getpid())
+    assert not all_three & children.descendants(os.getpid(), without=family.pid)
+
+
+def test_a_quick_reading_declines_a_long_walk(family, monkeypatch):
+    monkeypatch.setattr(children, "QUICK_BYTES", 100 * MB)
+    assert Children(family.pid).read(quick=True) is None
+
+
+def test_the_signal_that_ended_a_process_is_read_before_it_is_collected():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        assert process.wait_status(child.pid) is None
+        child.kill()
+        status = wait_until(lambda: process.wait_status(child.pid))
+    assert os.waitstatus_to_exitcode(status) == -signal.SIGKILL
+
+
+def test_neighbours_are_the_largest_of_the_rest(family):
+    found = neighbours.largest(1000)
+    assert [other.ram for other in found] == sorted((other.ram for other in found), reverse=True)
+    assert not {os.getpid(), family.pid} & {other.pid for other in found}
+    assert len(neighbours.largest(1)) == 1

@@ -1,0 +1,131 @@
+import pytest
+
+from jupyter_memwatch.probes.limits import Limit
+from jupyter_memwatch.recorder.guard import Guard
+from tests.support.kernel import MB, Kernel, wait_until
+
+GB = 1000 * MB
+LIMIT = 600 * MB
+
+
+def stops(sizes, *, guard=9 * GB, others=0):
+    """The sizes at which a cell is interrupted, read 20 times a second, on a 10 GB host."""
+    watch = Guard(sizes[0])
+    return [
+        used
+        for tick, used in enumerate(sizes)
+        if watch.check(tick / 20, used, guard, [Limit("host", 10 * GB, 10 * GB - others - used)])
+    ]
+
+
+def test_faster_growth_is_stopped_earlier():
+    slow, fast = (stops(range(GB, 9400 * MB, step))[0] for step in (2 * MB, 250 * MB))
+    assert slow == pytest.approx(9 * GB, abs=4 * MB)
+    assert 8500 * MB <= fast <= 8750 * MB
+
+
+def test_a_large_array_that_fits_is_let_through():
+    assert stops([GB, 4 * GB, 7 * GB, 7 * GB, 7 * GB]) == []
+
+
+def test_it_signals_again_only_if_growth_goes_on():
+    growing = [*range(8900 * MB, 9010 * MB, 10 * MB)]
+    unwinding = [9020 * MB, 9025 * MB, 9030 * MB, *[9030 * MB] * 50]
+    assert len(stops(growing + unwinding)) == 1
+    assert len(stops([*range(8900 * MB, 9300 * MB, 10 * MB)])) > 3
+
+
+def test_a_cell_that_starts_above_the_guard_may_tidy_up_but_not_grow():
+    assert stops([9200 * MB, 9210 * MB, 9220 * MB, 5 * GB]) == []
+    assert stops([9200 * MB, 9220 * MB, 9240 * MB]) == [9240 * MB]
+
+
+def test_running_out_of_a_shared_limit_trips_it_too():
+    assert stops(range(GB, 4 * GB, 2 * MB), others=7 * GB)[0] == pytest.approx(2500 * MB, abs=4 * MB)
+    watch = Guard(GB)
+    assert "100 MB of the machine's 10 GB" in watch.check(
+        0, 2 * GB, 9 * GB, [Limit("host", 10 * GB, 100 * MB)]
+    )
+
+
+def test_a_cell_that_has_stopped_growing_is_not_blamed_for_others():
+    watch = Guard(GB)
+    for tick in range(100):
+        assert not watch.check(tick / 20, 2 * GB, 9 * GB, [Limit("host", 10 * GB, 5 * GB - tick * 50 * MB)])
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("guard"), env={"MEM_LIMIT": str(LIMIT)})
+    kernel.run("""
+        import multiprocessing, threading, time, numpy as np
+        earlier, parts = np.arange(1000), []
+        def grow(parts, count=250):
+            for _ in range(count):
+                parts.append(np.ones(500_000))
+                time.sleep(0.004)
+            time.sleep(1)  # a starved sampler catches up
+    """)
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def guarded(shared_kernel):
+    shared_kernel.run("parts.clear()\n%memwatch guard")
+    return shared_kernel
+
+
+def test_a_growing_cell_is_stopped_and_the_next_reads_earlier_variables(guarded):
+    result = guarded.run("grow(parts)", check=False)
+    assert result.error == "KeyboardInterrupt"
+    assert "the guard is set at 540 MB" in result.text
+    assert guarded.last_cell()["status"] == "interrupted"
+    assert 480 * MB < guarded.rss() < 900 * MB
+    assert guarded.run("time.sleep(0.4); print(earlier.sum()); parts.clear()").text.strip() == "499500"
+
+
+def test_a_cell_that_swallows_the_interrupt_gets_another(guarded):
+    code = "try:\n    grow(parts)\nexcept KeyboardInterrupt:\n    print('once')\n    grow(parts)"
+    result = guarded.run(code, check=False)
+    assert (result.stdout.split()[0], result.error) == ("once", "KeyboardInterrupt")
+
+
+def test_an_idle_kernel_is_never_signalled(guarded):
+    guarded.run("""
+        import signal
+        heard, kernel = [], get_ipython().kernel
+        kernel.saved_sigint_handler = lambda *_: heard.append(1)  # what the kernel restores between cells
+        worker = threading.Timer(0.2, grow, [parts, 140]); worker.start()
+    """)
+    wait_until(lambda: guarded.rss() > LIMIT)
+    guarded.listen(0.3)
+    assert guarded.eval("worker.join() or heard") == []
+
+
+def test_file_backed_pages_do_not_count(guarded):
+    guarded.run("open('sparse', 'wb').truncate(700_000_000)")
+    guarded.run("mapped = np.memmap('sparse', mode='r'); mapped[::4096].sum(); time.sleep(0.3)")
+    assert guarded.rss() > LIMIT
+    guarded.run("del mapped; import os; os.remove('sparse')")
+
+
+def test_children_count_and_are_stopped_too(guarded):
+    guarded.run("worker = multiprocessing.get_context('fork').Process(target=grow, args=[[]])")
+    result = guarded.run("worker.start(); worker.join()", check=False)
+    assert result.error == "KeyboardInterrupt"
+    assert guarded.eval("worker.join() or worker.exitcode") == 1
+
+
+def test_forks_do_not_count_their_parents_memory_again(guarded):
+    guarded.run("""
+        parts.append(np.ones(40_000_000))
+        with multiprocessing.get_context("fork").Pool(4) as pool:
+            pool.map(time.sleep, [1] * 4)
+    """)
+
+
+def test_once_off_it_lets_a_cell_pass(guarded):
+    guarded.run("%memwatch guard off")
+    guarded.run("grow(parts, 140)")
+    assert guarded.rss() > LIMIT
