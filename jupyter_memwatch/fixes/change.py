@@ -1,0 +1,101 @@
+"""Puts new arrays in the place of old ones, everywhere or nowhere."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from jupyter_memwatch.fixes.frames import FrameEditor
+from jupyter_memwatch.fixes.signals import signals_deferred
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.families import is_view
+from jupyter_memwatch.heap.nodes import REMOVE, Node, Root
+from jupyter_memwatch.heap.paths import is_instance_dict
+from jupyter_memwatch.heap.slots import Slot, slots_holding
+from jupyter_memwatch.plans.rebinding import Blocked, Rebinding
+
+
+def drop(roots: Iterable[Root]) -> None:
+    for root in roots:
+        if root.blank is REMOVE:
+            root.place.pop(root.key, None)
+        else:
+            root.place[root.key] = root.blank
+
+
+class Change:
+    """Nothing happens until `commit`."""
+
+    def __init__(self) -> None:
+        self.frames = FrameEditor()
+        self.dropped: dict[Root, None] = {}
+        self.is_committed = False
+        self._new: dict[Node, Any] = {}
+        self._rebindings: list[Rebinding] = []
+
+    def add(self, rebinding: Rebinding, replace: Callable[[Any], Any]) -> None:
+        self._rebindings.append(rebinding)
+        self._new.update({node: replace(node.obj) for node in rebinding.arrays if node not in self._new})
+        self.frames.include(rebinding)
+        self.dropped.update(rebinding.drops)
+
+    def commit(self) -> None:
+        """Raises Blocked, with nothing changed, if a reference turns out to be in no slot."""
+        self._rebuild_tuples()
+        writes = [*self._writes(), *self.frames.writes()]
+        undo = [(slot, slot.get()) for slot, _ in writes]
+        with signals_deferred():
+            done = 0
+            try:
+                for slot, value in writes:
+                    slot.set(value)
+                    done += 1
+            except BaseException:
+                for slot, value in undo[:done]:
+                    slot.set(value)
+                raise
+            self.is_committed = True
+            drop(self.dropped)
+            self._new.clear()
+            self.frames = FrameEditor()
+
+    def _rebuild_tuples(self) -> None:
+        """The innermost first. A tuple can't contain itself, except through something mutable."""
+        tuples = {node: None for rebinding in self._rebindings for node in rebinding.tuples}
+        waiting = {node: sum(child in tuples for child in node.children) for node in tuples}
+        ready = [node for node, count in waiting.items() if not count]
+        for node in ready:
+            new = {id(child.obj): self._new[child] for child in node.children if child in self._new}
+            items = [new.get(id(item), item) for item in tuple.__iter__(node.obj)]
+            try:
+                self._new[node] = tuple.__new__(type(node.obj), items)
+            except TypeError:
+                raise Blocked(f"a {peek.type_name(node.obj)} holds it, and can't be made again") from None
+            for holder in filter(waiting.__contains__, node.holders):
+                waiting[holder] -= 1
+                if not waiting[holder]:
+                    ready.append(holder)
+
+    def _writes(self) -> list[tuple[Slot, Any]]:
+        writes = [
+            (Slot("entry", root.place, root.key), new)
+            for node, new in self._new.items()
+            for root in node.roots
+        ]
+        for holder in {one: None for rebinding in self._rebindings for one in rebinding.holders}:
+            held = [child for child in holder.children if child in self._new and not is_view(holder, child)]
+            new = {id(child.obj): self._new[child] for child in held}
+            found = list(slots_holding(_owner(holder), set(new)))
+            if Counter(id(child.obj) for child in held) - Counter(id(value) for _, value in found):
+                raise Blocked(
+                    f"a {peek.type_name(holder.obj)} holds it as a key, or where Python can't reach"
+                )
+            writes += [(slot, new[id(value)]) for slot, value in found]
+        return writes
+
+
+def _owner(holder: Node) -> Any:
+    """A class's dictionary must be written through the class."""
+    classes = (one.obj for one in holder.holders if one.adapter.kind == "class")
+    return next((cls for cls in classes if is_instance_dict(cls, holder.obj)), holder.obj)

@@ -1,0 +1,64 @@
+"""A buffer with every array that looks at it. A fix must deal with them together, or it frees nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jupyter_memwatch.heap.nodes import Node
+
+
+@dataclass(eq=False)
+class Family:
+    buffers: list[Node]
+    members: list[Node]  # the arrays, with the parents and lenders behind them
+    users: list[Node]  # the members that something other than a view holds, largest first
+
+    @property
+    def resident(self) -> float:
+        """In a sample, this counts the families that it stands for too; so do the other sizes."""
+        return sum(buffer.size for buffer in self.buffers)
+
+    @property
+    def weight(self) -> float:
+        return self.buffers[0].weight
+
+    @property
+    def allocated(self) -> float:
+        return sum(node.buffer.size * node.weight for node in self.buffers if node.buffer)
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(node.buffer and node.buffer.on_gpu for node in self.buffers)
+
+    @property
+    def is_pooled(self) -> bool:
+        return any(node.buffer and node.buffer.pool for node in self.buffers)
+
+
+def visible(array: Node) -> float:
+    return array.adapter.visible_bytes(array.obj) * array.weight
+
+
+def is_view(holder: Node, held: Node) -> bool:
+    return holder.adapter.is_array and (
+        held.buffer is not None or holder.adapter.is_view_of(holder.obj, held.obj)
+    )
+
+
+def family_of(buffer: Node) -> Family:
+    found = {buffer: None}
+    queue = [buffer]
+    for node in queue:
+        views = (holder for holder in node.holders if is_view(holder, node))
+        parents = (held for held in node.children if is_view(node, held))
+        for relative in (*views, *parents):
+            if relative not in found:
+                found[relative] = None
+                queue.append(relative)
+    members = [node for node in found if not node.buffer]
+    users = [
+        node for node in members if node.roots or not all(is_view(holder, node) for holder in node.holders)
+    ]
+    if len(users) > 1:
+        users.sort(key=visible, reverse=True)
+    return Family([node for node in found if node.buffer], members, users)

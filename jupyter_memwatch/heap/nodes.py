@@ -1,0 +1,95 @@
+"""The pieces of the graph of who holds what."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from jupyter_memwatch.heap.adapters.base import Adapter
+
+# Who keeps freed memory instead of returning it at once; "" if it goes back, at worst after a trim.
+Pool = Literal["", "tensorflow", "polars"]
+RootKind = Literal["variable", "output", "traceback", "script", "figure"]
+
+REMOVE = object()
+
+
+class Buffer(NamedTuple):
+    """One allocation, or the part of one that an array can see."""
+
+    size: int
+    address: int | None = None  # where it is in RAM; ranges that overlap are counted once
+    key: object = None  # tells shared buffers apart where the address is unknown
+    on_gpu: bool = False
+    pool: Pool = ""
+    sharers: int | None = None  # how many arrays use it, where the library counts them
+    estimated: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Root:
+    """One reference that the graph starts from: an entry of a dictionary."""
+
+    label: str
+    kind: RootKind
+    place: dict[Any, Any]
+    key: object
+    blank: object = REMOVE  # what dropping it leaves in the entry
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it is one of IPython's references, which a fix may drop."""
+        return self.kind in ("output", "traceback", "script")
+
+
+class Node:
+    """An object, or a buffer. In a sample, it stands for `weight` others like it."""
+
+    __slots__ = (
+        "adapter", "buffer", "children", "estimated", "finder", "holders", "obj",
+        "outside", "roots", "shared", "size", "unread", "weight",
+    )  # fmt: skip
+
+    def __init__(self, obj: object, adapter: Adapter, weight: float, finder: Node | None) -> None:
+        self.obj: Any = obj
+        self.adapter = adapter
+        self.weight = weight
+        self.finder = finder  # the holder through which the walk first came here
+        self.buffer: Buffer | None = None
+        self.children: list[Node] = []  # these two have an entry for each reference
+        self.holders: list[Node] = []
+        self.roots: tuple[Root, ...] = ()
+        self.size = 0.0  # its own bytes, with the numbers and strings that only it holds
+        self.shared = 0.0  # numbers and strings that others hold too
+        self.estimated = False
+        self.unread = True  # the walk ran out of time before it looked inside
+        self.outside = False  # it has references that the walk did not find
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to look."""
+
+    seconds: float  # for the walk
+    survey: int  # how many items of a container are sorted by type
+    objects: int  # more items of one type than this are sampled
+    arrays: int  # the same, for arrays
+    exact_pages: int  # the residency of a larger buffer is sampled
+    owners: int  # how many roots are told apart
+
+
+AFTER_CELL = Effort(0.008, survey=1024, objects=48, arrays=48, exact_pages=2**24, owners=128)
+ON_DEMAND = Effort(0.3, survey=50_000, objects=512, arrays=4096, exact_pages=2**30, owners=1024)
+FOR_A_FIX = Effort(1.0, survey=50_000, objects=512, arrays=4096, exact_pages=2**34, owners=1024)
+UNSAMPLED = Effort(10.0, survey=10**6, objects=10**6, arrays=10**6, exact_pages=2**34, owners=1024)
+
+
+class Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._end = time.perf_counter() + seconds
+
+    @property
+    def passed(self) -> bool:
+        return time.perf_counter() > self._end

@@ -1,0 +1,117 @@
+"""How much of an address range is really in RAM.
+
+`nbytes` counts zeros that were never written and files that are only mapped, and `mincore` counts
+both once they have been read. Linux's page map tells them apart.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import struct
+import sys
+
+from jupyter_memwatch.probes.process import counter, read_text
+
+PAGE = mmap.PAGESIZE
+
+_PAGEMAP_SCAN = 0xC0606610  # Linux 6.7 and later
+_FILE, _PRESENT, _ZERO_PAGE = 4, 8, 32
+_SCAN_ARGUMENTS = struct.Struct("12Q")
+_MAX_RANGES = 256
+_WINDOW = 64 * PAGE
+
+# The top byte of a page map entry: bit 7 is present, bit 5 file or shared, bit 0 mapped only once.
+_IS_ANONYMOUS = bytes(byte & 0xA0 == 0x80 for byte in range(256))
+_IS_SHARED = bytes(byte & 0x80 != 0 and byte & 0x21 != 0x01 for byte in range(256))
+
+
+class PageMap:
+    """Open for one scan: a descriptor kept for longer would describe the parent after a fork."""
+
+    def __init__(self) -> None:
+        self._ranges = (ctypes.c_uint64 * (3 * _MAX_RANGES))()
+        self._can_scan = True
+        try:
+            self._file: int | None = os.open("/proc/self/pagemap", os.O_RDONLY)
+        except OSError:
+            self._file = None
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def resident(self, address: int, size: int, exact_up_to: int) -> tuple[int, bool]:
+        """The bytes of private RAM in a range, and whether that is an estimate."""
+        try:
+            if size <= exact_up_to:
+                return min(size, self._count(address, size)), not self._can_scan
+            # Reading the map costs 8 ms a GiB. Most arrays are all there, which a few windows show.
+            share = self._share(address, size, windows=16)
+            if share == 1:
+                return size, not self._can_scan
+            share = self._share(address, size, windows=101)
+        except OSError:
+            return size, True
+        return int(size * share), share > 0
+
+    def is_unshared(self, address: int, size: int) -> bool:
+        """Whether no page in the range also belongs to a file or to a forked child."""
+        try:
+            return not self._count_entries(*whole_pages(address, size), _IS_SHARED)
+        except OSError:
+            return False
+
+    def _share(self, address: int, size: int, windows: int) -> float:
+        first, end = whole_pages(address, size)
+        step = (end - first - _WINDOW) // (windows - 1) // PAGE * PAGE
+        found = sum(self._count(first + index * step, _WINDOW) for index in range(windows))
+        return found / (windows * _WINDOW)
+
+    def _count(self, address: int, size: int) -> int:
+        start, end = address // PAGE * PAGE, -(-(address + size) // PAGE) * PAGE
+        if self._can_scan:
+            try:
+                return self._scan(start, end)
+            except OSError:
+                self._can_scan = False
+        return self._count_entries(start, end, _IS_ANONYMOUS) * PAGE
+
+    def _scan(self, start: int, end: int) -> int:
+        if sys.platform != "linux" or self._file is None:
+            raise OSError("no page map")
+        import fcntl
+
+        total = 0
+        while start < end:
+            ranges, unwanted = ctypes.addressof(self._ranges), _FILE | _ZERO_PAGE
+            span = (_SCAN_ARGUMENTS.size, 0, start, end, 0, ranges, _MAX_RANGES, 0)
+            arguments = bytearray(_SCAN_ARGUMENTS.pack(*span, unwanted, unwanted | _PRESENT, 0, _PRESENT))
+            count = fcntl.ioctl(self._file, _PAGEMAP_SCAN, arguments)
+            total += sum(self._ranges[1 : 3 * count : 3]) - sum(self._ranges[0 : 3 * count : 3])
+            start = _SCAN_ARGUMENTS.unpack(arguments)[4] if count == _MAX_RANGES else end
+        return total
+
+    def _count_entries(self, start: int, end: int, wanted: bytes) -> int:
+        if self._file is None:
+            raise OSError("no page map")
+        total, last = 0, end // PAGE
+        for page in range(start // PAGE, last, 2**16):
+            entries = os.pread(self._file, 8 * min(2**16, last - page), 8 * page)
+            total += entries[7 if sys.byteorder == "little" else 0 :: 8].translate(wanted).count(1)
+        return total
+
+
+def has_locked_pages() -> bool:
+    """Locked pages can't be handed back."""
+    try:
+        return bool(counter(read_text("/proc/self/status"), "VmLck"))
+    except OSError:
+        return True
+
+
+def whole_pages(address: int, size: int) -> tuple[int, int]:
+    """The start and end of the pages that lie wholly inside a range."""
+    return -(-address // PAGE) * PAGE, (address + size) // PAGE * PAGE

@@ -1,0 +1,138 @@
+"""Naming a node by the way to it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType
+from typing import Any
+
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.names import MAX_NAME_LENGTH, Name, Step, is_identifier
+from jupyter_memwatch.heap.nodes import Node, Root
+from jupyter_memwatch.heap.ownership import ancestors
+from jupyter_memwatch.heap.slots import slots_holding
+from jupyter_memwatch.heap.walk import Graph
+
+_MAX_SEARCH = 5000  # items of one container
+_MAX_STEPS = 24
+
+
+class Paths:
+    """The shortest way to each node: from a variable if there is one, else from another root."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.parent: dict[Node, Node | None] = {}
+        self._root: dict[Node, Root] = {}
+        # In alphabetical order, so that which alias is used doesn't depend on the order of the walk.
+        roots = sorted(graph.roots, key=lambda root: (root.label.startswith("_"), root.label))
+        self._spread(graph, (root for root in roots if root.kind == "variable"))
+        self._spread(graph, (root for root in roots if root.kind != "variable"))
+
+    def _spread(self, graph: Graph, roots: Iterable[Root]) -> None:
+        queue = deque[Node]()
+        for root in roots:
+            if (node := graph.roots[root]) not in self.parent:
+                self.parent[node], self._root[node] = None, root
+                queue.append(node)
+        while queue:
+            node = queue.popleft()
+            for child in node.children:
+                if child not in self.parent:
+                    self.parent[child], self._root[child] = node, self._root[node]
+                    queue.append(child)
+
+    def root(self, node: Node) -> Root:
+        return self._root[node]
+
+    def chain(self, node: Node) -> list[Node]:
+        """From the root's node down to this one."""
+        chain = [node]
+        while parent := self.parent[chain[-1]]:
+            chain.append(parent)
+        return chain[::-1]
+
+    def name(self, node: Node) -> tuple[Name, Node] | None:
+        """A name that can be typed, and what it means: the node, or else its nearest holder that has one."""
+        root, chain = self._root[node], self.chain(node)[:_MAX_STEPS]
+        if root.kind != "variable" or not is_identifier(root.label):
+            return None
+        name, named = Name(root.label), chain[0]
+        for holder, held in pairwise(_without_instance_dicts(chain)):
+            step = _step(holder.obj, held.obj)
+            if step is None or len(str(name) + str(step)) > MAX_NAME_LENGTH:
+                break
+            name, named = Name(name.variable, (*name.steps, step)), held
+        return name, named
+
+    def describe(self, node: Node) -> str:
+        return describe_chain(
+            self._root[node].label, [link.obj for link in self.chain(node) if not link.buffer]
+        )
+
+
+def chains_to(targets: Iterable[Node]) -> list[tuple[Root, list[Node]]]:
+    """For each root that reaches one of the targets, its shortest way there."""
+    toward: dict[Node, Node | None] = dict.fromkeys(targets)
+    found = []
+    for node in ancestors(list(toward)):
+        for holder in node.holders:
+            toward.setdefault(holder, node)
+        if node.roots:
+            chain = [node]
+            while following := toward[chain[-1]]:
+                chain.append(following)
+            found += [(root, chain) for root in node.roots]
+    return found
+
+
+def _without_instance_dicts(chain: list[Node]) -> list[Node]:
+    return chain[:1] + [
+        held for holder, held in pairwise(chain) if not is_instance_dict(holder.obj, held.obj)
+    ]
+
+
+def is_instance_dict(holder: object, held: object) -> bool:
+    return type(held) is dict and peek.attributes(holder) is held
+
+
+def _step(holder: Any, held: Any) -> Step | None:
+    return next((slot.step for slot, _ in slots_holding(holder, {id(held)}, _MAX_SEARCH)), None)
+
+
+def describe_chain(label: str, objects: Sequence[Any]) -> str:
+    """In words, such as "model.layers[0] → its closure". `objects[0]` is what `label` means."""
+    shown = objects[:_MAX_STEPS]
+    shown = [*shown[:1], *(held for holder, held in pairwise(shown) if not is_instance_dict(holder, held))]
+    text, is_path = label, True
+    for holder, held in pairwise(shown):
+        if peek.package_of(type(holder)) == "pandas":
+            return text
+        if is_path and (step := _step(holder, held)):
+            text += str(step)
+        elif words := _words(holder, held):
+            text, is_path = text if text.endswith(words) else f"{text} → {words}", False
+        else:
+            is_path = False
+    return text + (" → …" if len(objects) > _MAX_STEPS else "")
+
+
+def _words(holder: Any, held: Any) -> str:
+    """What to call a reference that can't be typed; nothing for mere plumbing."""
+    kind = peek.class_name(type(holder))
+    if type(holder) is FunctionType:
+        defaults = held is holder.__defaults__ or held is holder.__kwdefaults__
+        return f"{'a default argument' if defaults else 'the closure'} of {holder.__code__.co_name}()"
+    if type(holder) is FrameType or type(holder) is GeneratorType:
+        code: CodeType = holder.f_code if type(holder) is FrameType else holder.gi_code
+        return f"a local of {code.co_name}()"
+    if type(holder) is MethodType:
+        return "the object of a bound method"
+    if kind == "_lru_cache_wrapper":
+        return "its cache"
+    if kind in ("ndarray", "memmap", "Tensor", "memoryview") and type(held) is type(holder):
+        return "the array that it is a view of"
+    if peek.module_of(type(holder)) in ("builtins", "functools") and not peek.is_a(holder, BaseException):
+        return "an item" if kind in ("set", "frozenset") else ""
+    return f"{peek.type_name(holder)}{_step(holder, held) or ''}"

@@ -1,0 +1,173 @@
+"""%memwatch float32"""
+
+from __future__ import annotations
+
+import math
+
+from jupyter_memwatch.advice.float64 import KERAS_CASTS, permanent_code
+from jupyter_memwatch.advice.float64_origin import trace
+from jupyter_memwatch.advice.offers import listing, made_by
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.fixes.float32 import convert
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.adapters.pandas import manager
+from jupyter_memwatch.heap.families import Family
+from jupyter_memwatch.heap.names import Name
+from jupyter_memwatch.heap.survey import Survey
+from jupyter_memwatch.kernel.commands_context import Context, Done, headroom, why_hint
+from jupyter_memwatch.kernel.commands_line import Arguments
+from jupyter_memwatch.kernel.inspector_scan import describe, keras_casts
+from jupyter_memwatch.plans.damage import REASONS, Judge
+from jupyter_memwatch.plans.float32 import Damaging, Narrowing, Pointless, is_float64, plan_narrowing
+from jupyter_memwatch.plans.rebinding import Blocked
+from jupyter_memwatch.plans.release import objection_in_this_process, objection_to_releasing
+from jupyter_memwatch.units import format_size
+
+_SUMS = 'Sums over millions of float32 values drift: pass dtype="float64" to sum() and mean().'
+_OWN_CAST = {
+    "polars": "{0} = {0}.cast({{pl.Float64: pl.Float32}})",
+    "arrow": "{0} = {0}.cast(...) with pa.float32()",
+}
+_MAX_LINES = 4
+
+
+def float32(context: Context, arguments: Arguments) -> Done:
+    judge = Judge(context.verdicts, math.inf, afresh=True)
+    with context.survey(arguments.names, every_array=True) as survey:
+        planned: dict[Family, Narrowing] = {}
+        done = Done("")
+        for name in arguments.names:
+            done.notes += _plan(context, survey, name, judge, planned, force=arguments.force)
+        plans = list(planned.values())
+        context.keep_promise(sum(plan.gain for plan in plans))
+        releasing = _choose_releasing(survey, plans)
+        _report(context, survey, arguments.names, plans, done)
+        if releasing:
+            done.notes.append(
+                "There was no room for a second copy, so the old one was released as it was read."
+            )
+        done.dropped = convert(survey.graph, plans, releasing)
+    return done
+
+
+def _plan(
+    context: Context,
+    survey: Survey,
+    name: Name,
+    judge: Judge,
+    planned: dict[Family, Narrowing],
+    *,
+    force: bool,
+) -> list[str]:
+    """Adds to `planned`. Parts of a container that can't be converted are left, and named in the result."""
+    node = context.node(survey, name)
+    families = [family for family in survey.families_under(node) if is_float64(family)] if node else []
+    if not node or not families:
+        if node and node.adapter.kind in _OWN_CAST:
+            cast = _OWN_CAST[node.adapter.kind].format(name)
+            raise Refusal(
+                f"{name} may share its columns in ways that can't be seen. Cast it yourself: {cast}"
+            )
+        what = " ".join(
+            filter(None, (peek.type_name(context.slot(name).get()), describe(node) if node else ""))
+        )
+        raise Refusal(f"{name} ({what}) holds no float64 array. %memwatch advice lists those that do.")
+    if any(family.weight > 1 for family in families):
+        raise Refusal(
+            f"{name} holds too many arrays to check them all. Stack them into one, or convert a part."
+        )
+    left: list[tuple[Family, Blocked]] = []
+    for family in families:
+        try:
+            planned[family] = planned.get(family) or plan_narrowing(survey, family, judge, force=force)
+        except Blocked as blocked:
+            left.append((family, blocked.with_traceback(None)))
+    if len(left) == len(families):
+        raise Refusal(_refusal(name, left[0][1]))
+    notes = [f"Left {_label(survey, family, name)} as it is: {why}." for family, why in left[:_MAX_LINES]]
+    return notes + ([f"Left {len(left) - _MAX_LINES:,} more arrays too."] if left[_MAX_LINES:] else [])
+
+
+def _refusal(name: Name, why: Blocked) -> str:
+    if isinstance(why, Damaging):
+        return f"float32 would damage {name}: {why}. Nothing was changed. Add --force to convert it anyway."
+    if isinstance(why, Pointless):
+        return f"Converting {name} would give nothing back: {why}. Nothing was changed."
+    return f"{name} can't be converted, because {why}. {why_hint(name)}"
+
+
+def _label(survey: Survey, family: Family, name: Name) -> str:
+    label = next(iter(survey.names_of(family.users)), str(name))
+    return f"a part of {name}" if label == str(name) else label
+
+
+def _choose_releasing(survey: Survey, plans: list[Narrowing]) -> set[int]:
+    """The plans that must release their source as they go, for all of them to fit in the headroom."""
+    needed, room = sum(plan.new_bytes for plan in plans), headroom()
+    if needed <= room:
+        return set()
+    objection, releasing = objection_in_this_process(), set()
+    for index, plan in enumerate(plans if objection is None else ()):
+        if own := objection_to_releasing(plan, survey.graph.pages):
+            objection = objection or own
+        else:
+            releasing.add(index)
+    if sum(plan.new_bytes for index, plan in enumerate(plans) if index not in releasing) > room:
+        raise Refusal(
+            f"The copy needs {format_size(needed)}, and only {format_size(room)} can be spared. It can't be "
+            f"converted piece by piece either, because {objection}. Nothing was changed. Free something first."
+        )
+    return releasing
+
+
+def _report(context: Context, survey: Survey, names: list[Name], plans: list[Narrowing], done: Done) -> None:
+    typed = list(map(str, names))
+    shared = [other for plan in plans[:_MAX_LINES] for other in survey.names_of(plan.family.users)]
+    inside = tuple(f"{name}{mark}" for name in typed for mark in ".[")
+    everyone = dict.fromkeys([*typed, *(other for other in shared if not other.startswith(inside))])
+    done.summary = f"Converted {listing(list(everyone))} to float32"
+    kept = [label for plan in plans for label in plan.kept_columns]
+    if tests := [test for plan in plans for test in plan.kept.values()]:
+        done.notes.append(f"Kept {listing(kept) or 'some columns'} as float64: {REASONS[tests[0]]}.")
+    if errors := [plan.largest_error for plan in plans if plan.largest_error is not None]:
+        change = (
+            f"The largest change to a value is {max(errors):.2g}." if max(errors) else "No value changed."
+        )
+        done.notes.append(f"{change} {_SUMS}")
+    if any(plan.family.is_pooled for plan in plans):
+        done.notes.append("TensorFlow keeps the old copy's memory in its pool, for later tensors.")
+    elif keras_casts() and any(plan.parent for plan in plans):
+        done.notes.append(KERAS_CASTS)
+    for name in names:
+        if traced := trace(context.ledger.lineage(str(name))):
+            done.notes.append(f"The float64 is {made_by(traced[0])}")
+        code = traced[1].code if traced else None
+        done.code += [code] if code else _conversions(context, survey, name, plans, kept)
+
+
+def _conversions(
+    context: Context, survey: Survey, name: Name, plans: list[Narrowing], kept: list[str]
+) -> list[str]:
+    node = context.node(survey, name)
+    assert node
+    if node.adapter.is_array or node.adapter.kind in ("pandas", "sparse"):
+        is_series = node.adapter.kind == "pandas" and manager(node.obj).ndim == 1
+        return [permanent_code(str(name), node.adapter.kind, kept, is_series=is_series)]
+    arrays = {survey.whole(plan.family.users[0]): None for plan in plans}
+    kinds = {array.adapter.kind for array in arrays}
+    if (
+        type(node.obj) is list
+        and len(arrays) == len(node.obj)
+        and arrays.keys() == set(node.children)
+        and len(kinds) == 1
+    ):
+        return [
+            f"{name} = [{permanent_code('item', kinds.pop(), kept).removeprefix('item = ')} for item in {name}]"
+        ]
+    named = ((survey.paths.name(array), array) for array in list(arrays)[:_MAX_LINES])
+    lines = [
+        permanent_code(str(found[0]), array.adapter.kind, kept)
+        for found, array in named
+        if found and found[1] is array
+    ]
+    return lines + (["# and so on"] if len(arrays) > len(lines) > 0 else [])

@@ -1,0 +1,133 @@
+"""Where a walk starts: the user's variables, and the references that IPython keeps out of sight."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+from IPython.core.interactiveshell import InteractiveShell
+
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.nodes import Root
+from jupyter_memwatch.heap.sampling import size_hint
+from jupyter_memwatch.heap.walk import Roots
+
+TRACEBACK = "the last traceback"
+
+_OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
+_INPUT_NAME = re.compile(r"_i+|_i\d+|_[iod]h|__\w+__")
+_RECENT = ("_", "__", "___")
+_MAX_FIRST = 200
+
+
+def gather(shell: InteractiveShell, first: Iterable[str] = (), *, newest: int | None = None) -> Roots:
+    """`first` are walked first. Of the other variables and outputs, only the `newest` are, if that is given."""
+    leading = dict.fromkeys(islice(filter(shell.user_ns.__contains__, first), _MAX_FIRST))
+    unseen = chain(_traceback(shell), _outputs(shell, newest), _scripts(shell), _figures())
+    return Roots(chain(_variables(shell, leading), unseen), _others(shell, leading, newest), _fences(shell))
+
+
+def history(shell: InteractiveShell) -> list[Root]:
+    """The outputs and the traceback. `%reset out` misses several of these references, and so frees nothing."""
+    return [*_outputs(shell, None), *_traceback(shell)]
+
+
+def traceback(shell: InteractiveShell) -> list[Root]:
+    return list(_traceback(shell))
+
+
+def traceback_identity() -> int:
+    return id(vars(sys).get("last_value"))
+
+
+def largest_first(shell: InteractiveShell, names: Iterable[str]) -> list[str]:
+    """By a guess, and without those that are plainly tiny."""
+    listed = list(names)
+    hints = list(map(size_hint, map(shell.user_ns.get, listed)))
+    order = sorted(filter(hints.__getitem__, range(len(listed))), key=hints.__getitem__, reverse=True)
+    return list(map(listed.__getitem__, order))
+
+
+def is_variable(shell: InteractiveShell, name: object) -> bool:
+    if type(name) is not str or name not in shell.user_ns or _INPUT_NAME.fullmatch(name):
+        return False
+    return not (_OUTPUT_NAME.fullmatch(name) and _is_ipythons(shell, name))
+
+
+def _is_ipythons(shell: InteractiveShell, name: str) -> bool:
+    """As opposed to a `_` that the user has bound."""
+    value, hidden = shell.user_ns[name], shell.user_ns_hidden
+    return name in hidden and hidden[name] is value
+
+
+def _variables(shell: InteractiveShell, names: Iterable[str]) -> Iterator[Root]:
+    return (Root(name, "variable", shell.user_ns, name) for name in names if is_variable(shell, name))
+
+
+def _others(shell: InteractiveShell, done: dict[str, None], newest: int | None) -> Iterator[Root]:
+    names = largest_first(shell, islice(reversed(shell.user_ns), newest))
+    yield from _variables(shell, (name for name in names if name not in done))
+
+
+def _outputs(shell: InteractiveShell, newest: int | None) -> Iterator[Root]:
+    namespace, hidden, outputs = shell.user_ns, shell.user_ns_hidden, _output_history(shell)
+    for name in _RECENT:
+        yield Root(name, "output", vars(shell.displayhook), name, blank="")
+    if shell.last_execution_result is not None:
+        yield Root("_", "output", vars(shell.last_execution_result), "result", blank=None)
+    for name in _RECENT:
+        # Blanked and not removed: IPython stops updating _ if its copies differ.
+        if name in namespace and _is_ipythons(shell, name):
+            yield Root(name, "output", namespace, name, blank="")
+        if name in hidden:
+            yield Root(name, "output", hidden, name, blank="")
+    numbers = [number for number in list(outputs) if type(number) is int]
+    if newest is None:  # IPython forgets the oldest outputs everywhere but here
+        numbers += [int(name[1:]) for name in list(hidden) if name[1:].isdecimal() and name[0] == "_"]
+    for number in sorted(set(numbers), key=lambda number: (-size_hint(outputs.get(number)), -number)):
+        label, name = f"Out[{number}]", f"_{number}"
+        yield Root(label, "output", outputs, number)
+        if name in namespace and _is_ipythons(shell, name):
+            yield Root(label, "output", namespace, name)
+        yield Root(label, "output", hidden, name)
+
+
+def _output_history(shell: InteractiveShell) -> dict[Any, Any]:
+    return shell.history_manager.output_hist if shell.history_manager else {}
+
+
+def _traceback(shell: InteractiveShell) -> Iterator[Root]:
+    for name in ("last_value", "last_exc", "last_traceback", "last_type"):
+        yield Root(TRACEBACK, "traceback", vars(sys), name)
+    yield Root(TRACEBACK, "traceback", vars(shell.InteractiveTB), "tb", blank=None)
+    if shell.last_execution_result is not None:
+        for name in ("error_in_exec", "error_before_exec"):
+            yield Root(TRACEBACK, "traceback", vars(shell.last_execution_result), name, blank=None)
+
+
+def _scripts(shell: InteractiveShell) -> Iterator[Root]:
+    for module in list(shell._main_mod_cache.values()):
+        names = peek.attributes(module)
+        for name in list(names):
+            if type(name) is str and not _INPUT_NAME.fullmatch(name):
+                yield Root(f"%run's own {name}", "script", names, name)
+
+
+def _figures() -> Iterator[Root]:
+    registry = getattr(sys.modules.get("matplotlib._pylab_helpers"), "Gcf", None)
+    for number in list(registry.figs) if registry else ():
+        yield Root(f"pyplot's figure {number}", "figure", registry.figs, number)  # type: ignore[union-attr]
+
+
+def _fences(shell: InteractiveShell) -> set[int]:
+    """The machinery around the notebook. Whatever of the user's it holds is listed as a root."""
+    machinery = (
+        *(shell, shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_module),
+        *(shell.last_execution_result, shell.displayhook, getattr(shell, "kernel", None)),
+        *(_output_history(shell), shell.user_ns.get("_ih"), sys.modules, sys.stdout, sys.stderr),
+        *shell._main_mod_cache.values(),
+    )
+    return set(map(id, machinery))

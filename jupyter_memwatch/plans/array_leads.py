@@ -1,0 +1,178 @@
+"""Looks through a survey's arrays for float64, wide integers and slices that pin a parent."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from jupyter_memwatch.heap.adapters.pandas import manager
+from jupyter_memwatch.heap.families import Family
+from jupyter_memwatch.heap.nodes import Node
+from jupyter_memwatch.heap.paths import is_instance_dict
+from jupyter_memwatch.heap.survey import Survey, is_library_object
+from jupyter_memwatch.plans.compact import is_pinned, plan_compaction, used_bytes
+from jupyter_memwatch.plans.damage import Verdict
+from jupyter_memwatch.plans.float32 import Damaging, Judge, Pointless, is_float64, plan_narrowing
+from jupyter_memwatch.plans.leads import Float64, Lead, Pinned, WideInts
+from jupyter_memwatch.plans.rebinding import Blocked, HeldOutside
+
+_CROWD = 8  # a container of more arrays than this gets one finding for them all
+_MAX_SUBJECTS = 16
+_MAX_PLANNED = 24  # of a container's arrays; the others are taken to be like them
+_MAX_JUDGED = 3
+_PINNED_SHARE = 0.25
+
+
+class ArrayLeads:
+    def __init__(self, survey: Survey, judge: Judge, min_bytes: int) -> None:
+        self._survey, self._judge, self._min_bytes = survey, judge, min_bytes
+        self._claimed: set[Family] = set()
+        self._crowded: dict[Node, bool] = {}
+
+    def __iter__(self) -> Iterator[Lead | None]:
+        """Largest first. It yields between steps, so that the caller can stop when time is up."""
+        sizes: dict[Node, float] = defaultdict(float)
+        seen = set()
+        for buffer in sorted(self._survey.graph.buffers(), key=lambda node: node.size, reverse=True)[:4096]:
+            if buffer.size >= self._min_bytes / 1024 and (family := self._survey.family(buffer)) not in seen:
+                seen.add(family)
+                if subject := self._subject(family):
+                    sizes[subject] += family.resident
+                yield None
+        for subject in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MAX_SUBJECTS]:
+            if sizes[subject] >= self._min_bytes and (found := self._survey.paths.name(subject)):
+                name, node = str(found[0]), found[1]
+                for look in (self._pinned, self._float64, self._wide_ints):
+                    yield look(name, node)
+
+    def _subject(self, family: Family) -> Node | None:
+        """What a finding would name: the array, or the frame or collection that it is one part of."""
+        survey = self._survey
+        users = [user for user in family.users[:_CROWD] if survey.paths.root(user).kind == "variable"]
+        for user in users:
+            chain = survey.paths.chain(survey.whole(user))
+            if any(map(is_library_object, chain[:-1])):
+                continue
+            for before, holder in pairwise([None, *chain[:-1]]):
+                if self._is_crowded(holder) and not (before and is_instance_dict(before.obj, holder.obj)):
+                    return holder
+            is_small = family.resident < self._min_bytes and chain[-1] is user
+            return chain[-2] if is_small and len(chain) > 1 else chain[-1]
+        return None
+
+    def _is_crowded(self, node: Node) -> bool:
+        if node not in self._crowded:
+            totals = self._survey.ownership.totals
+            count = sum(child.weight for child in node.children[:256] if totals[child] >= 1000)
+            self._crowded[node] = node.adapter.length(node.obj) > _CROWD and count > _CROWD
+        return self._crowded[node]
+
+    def _families(self, node: Node, wanted: Callable[[Family], bool]) -> tuple[list[Family], float]:
+        """The unclaimed ones worth planning, and the factor that scales them up to all."""
+        families = [family for family in self._survey.families_under(node) if wanted(family)]
+        if sum(family.resident for family in families if family not in self._claimed) < self._min_bytes:
+            return [], 1
+        self._claimed.update(families)
+        planned = families[:_MAX_PLANNED]
+        return planned, sum(one.resident for one in families) / sum(one.resident for one in planned)
+
+    def _common(
+        self, name: str, families: list[Family], scale: float
+    ) -> tuple[tuple[str, ...], frozenset[str], int]:
+        others = self._survey.names_of(families[0].users) if len(families) == 1 else []
+        names = dict.fromkeys(
+            [name, *(other for other in others if not other.startswith((f"{name}[", f"{name}.")))]
+        )
+        variables = self._survey.variables_holding(family.buffers[0] for family in families)
+        return tuple(names), variables, int(scale * sum(family.resident for family in families))
+
+    def _pinned(self, name: str, node: Node) -> Pinned | None:
+        survey = self._survey
+        pinned = [family for family in survey.families_under(node) if is_pinned(survey, family)]
+        held, used = sum(one.resident for one in pinned), sum(used_bytes(survey, one) for one in pinned)
+        if held - used < max(self._min_bytes, _PINNED_SHARE * held):
+            return None
+        families, scale = self._families(node, set(pinned).__contains__)
+        if not families:
+            return None
+        gain, obstacle = None, None
+        try:
+            gain = int(scale * sum(plan_compaction(survey, family).gain for family in families))
+        except HeldOutside:
+            return None  # whoever that is may be using the rest
+        except Blocked as blocked:
+            obstacle = str(blocked)
+        on_gpu = families[0].on_gpu
+        gain = None if on_gpu or families[0].is_pooled else gain
+        common = self._common(name, families, scale)
+        return Pinned(*common, "parent", node.adapter.kind, int(used), gain, obstacle, on_gpu)
+
+    def _float64(self, name: str, node: Node) -> Float64 | None:
+        families, scale = self._families(
+            node, lambda one: is_float64(one) and one.resident > 0.9 * one.allocated
+        )
+        gain, kept, objections = 0.0, [], list[tuple[Family, Blocked]]()
+        for index, family in enumerate(families):
+            # Among many arrays of one kind, a few judge for the rest.
+            trusted = index >= _MAX_JUDGED and not objections and node.adapter.kind != "pandas"
+            try:
+                plan = plan_narrowing(self._survey, family, _passes if trusted else self._judge)
+            except Blocked as blocked:
+                objections.append((family, blocked.with_traceback(None)))
+            else:
+                gain, kept = gain + plan.gain * scale, kept + plan.kept_columns
+        if not families or families[0].on_gpu:
+            return None
+        common = (*self._common(name, families, scale), node.adapter.kind)
+        unsure = scale * sum(family.resident for family, why in objections if isinstance(why, HeldOutside))
+        if families[0].is_pooled:
+            return Float64(*common, obstacle="TensorFlow would keep the old copy in its pool", can_try=False)
+        if unsure >= self._min_bytes:
+            return Float64(*common)
+        if gain >= self._min_bytes / 2:
+            return Float64(*common, gain=int(gain), kept_columns=tuple(kept))
+        if not objections or isinstance(why := objections[0][1], Pointless):
+            return None
+        if isinstance(why, Damaging):
+            return Float64(*common, damage=str(why), can_try=False)
+        return Float64(*common, obstacle=str(why), can_try=False)
+
+    def _wide_ints(self, name: str, node: Node) -> WideInts | None:
+        if node.adapter.kind not in ("numpy", "pandas"):
+            return None
+        ranges = {}
+        for family in self._survey.families_under(node)[:_MAX_PLANNED]:
+            user = family.users[0]
+            is_data = user is node or any(holder.adapter.kind == "block" for holder in user.holders)
+            if (
+                is_data
+                and user.adapter.dtype(user.obj) == "int64"
+                and family.resident > 0.9 * family.allocated
+            ):
+                low, high = _sampled_range(user)
+                if low >= -(2**15) and high < 2**15:
+                    ranges[family] = low, high
+        families, _ = self._families(node, ranges.__contains__)
+        if not families:
+            return None
+        lows, highs = zip(*ranges.values(), strict=True)
+        ndim = manager(node.obj).ndim if node.adapter.kind == "pandas" else 0
+        return WideInts(*self._common(name, families, 1), min(lows), max(highs), ndim == 2, ndim == 1)
+
+
+def _passes(table: object) -> Verdict:
+    return Verdict(1, {})
+
+
+def _sampled_range(array: Node) -> tuple[int, int]:
+    np, values = sys.modules["numpy"], array.adapter.values(array.obj)
+    if not values.size:
+        return 0, sys.maxsize
+    # Steps of the golden ratio fall into no rhythm with rows or columns.
+    picks = np.append(
+        (np.arange(4095) * 0.6180339887498949 % 1 * values.size).astype("int64"), values.size - 1
+    )
+    sample = values[np.unravel_index(picks, values.shape)]
+    return int(sample.min()), int(sample.max())

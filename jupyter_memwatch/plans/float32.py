@@ -1,0 +1,186 @@
+"""What converting some data to float32 would change and give back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.adapters import torch
+from jupyter_memwatch.heap.adapters.pandas import manager
+from jupyter_memwatch.heap.families import Family, visible
+from jupyter_memwatch.heap.names import is_plain_key
+from jupyter_memwatch.heap.nodes import Node
+from jupyter_memwatch.heap.survey import Survey
+from jupyter_memwatch.plans.damage import Verdict, as_table
+from jupyter_memwatch.plans.layout import Split, check_plain_views, find_parent, lanes_of, locate
+from jupyter_memwatch.plans.rebinding import Blocked, Rebinding, plan_rebinding
+
+Judge = Callable[[Any], Verdict]
+
+_MAX_JUDGED_VIEWS = 8
+
+
+class Damaging(Blocked):
+    """Only this kind of objection gives way to --force."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        columns = list(verdict.failed)
+        some = 0 < len(columns) < verdict.columns
+        super().__init__(f"in column {columns[0]}, {verdict.reason}" if some else verdict.reason)
+
+
+class Pointless(Blocked):
+    """There is nothing to gain."""
+
+
+@dataclass
+class Narrowing:
+    """The conversion of one buffer."""
+
+    family: Family
+    rebinding: Rebinding
+    new_bytes: float
+    largest_error: float | None
+    parent: Node | None = None  # for numpy: the array that is copied, in memory order
+    blocks: list[Node] = field(default_factory=list)  # the arrays that are pandas blocks
+    kept: dict[int, str] = field(
+        default_factory=dict
+    )  # lanes that stay float64, and the test that each failed
+    kept_columns: list[str] = field(default_factory=list)
+
+    @property
+    def gain(self) -> float:
+        return self.family.resident - self.new_bytes
+
+
+def is_float64(family: Family) -> bool:
+    return any(user.adapter.dtype(user.obj) == "float64" for user in family.users[:_MAX_JUDGED_VIEWS])
+
+
+def plan_narrowing(survey: Survey, family: Family, judge: Judge, *, force: bool = False) -> Narrowing:
+    """Raises Blocked."""
+    if family.resident <= 0.6 * family.allocated:
+        raise Pointless(
+            "most of it is not in RAM (it is a memory map, or was never written), so a copy would take more"
+        )
+    kinds = {user.adapter.kind for user in family.users}
+    rebinding = plan_rebinding(survey, family, keep_hidden=len(kinds) == 1)
+    if rebinding.frames or any(node.adapter.kind == "numpy" for node in rebinding.arrays):
+        plan = _plan_numpy(survey, family, rebinding, judge, force)
+    else:
+        plan = _plan_tensors(survey, family, rebinding, judge, force)
+    if plan.gain <= 0:
+        raise Pointless("the copies would take as much as it does now")
+    return plan
+
+
+def _plan_numpy(survey: Survey, family: Family, rebinding: Rebinding, judge: Judge, force: bool) -> Narrowing:
+    parent = find_parent(family)
+    in_frames = [user for user in family.users if not rebinding.frame_parts.isdisjoint(user.holders)]
+    blocks = [user for user in in_frames if any(holder.adapter.kind == "block" for holder in user.holders)]
+    arrays = (
+        [user for user in family.users if user in {*blocks}] + rebinding.arrays
+        if blocks
+        else rebinding.arrays
+    )
+    if not arrays:
+        raise Blocked("it is an index or a pandas extension array; convert that with astype")
+    if parent.adapter.dtype(parent.obj) != "float64":
+        raise Blocked(f"it is a view of {parent.adapter.dtype(parent.obj)} data")
+    check_plain_views(survey, arrays, parent)
+    values = parent.adapter.values(parent.obj)
+    # An index that shares the block keeps its dtype, and so has to be copied out.
+    copied = sum(visible(user) for user in in_frames if user not in {*blocks})
+    plan = Narrowing(family, rebinding, values.nbytes / 2 * family.weight + copied, None, parent, blocks)
+    table = lanes_of(values, blocks[0].obj) if blocks else None
+    if table is None:
+        plan.largest_error = _check([as_table(one) for one in _views_to_judge(arrays, values)], judge, force)
+        return plan
+    verdict = judge(table.T)
+    plan.largest_error = verdict.largest_forced_error if force else verdict.largest_error
+    if verdict.failed and not force:
+        _keep_damaged_lanes(plan, table, verdict)
+    return plan
+
+
+def _views_to_judge(arrays: list[Node], parent: Any) -> list[Any]:
+    """The user's own arrays show which axis is the columns; a loaded parent may be flat."""
+    whole = [node.obj for node in arrays if node.obj.size == parent.size and 0 not in node.obj.strides]
+    whole = [array for array in whole if array.flags.forc or array.shape == parent.shape]
+    if whole:
+        return [max(whole, key=lambda array: (array.ndim, array is parent))]
+    if len(arrays) > _MAX_JUDGED_VIEWS or sum(node.obj.size for node in arrays) > parent.size:
+        return [parent]
+    return [node.obj for node in arrays if node.obj.size]
+
+
+def _check(tables: list[Any], judge: Judge, force: bool) -> float | None:
+    """The largest error, if every value was read."""
+    verdicts = [judge(table) for table in tables]
+    for verdict in verdicts:
+        if verdict.failed and not force:
+            raise Damaging(verdict)
+    return max(
+        (one.largest_forced_error for one in verdicts if one.largest_forced_error is not None), default=None
+    )
+
+
+def _keep_damaged_lanes(plan: Narrowing, table: Any, verdict: Verdict) -> None:
+    split = Split(len(table), frozenset(verdict.failed))
+    places = [locate(node.obj, table) for node in plan.rebinding.arrays]
+    if not split.lanes[0] or not all(place and len(split.pieces(place)) == 1 for place in places):
+        raise Damaging(verdict)
+    plan.kept = verdict.failed
+    plan.new_bytes += table[0].nbytes / 2 * len(plan.kept) * plan.family.weight
+    for node in plan.blocks:
+        place = locate(node.obj, table)
+        if not place or place.lanes_first != (node.obj.ndim == 2):  # such as a row, which is copied out
+            plan.new_bytes += visible(node)
+    plan.kept_columns = _column_labels(plan, table)
+
+
+def _column_labels(plan: Narrowing, table: Any) -> list[str]:
+    widest = plan.blocks[0].obj
+    place = locate(widest, table)
+    for frame in plan.rebinding.frames:
+        for block in manager(frame.obj).blocks:
+            if block.values is widest and widest.ndim == 2 and place:
+                columns = dict(zip(place.lanes, block.mgr_locs.as_array.tolist(), strict=True))
+                labels = {
+                    lane: manager(frame.obj).items[columns[lane]] for lane in plan.kept if lane in columns
+                }
+                return [
+                    repr(label) if is_plain_key(label) else f"#{columns[lane]}"
+                    for lane, label in labels.items()
+                ]
+    return []
+
+
+def _plan_tensors(
+    survey: Survey, family: Family, rebinding: Rebinding, judge: Judge, force: bool
+) -> Narrowing:
+    tensors = rebinding.arrays
+    if not tensors:
+        raise Pointless("only the output history holds it")
+    for node in tensors:
+        if node.adapter is not tensors[0].adapter or node.adapter.dtype(node.obj) != "float64":
+            where = survey.paths.describe(node)
+            raise Blocked(f"{where} ({peek.type_name(node.obj)}) shares its memory and can't follow")
+        if node.adapter.kind == "torch" and not is_plain_tensor(node.obj):
+            raise Blocked("it is a parameter or takes part in autograd; call .float() on its model or inputs")
+    views = [node.adapter.values(node.obj) for node in tensors]
+    if not force and any(view is None for view in views):
+        raise Blocked("its values can't be checked where they are; add --force if you know them to be safe")
+    error = _check([as_table(view) for view in views if view is not None and view.size], judge, force)
+    keeps_views = tensors[0].adapter.kind == "torch"
+    return Narrowing(
+        family, rebinding, (family.allocated if keeps_views else sum(map(visible, tensors))) / 2, error
+    )
+
+
+def is_plain_tensor(tensor: Any) -> bool:
+    is_exact = type(tensor) is sys.modules["torch"].Tensor
+    return is_exact and not torch.field(tensor, "requires_grad") and not peek.attributes(tensor)

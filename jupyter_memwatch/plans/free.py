@@ -1,0 +1,73 @@
+"""What deleting some names would give back, and who would still hold the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.nodes import Node, Root
+from jupyter_memwatch.heap.ownership import CUT, OUTSIDE, Ownership, Tally, tolerance
+from jupyter_memwatch.heap.slots import Slot
+from jupyter_memwatch.heap.walk import Graph
+
+DATA = 2**16  # less than this is not worth dropping a reference for, or naming a holder of
+
+
+@dataclass
+class Deletion:
+    ownership: Ownership
+    bits: int  # the references that go, IPython's included
+    hidden: list[Root]
+    freed: Tally
+    held_outside: Tally  # would be freed too, if the references that the walk can't explain are garbage
+
+    @property
+    def promise(self) -> int | None:
+        return promise(self.freed, self.held_outside.ram)
+
+
+def promise(freed: Tally, doubtful: float = 0) -> int | None:
+    """The bytes of RAM that come back, or None if too many of them may not."""
+    doubtful += freed.objects + sum(freed.pooled.values())
+    return int(freed.ram) if doubtful <= tolerance(freed.ram) / 2 else None
+
+
+def price(ownership: Ownership, bits: int, targets: list[Node]) -> Deletion:
+    """IPython's references go too, where they lead to a target, or to data that no other variable holds."""
+    hidden = 0
+    for node in targets:
+        hidden |= ownership.masks[node]
+    for mask in ownership.masks_with(bits):
+        tally = ownership.tallies[mask]
+        if not mask & ownership.variables & ~bits and tally.ram + tally.gpu >= DATA:
+            hidden |= mask
+    hidden &= ownership.hidden
+    bits |= hidden
+    outside = ownership.reached(bits, lambda mask: mask & ~bits == OUTSIDE)
+    return Deletion(ownership, bits, ownership.roots_in(hidden), ownership.freed(bits), outside)
+
+
+def plan_deletion(graph: Graph, slots: list[Slot]) -> Deletion:
+    targets, roots, cuts = [], [], []
+    for slot in slots:
+        if node := graph.node_of(slot.get()):
+            targets.append(node)
+            roots += [root for root in node.roots if root.place is slot.owner and root.key == slot.key]
+            places = (slot.owner, peek.attributes(slot.owner))
+            holders = (holder for holder in node.holders if any(holder.obj is place for place in places))
+            if holder := next(holders, None):
+                cuts.append((holder, node))
+    ownership = Ownership(graph, wanted=roots, cuts=cuts)
+    return price(ownership, ownership.mask(roots) | CUT, targets)
+
+
+def survivors(deletion: Deletion) -> list[Node]:
+    """The largest of the things that the names keep alive, and that something else will go on holding."""
+    ownership = deletion.ownership
+    named = deletion.bits & ~ownership.hidden
+    left = [
+        node
+        for node, mask in ownership.masks.items()
+        if mask & named and mask & ~deletion.bits and node.size >= DATA
+    ]
+    return sorted(left, key=lambda node: node.size, reverse=True)[:16]

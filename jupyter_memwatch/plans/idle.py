@@ -1,0 +1,45 @@
+"""Estimates what allocators are sitting on."""
+
+from __future__ import annotations
+
+import time
+
+from jupyter_memwatch.heap import pools
+from jupyter_memwatch.plans.leads import Idle
+from jupyter_memwatch.probes.process import own_memory
+
+_QUICK = 0.003  # seconds
+
+
+class IdleMeter:
+    """Allocators report the same free bytes after they have returned the pages, so this counts from then."""
+
+    def __init__(self) -> None:
+        self._malloc_floor = 0
+        self._arrow_floor = 0
+        self._arenas = 0, 0
+        self._malloc = pools.Malloc(0, 0, 0)
+        self._slow_at: int | None = None
+
+    def note_release(self) -> None:
+        malloc, arrow = pools.read_malloc(), pools.read_arrow()
+        self._malloc_floor = malloc.free if malloc else 0
+        self._arrow_floor = arrow.ever - arrow.in_use if arrow else 0
+        self._slow_at = None
+
+    def read(self, mapped_data: float, *, quick: bool) -> Idle:
+        """`mapped_data` is the resident size of the large arrays known to be alive."""
+        memory, arrow = own_memory(), pools.read_arrow()
+        # Both walk their whole heap, which takes too long after each cell once there are millions of objects.
+        if not quick or self._slow_at is None or memory.rss < self._slow_at / 2:
+            started = time.perf_counter()
+            self._malloc, self._arenas = pools.read_malloc() or self._malloc, pools.read_arenas() or (0, 0)
+            self._slow_at = memory.rss if time.perf_counter() - started > _QUICK else None
+        malloc, (arenas, in_arenas) = self._malloc, self._arenas
+        self._malloc_floor = min(self._malloc_floor, malloc.free)
+        # Whatever the counters say, only what is resident and has no other explanation can come back.
+        in_use = malloc.in_use + min(malloc.mapped, mapped_data) + arenas + (arrow.in_use if arrow else 0)
+        spare = max(0, int(memory.firm - in_use))
+        in_malloc = min(spare, malloc.free - self._malloc_floor)
+        in_arrow = min(arrow.peak, arrow.ever - self._arrow_floor) - arrow.in_use if arrow else 0
+        return Idle(memory.rss, in_malloc, max(0, min(spare, in_arrow)), arenas - in_arenas)

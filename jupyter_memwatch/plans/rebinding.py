@@ -1,0 +1,152 @@
+"""Every reference that must change for some arrays to be replaced, or why one of them can't."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.adapters.pandas import manager
+from jupyter_memwatch.heap.families import Family, is_view
+from jupyter_memwatch.heap.nodes import Node, Root
+from jupyter_memwatch.heap.paths import is_instance_dict
+from jupyter_memwatch.heap.survey import Survey, is_library_object
+
+_PLAIN = ("list", "tuple", "dict", "deque", "cell")
+_WRITABLE = ("list", "dict", "deque", "cell", "numpy", "object", "record", "sparse")
+
+
+class Blocked(Exception):
+    """Its text completes a sentence such as "X can't be converted, because ..."."""
+
+
+class HeldOutside(Blocked):
+    """The holder may be mere garbage, which a fix collects before it plans."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "something other than the notebook's variables holds it too, "
+            "such as a library, a thread or a running function"
+        )
+
+
+@dataclass
+class Rebinding:
+    arrays: list[Node] = field(default_factory=list)  # each needs a replacement
+    tuples: list[Node] = field(default_factory=list)  # each is made again around what it holds
+    holders: dict[Node, None] = field(default_factory=dict)  # each has slots to write
+    frames: dict[Node, None] = field(default_factory=dict)  # each gets a new block manager
+    frame_parts: set[Node] = field(default_factory=set)  # what lies between those frames and the buffer
+    drops: dict[Root, None] = field(default_factory=dict)  # IPython's references, where they can't follow
+
+
+def plan_rebinding(survey: Survey, family: Family, *, keep_hidden: bool) -> Rebinding:
+    """With `keep_hidden`, arrays that only the output history holds are replaced too, if they all can be."""
+    if any(node.outside for node in (*family.members, *family.buffers)):
+        raise HeldOutside
+    if keep_hidden:
+        try:
+            return _Planner(survey, drop_hidden=False).plan(family)
+        except Blocked:
+            pass
+    return _Planner(survey, drop_hidden=True).plan(family)
+
+
+class _Planner:
+    def __init__(self, survey: Survey, *, drop_hidden: bool) -> None:
+        self._survey, self._drop_hidden = survey, drop_hidden
+        self._result = Rebinding()
+
+    def plan(self, family: Family) -> Rebinding:
+        queue = [user for user in family.users if not self._drops(user)]
+        seen, users = set(queue), set(queue)
+        for node in queue:
+            is_named = bool(node.roots)
+            for holder in dict.fromkeys(node.holders):
+                if is_view(holder, node) or self._drops(holder):
+                    continue
+                if node in users and _is_inside_pandas(holder):
+                    self._add_frames(holder)
+                    continue
+                self._check(holder)
+                is_named = True
+                if holder.adapter.kind != "tuple":
+                    self._result.holders[holder] = None
+                elif holder not in seen:
+                    seen.add(holder)
+                    queue.append(holder)
+            if is_named:
+                (self._result.arrays if node in users else self._result.tuples).append(node)
+        return self._result
+
+    def _drops(self, node: Node) -> bool:
+        if not (self._drop_hidden and self._survey.is_hidden(node)):
+            return False
+        ownership = self._survey.ownership
+        self._result.drops.update(dict.fromkeys(ownership.roots_in(ownership.masks[node])))
+        return True
+
+    def _check(self, holder: Node) -> None:
+        kind = holder.adapter.kind
+        if kind == "tuple":
+            if holder.outside:
+                raise HeldOutside
+            is_writable = not peek.attributes(holder.obj)
+        else:
+            is_writable = kind in _WRITABLE
+        for node in _owners(holder) if is_writable else [holder]:
+            if not is_writable or is_library_object(node) or node.adapter.kind == "pandas":
+                raise self._held_by(node)
+
+    def _add_frames(self, start: Node) -> None:
+        """Follow pandas' own objects up to their frames, which are changed in place."""
+        parts = self._result.frame_parts
+        queue = [] if start in parts else [start]
+        parts.add(start)
+        for part in queue:
+            if part.outside:
+                raise HeldOutside
+            if part.roots or not (part.adapter.kind in _PLAIN or _is_pandas_part(part)):
+                raise self._held_by(part)
+            for holder in dict.fromkeys(part.holders):
+                if self._drops(holder):
+                    continue
+                if frame := _frame_at(holder):
+                    if manager(frame.obj) is not part.obj:
+                        raise self._held_by(frame)
+                    self._result.frames[frame] = None
+                elif holder not in parts:
+                    parts.add(holder)
+                    queue.append(holder)
+
+    def _held_by(self, node: Node) -> Blocked:
+        where = self._survey.paths.describe(node)
+        return Blocked(
+            f"{where} ({peek.type_name(node.obj)}) holds it too, in a way that can't be changed safely"
+        )
+
+
+def _owners(holder: Node) -> list[Node]:
+    """The holder, and what it is in turn a plain part of."""
+    found, seen = [holder], {holder}
+    for node in found:
+        if node.adapter.kind in _PLAIN:
+            fresh = [one for one in dict.fromkeys(node.holders) if one not in seen]
+            seen.update(fresh)
+            found += fresh
+    return found
+
+
+def _is_pandas_part(node: Node) -> bool:
+    return node.adapter.kind != "pandas" and peek.package_of(type(node.obj)) == "pandas"
+
+
+def _is_inside_pandas(holder: Node) -> bool:
+    return any(map(_is_pandas_part, _owners(holder)))
+
+
+def _frame_at(holder: Node) -> Node | None:
+    """The frame that this is, or is the `__dict__` of."""
+    if holder.adapter.kind == "pandas":
+        return holder
+    frames = (one for one in holder.holders if one.adapter.kind == "pandas")
+    return next((frame for frame in frames if is_instance_dict(frame.obj, holder.obj)), None)
