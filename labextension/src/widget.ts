@@ -1,7 +1,7 @@
 /** Hosts the view in anywidget. */
 import type { AnyModel, AnyWidget } from "@anywidget/types";
 
-import { findNotebook } from "./view/bridge";
+import { findNotebook, onKernelGone } from "./view/bridge";
 import { mount } from "./view/mount";
 import type { Outcome, Request, Update } from "./view/records";
 import { failure, Store, type Notice } from "./view/store";
@@ -67,6 +67,7 @@ export default function widget(): AnyWidget {
       const container = Object.assign(document.createElement("div"), { className: "mw-host" });
       el.append(style, container);
       containers.add(container);
+      onKernelGone(container, disconnect);
       const show = (): void =>
         void container.classList.toggle("mw-widget", store.history.status !== "absent");
       const endings = [store.subscribe(show), mount(container, store)];

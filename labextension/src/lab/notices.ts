@@ -15,20 +15,20 @@ export const STARTING: Notice = {
   text: "Watching starts as soon as it is ready and has finished any running cells.",
 };
 
+const THROUGH_THE_KERNEL = "Readings come through the kernel instead, and pause while C code holds the GIL.";
+
 export const SERVER_EXTENSION_OFF: Notice = {
   title: "The server extension is off",
-  text:
-    "Readings come through the kernel instead, so they pause while C code holds it, and a crash " +
-    "leaves no card here. Run this, then restart Jupyter:",
+  text: `${THROUGH_THE_KERNEL} Run this where Jupyter is installed, then restart it:`,
   code: "jupyter server extension enable jupyter_memwatch",
+  minor: true,
 };
 
 export const REMOTE_KERNEL: Notice = {
-  title: "The kernel's record is out of the server's reach",
-  text:
-    "It runs on another machine, or can't write its record. Readings come through the kernel instead, " +
-    "so they pause while C code holds it. After a crash, run:",
+  title: "The server can't read this kernel's record",
+  text: `It is on another machine, or its disk can't be written. ${THROUGH_THE_KERNEL} If it dies, run:`,
   code: "%memwatch crash",
+  minor: true,
 };
 
 export const SERVER_SILENT: Notice = {

@@ -2,7 +2,7 @@ import type { ICellModel } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { Kernel } from "@jupyterlab/services";
 
-import { offerNotebook } from "../view/bridge";
+import { announceKernelGone, offerNotebook } from "../view/bridge";
 import type { Outcome, Request } from "../view/records";
 import { failure, Store, type Notice } from "../view/store";
 import { Feed } from "./feed";
@@ -17,6 +17,7 @@ const TYPING_PAUSE_MS = 1500;
 export class Watch {
   readonly store: Store;
   private readonly pending: PendingCells;
+  private opening = true;
   private started = false;
   private restarting = false;
   private feed: Feed | null = null;
@@ -37,7 +38,10 @@ export class Watch {
     sessionContext.statusChanged.connect(this.onStatus);
     sessionContext.connectionStatusChanged.connect(this.onConnection);
     panel.content.modelContentChanged.connect(this.tellSoon);
-    void sessionContext.ready.then(() => this.started && !this.kernel && this.connect());
+    void sessionContext.ready.then(() => {
+      this.opening = false;
+      if (this.started && !this.kernel) this.connect();
+    });
     panel.disposed.connect(() => {
       // Another view of the same notebook may keep the session alive.
       sessionContext.kernelChanged.disconnect(this.onKernelChanged);
@@ -77,7 +81,9 @@ export class Watch {
 
   private readonly onStatus = (_: unknown, status: Kernel.Status): void => {
     this.feed?.hurry();
-    if (status !== "restarting" && status !== "autorestarting") return;
+    if (status !== "restarting" && status !== "autorestarting" && status !== "dead") return;
+    for (const cell of this.panel.content.widgets) announceKernelGone(cell.node);
+    if (status === "dead") return;
     this.restarting = true;
     this.pending.reset({ restarted: true });
     if (this.feed) this.obstruct(STARTING);
@@ -96,7 +102,7 @@ export class Watch {
     this.dropFeed();
     if (!kernel) {
       store.disconnect();
-      this.obstruct(panel.sessionContext.isReady ? NO_KERNEL : STARTING);
+      this.obstruct(this.opening ? STARTING : NO_KERNEL);
       return;
     }
     store.clear();

@@ -35,11 +35,11 @@ export function View({
   const empty = !state && history.samples.length === 0;
   const notice = store.notice ?? stopped(store) ?? (empty ? NOTHING_RECORDED : null);
   // The crash card already has the curve, variables and advice of the kernel that it is about.
-  const told = crash !== null && crash.journal === history.journal;
+  const told = crash?.journal === history.journal;
   return (
     <>
       {crash && <CrashCard key={crash.journal} store={store} crash={crash} palette={palette} />}
-      {notice && <NoticeBox notice={notice} alone={empty && !crash} />}
+      {notice && !notice.minor && <NoticeBox notice={notice} alone={empty && !crash} />}
       {told && <Cells store={store} />}
       {!told && !empty && (
         <>
@@ -62,6 +62,7 @@ export function View({
           ))}
         </>
       )}
+      {notice?.minor && <NoticeBox notice={notice} alone={empty && !crash} />}
     </>
   );
 }

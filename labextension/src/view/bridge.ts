@@ -1,17 +1,27 @@
 /** How a widget, which is a bundle of its own, reaches the JupyterLab extension if that is installed. */
 import type { NotebookActions } from "./store";
 
-const EVENT = "memwatch:find-notebook";
+const FIND = "memwatch:find-notebook";
+const GONE = "memwatch:kernel-gone";
 
 type Answer = (notebook: NotebookActions) => void;
 
 export function findNotebook(from: HTMLElement): NotebookActions | undefined {
   let found: NotebookActions | undefined;
   const detail: Answer = (notebook) => (found = notebook);
-  from.dispatchEvent(new CustomEvent(EVENT, { bubbles: true, composed: true, detail }));
+  from.dispatchEvent(new CustomEvent(FIND, { bubbles: true, composed: true, detail }));
   return found;
 }
 
 export function offerNotebook(around: HTMLElement, notebook: NotebookActions): void {
-  around.addEventListener(EVENT, (event) => (event as CustomEvent<Answer>).detail(notebook));
+  around.addEventListener(FIND, (event) => (event as CustomEvent<Answer>).detail(notebook));
+}
+
+/** ipywidgets tells a widget of a restart that was asked for, but not of one that follows a crash. */
+export function announceKernelGone(cell: HTMLElement): void {
+  for (const widget of cell.querySelectorAll(".mw-widget")) widget.dispatchEvent(new Event(GONE));
+}
+
+export function onKernelGone(widget: HTMLElement, listener: () => void): void {
+  widget.addEventListener(GONE, listener);
 }

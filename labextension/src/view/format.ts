@@ -1,6 +1,7 @@
 import type { Cell, Origin, Ram, Run } from "./records";
 
 const UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
+const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, roundingMode: "halfEven" });
 
 /** Decimal units, as units.py writes them, so that a button and its message agree. */
 export function size(bytes: number | null): string {
@@ -8,7 +9,9 @@ export function size(bytes: number | null): string {
   let value = Math.abs(bytes);
   let unit = 0;
   for (; value >= 999.5 && unit < UNITS.length - 1; unit++) value /= 1000;
-  const digits = unit > 0 && value < 999.5 ? Number(value.toPrecision(3)) : Math.round(value);
+  // Python rounds the float's exact value, and ties to even.
+  const digits =
+    unit > 0 && value < 999.5 ? THREE_DIGITS.format(value.toPrecision(21) as `${number}`) : Math.round(value);
   return `${bytes < 0 ? "−" : ""}${digits} ${UNITS[unit] ?? ""}`;
 }
 
@@ -53,8 +56,9 @@ export function runs(cell: Cell): string {
   return [...shown, ...(shown.length > 0 && more > 0 ? [`${more} more`] : [])].join(" · ");
 }
 
-const LIMIT_NAMES: Record<string, string> = { host: "machine", cgroup: "container" };
+const LIMITS: Record<string, string> = { host: "on this machine", cgroup: "in this container" };
 
-export function limitName({ limit_source }: Ram): string | null {
-  return limit_source && (LIMIT_NAMES[limit_source] ?? limit_source);
+/** Completes "2 GB free …". */
+export function limitPlace({ limit_source }: Ram): string {
+  return limit_source ? (LIMITS[limit_source] ?? `under ${limit_source}`) : "";
 }

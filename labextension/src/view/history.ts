@@ -62,13 +62,14 @@ export function extend(known: History, update: Update): History {
 /** The last moments of a dead kernel, in the shape that the chart draws. */
 export function lastMoments({ journal, samples, cell, epoch, snapshot }: Crash): History {
   const cells = merge(snapshot.cells, cell ? [cell] : [], (each) => each._view.serial);
+  const state = { ...snapshot, gpus: [] }; // a full GPU raises an error; it is RAM that kills
   return {
     status: "dead",
     journal,
     samples,
     cells,
     epochs: epoch ? [epoch] : [],
-    state: snapshot,
+    state,
     crash: null,
   };
 }

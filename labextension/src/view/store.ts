@@ -23,6 +23,8 @@ export interface Notice {
   readonly title: string;
   readonly text: string;
   readonly code?: string;
+  /** Nothing much is lost, so it goes below the view rather than above. */
+  readonly minor?: boolean;
   readonly action?: { readonly label: string; readonly run: () => void };
 }
 
@@ -45,6 +47,7 @@ export function failure(message: string): Outcome {
 export class Store {
   history = NO_HISTORY;
   notice: Notice | null = null;
+  tab = 0;
   results: readonly Result[] = [];
   /** By finding. */
   readonly clicks = new Map<string, Click>();
@@ -104,6 +107,11 @@ export class Store {
   setNotice(notice: Notice | null): void {
     if (notice === this.notice) return;
     this.notice = notice;
+    this.notify();
+  }
+
+  chooseTab(tab: number): void {
+    this.tab = tab;
     this.notify();
   }
 

@@ -14,14 +14,14 @@ export function Readout({ scene, left }: { scene: Scene; left: number }) {
   const rows = scene.panels.flatMap(({ title, series }) =>
     series.flatMap((each) => {
       const value = valueAt(each, time);
-      const name = title ? `${title}: ${each.name.toLowerCase()}` : each.name;
+      const name = title ? `${title}, ${each.name.toLowerCase()}` : each.name;
       return value === undefined ? [] : [{ name, value }];
     }),
   );
   const side =
     left > scene.width / 2
-      ? { right: `min(${scene.width - left + 10}px, 100% - 15em)` }
-      : { left: `min(${left + 10}px, 100% - 15em)` };
+      ? { right: `min(${scene.width - left + 10}px, 100% - 16em)` }
+      : { left: `min(${left + 10}px, 100% - 16em)` };
   return (
     <>
       <div
@@ -43,7 +43,7 @@ export function Readout({ scene, left }: { scene: Scene; left: number }) {
           ))}
           {cell && (
             <div>
-              <dt>Cell's peak{cell.peak_line !== null && `, line ${cell.peak_line}`}</dt>
+              <dt>Peak{cell.peak_line !== null && `, line ${cell.peak_line}`}</dt>
               <dd>{format.peak(cell)}</dd>
             </div>
           )}

@@ -48,7 +48,7 @@ export function figureOf(scene: Scene, palette: Palette, family: string): Figure
     const top = Math.max(reach * 1.1, ...near.map(({ value }) => value * 1.03));
     const ticks = index === 0 ? epochTicks(scene, panel, palette) : [];
     const marks = peakMarks(scene, panel, bands, top / height, palette);
-    data.push(...[...curves, ...ticks, ...marks].map((trace) => ({ ...trace, yaxis })));
+    data.push(...[...curves.toReversed(), ...ticks, ...marks].map((trace) => ({ ...trace, yaxis })));
     axes[`yaxis${suffix}`] = { ...sizeAxis(top, height, palette), domain: [...domain] };
 
     const caption = {

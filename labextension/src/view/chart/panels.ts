@@ -1,5 +1,5 @@
 import type { History } from "../history";
-import { limitName, size } from "../format";
+import { size } from "../format";
 import type { Cell, Gpu, Sample, Span } from "../records";
 import type { Palette } from "../theme";
 import { highest } from "../thin";
@@ -78,10 +78,8 @@ function ramPanel(history: History): Panel {
     },
   ];
   const limits: Panel["limits"][number][] = [];
-  if (state?.ram.limit) {
-    const label = `limit ${size(state.ram.limit)} (${limitName(state.ram) ?? "unknown"})`;
-    limits.push({ label, value: state.ram.limit, color: "danger" });
-  }
+  if (state?.ram.limit)
+    limits.push({ label: `limit ${size(state.ram.limit)}`, value: state.ram.limit, color: "danger" });
   if (state?._view.guard)
     limits.push({ label: `guard ${size(state._view.guard)}`, value: state._view.guard, color: "peak" });
   return {
@@ -98,9 +96,9 @@ function gpuPanel(history: History, { uuid, total, _view }: Gpu): Panel {
     return measured(history, points, (cell) => cell.vram[uuid]?.[figure] ?? null, _view.now[figure]);
   };
   const series: Series[] = [
-    { name: "Live tensors", color: "gpu", style: "area", points: pointsOf("live") },
-    { name: "Held by kernel", color: "gpu", style: "line", points: pointsOf("process") },
-    { name: "Whole GPU", color: "muted", style: "dots", points: pointsOf("device") },
+    { name: "Live", color: "gpu", style: "area", points: pointsOf("live") },
+    { name: "Held", color: "gpu", style: "line", points: pointsOf("process") },
+    { name: "Whole device", color: "muted", style: "dots", points: pointsOf("device") },
   ];
   return {
     title: `GPU ${_view.index}${_view.unified ? ", within RAM" : ""}`,

@@ -43,7 +43,7 @@ function FindingCard({ store, finding }: { store: Store; finding: Finding }) {
       </div>
       {click ? <Pending store={store} click={click} /> : <Fixes store={store} finding={finding} />}
       {remedies.length > 0 && (
-        <details class="mw-remedies">
+        <details class="mw-remedies" open={urgent}>
           <summary>What to do</summary>
           <ol>
             {remedies.map(({ text, code }) => (

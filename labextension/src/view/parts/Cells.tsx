@@ -67,7 +67,7 @@ export function Cells({ store }: { store: Store }) {
 function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: boolean }) {
   const { ram, status, peak_line, _view } = cell;
   const change = ram.end - ram.start;
-  const peaked = peak_line !== null && _view.peak_source && ram.peak - ram.start >= NOISE;
+  const peaked = _view.peak_source && _view.peak_source !== _view.title && ram.peak - ram.start >= NOISE;
   return (
     <tr onClick={(event) => isPlainClick(event) && reveal(store, cell.cell_id)}>
       <td>

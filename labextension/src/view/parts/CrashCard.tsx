@@ -12,12 +12,11 @@ import { variableSize } from "./Variables";
 export function CrashCard({ store, crash, palette }: { store: Store; crash: Crash; palette: Palette }) {
   const { cell, epoch, snapshot } = crash;
   const history = useMemo(() => lastMoments(crash), [crash]);
-  const title = crash.out_of_memory ? "The kernel ran out of memory" : "The kernel died";
   return (
-    <section class="mw-crash" role="alert" aria-label={title}>
+    <section class="mw-crash" role="alert">
       <header>
         <Icon name="warning" />
-        <strong>{title}</strong>
+        <strong>{crash.out_of_memory ? "Out of memory" : "The kernel died"}</strong>
         <IconButton icon="close" label="Close the crash record" onClick={() => store.closeCrash()} />
       </header>
       <p>{crash.verdict}</p>

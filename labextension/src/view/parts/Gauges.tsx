@@ -1,4 +1,4 @@
-import { limitName, size } from "../format";
+import { limitPlace, size } from "../format";
 import { currentRam, currentVram, type History } from "../history";
 import type { Gpu, GpuReading, Ram, Snapshot } from "../records";
 
@@ -63,7 +63,9 @@ function RamGauge({ ram, gpus }: { ram: Ram; gpus: readonly Gpu[] }) {
   const { rss, children, limit, available } = ram;
   const tight = isTight(available, limit);
   const facts = [
-    available === null ? "free memory unknown" : `${tight ? "only " : ""}${size(available)} free`,
+    available === null
+      ? "free memory unknown"
+      : `${tight ? "only " : ""}${size(available)} free ${limitPlace(ram)}`,
     ...(children ? [`${size(children)} in child processes`] : []),
     ...(gpus.length === 0 ? ["no GPU"] : []),
   ];
@@ -71,9 +73,7 @@ function RamGauge({ ram, gpus }: { ram: Ram; gpus: readonly Gpu[] }) {
     <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
       <div class="mw-gauge-line">
         <span class="mw-gauge-name">RAM</span> <b>{size(rss)}</b>{" "}
-        <span class="mw-muted mw-clip">
-          {limit === null ? "limit unknown" : `of ${size(limit)} (${limitName(ram) ?? "limit"})`}
-        </span>
+        <span class="mw-muted mw-clip">{limit === null ? "limit unknown" : `of ${size(limit)} `}</span>
       </div>
       {limit !== null && <Meter label="RAM" total={limit} parts={ramParts(ram)} />}
       <div class="mw-gauge-facts">{facts.join(" · ")}</div>
@@ -86,10 +86,10 @@ function GpuGauge({ gpu: { name, total, _view }, now }: { gpu: Gpu; now: GpuRead
   const known = [
     { value: now.live, word: "live" },
     { value: now.process, word: "held" },
-    { value: now.device, word: "in use" },
+    { value: now.device, word: "used in all" },
   ].filter(({ value }) => value !== null);
   const [first, ...rest] = _view.lost ? [] : known;
-  const whole = _view.unified ? ", within RAM" : total === null ? "" : ` of ${size(total)}`;
+  const whole = _view.unified ? "of the RAM " : total === null ? "" : `of ${size(total)} `;
   const facts = _view.lost
     ? ["the driver has lost this GPU"]
     : [
@@ -111,7 +111,7 @@ function GpuGauge({ gpu: { name, total, _view }, now }: { gpu: Gpu; now: GpuRead
     <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
       <div class="mw-gauge-line">
         <span class="mw-gauge-name">{label}</span> <b>{size(first?.value ?? null)}</b>{" "}
-        <span class="mw-muted mw-clip">{first && first.word + whole}</span>
+        <span class="mw-muted mw-clip">{first && whole + first.word}</span>
       </div>
       {first && total !== null && !_view.unified && <Meter label={label} total={total} parts={parts} />}
       <div class="mw-gauge-facts">{[...facts, name].join(" · ")}</div>

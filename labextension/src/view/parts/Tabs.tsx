@@ -1,5 +1,3 @@
-import { useState } from "preact/hooks";
-
 import { size } from "../format";
 import type { Store } from "../store";
 import { Advice, Results } from "./Advice";
@@ -14,7 +12,7 @@ const TABS = [
 ] as const;
 
 export function Tabs({ store }: { store: Store }) {
-  const [chosen, choose] = useState(0);
+  const chosen = store.tab;
   const { name, Content } = TABS[chosen] ?? TABS[0];
   const count = store.findings.length;
 
@@ -23,7 +21,7 @@ export function Tabs({ store }: { store: Store }) {
     if (target === undefined) return;
     event.preventDefault();
     const next = (target + TABS.length) % TABS.length;
-    choose(next);
+    store.chooseTab(next);
     list.querySelectorAll("button")[next]?.focus();
   };
 
@@ -42,7 +40,7 @@ export function Tabs({ store }: { store: Store }) {
               role="tab"
               aria-selected={index === chosen}
               tabIndex={index === chosen ? 0 : -1}
-              onClick={() => choose(index)}
+              onClick={() => store.chooseTab(index)}
             >
               {tab.name}
               {tab.Content === Advice && count > 0 && <span class="mw-count"> {count}</span>}

@@ -1,0 +1,62 @@
+"""Makes the pictures in docs/images from the first tutorial: python -m tests.browser.screenshots"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.browser.chromium import launch, new_page
+from tests.browser.lab import Lab
+from tests.browser.server import Server
+from tests.browser.tutorial import TUTORIAL, run_through, tagged
+
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+
+
+def save(page, name, **options):
+    page.mouse.move(0, 0)
+    page.wait_for_timeout(1000)  # for scrolling to settle
+    path = IMAGES / name
+    page.screenshot(path=path, **options)
+    Image.open(path).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
+
+
+def photograph(lab):
+    lab.open(TUTORIAL.name)
+    lab.page.evaluate("jupyterapp.shell.collapseLeft()")
+    lab.page.add_style_tag(content="body { --jp-ui-font-family: Inter, Helvetica, sans-serif }")
+    fit = tagged(lab, "first-fit")
+    run_through(lab, fit)
+    lab.scroll_to(1)
+    expect(lab.widget.button("Convert to float32")).to_be_visible()
+    lab.widget.root.scroll_into_view_if_needed()
+    lab.page.wait_for_timeout(1000)
+    box = lab.widget.root.bounding_box()
+    save(lab.page, "widget.png", clip=box | {"x": box["x"] - 8, "width": box["width"] + 8})
+
+    lab.set_theme("Dark")
+    lab.open_sidebar()
+    lab.resize_sidebar(350)
+    lab.sidebar.fix("Convert to float32", lab.kernel_process())
+    lab.run(tagged(lab, "second-fit"))
+    lab.select(fit - 3)
+    lab.scroll_to(fit - 3)
+    save(lab.page, "sidebar.png")
+
+
+def main():
+    IMAGES.mkdir(exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Server(folder, env={"MEM_LIMIT": str(4 * 10**9)}) as server,
+        launch() as browser,
+        new_page(browser, width=1120, height=720, device_scale_factor=1.5) as page,
+    ):
+        shutil.copy(TUTORIAL, server.root)
+        photograph(Lab(page, server).visit())
+
+
+if __name__ == "__main__":
+    main()
