@@ -82,10 +82,11 @@ def with_batch_size(call: Call, size: int) -> str | None:
 
 
 def _written(call: Call) -> tuple[str, Arguments] | None:
-    """The method and its arguments by name, as the source has them or else as the notebook names them."""
+    """All up to the bracket, and each argument: from the source, or else by the notebook's names."""
+    nodes = list(ast.walk(parse(call.source) or ast.Pass()))
     found = [
         node
-        for node in ast.walk(parse(call.source) or ast.Pass())
+        for node in nodes
         if isinstance(node, ast.Call)
         and isinstance(node.func, ast.Attribute)
         and node.func.attr == call.kind
@@ -99,7 +100,8 @@ def _written(call: Call) -> tuple[str, Arguments] | None:
         arguments = dict(zip(parameters, node.args, strict=False)) | named
         arguments = {name: value for name, value in arguments.items() if ast.unparse(value) != "None"}
         usable = "x" in arguments and "**" not in arguments
-        return (ast.unparse(node.func), arguments) if usable else None
+        targets = next((n.targets for n in nodes if isinstance(n, ast.Assign) and n.value is node), [])
+        return (" = ".join(map(ast.unparse, [*targets, node.func])), arguments) if usable else None
     names = [array.name for array in call.arrays if array.name]
     if not call.model or len(names) != len(call.arrays) or len(names) != (1 if call.kind == "predict" else 2):
         return None

@@ -49,6 +49,8 @@ class Observer:
         self.cut_short = False  # the latest run began its batches and never finished them
         self._taps = Taps(
             [
+                Target("keras.src.trainers.trainer", "BaseTrainer", "_assert_compile_called", self._announce),
+                # Its name in earlier releases of Keras 3.
                 Target("keras.src.trainers.trainer", "Trainer", "_assert_compile_called", self._announce),
                 Target("keras.src.callbacks.callback_list", "CallbackList", "set_params", self._join),
                 Target("tf_keras.src.engine.training", "Model", "_assert_compile_was_called", self._announce),

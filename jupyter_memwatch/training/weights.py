@@ -46,18 +46,24 @@ def _parts(root: Any) -> Iterator[Any]:
     while pending:
         part = pending.pop()
         if issubclass(type(part), list):
-            pending += list.copy(part)
+            pending += _items(part)
         elif id(part) not in seen and type(part).__dictoffset__ and not issubclass(type(part), dict):
             seen.add(id(part))
             yield part
             pending += [vars(part)[name] for name in _PARTS if name in vars(part)]
 
 
+def _items(value: Any) -> list[Any]:
+    """TensorFlow's tracked lists keep their items to one side."""
+    if not issubclass(type(value), list):
+        return []
+    return list.copy(vars(value).get("_storage", value) if type(value).__dictoffset__ else value)
+
+
 def _sizes(owner: Any, attributes: tuple[str, ...]) -> dict[int, int]:
     sizes = {}
     for attribute in attributes:
-        variables = vars(owner).get(attribute)
-        for variable in list.copy(variables) if isinstance(variables, list) else ():
+        for variable in _items(vars(owner).get(attribute)):
             shape, dtype = vars(variable).get("_shape"), vars(variable).get("_dtype")
             if shape is not None:
                 sizes[id(variable)] = array_bytes(tuple(shape), getattr(dtype, "name", dtype)) or 0

@@ -1,0 +1,118 @@
+"""Each tutorial runs from top to bottom in a real kernel, and does what its text says."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.support.kernel import MB, Result, wait_until
+
+FOLDER = Path(__file__).parent.parent / "example_notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
+
+
+@dataclass
+class Step:
+    tags: list
+    result: Result
+    freed: int  # as seen from outside
+    ram: dict
+
+
+def cells(number):
+    (path,) = FOLDER.glob(f"{number:02}_*.ipynb")
+    return nbformat.read(path, as_version=4).cells
+
+
+def run(kernel, notebook_cells):
+    steps = []
+    for cell in notebook_cells:
+        if cell.cell_type == "code":
+            tags, before = cell.metadata.get("tags", []), kernel.rss()
+            result = kernel.run(cell.source, cell_id=cell.id, check="raises-exception" not in tags)
+            assert bool(result.error) == ("raises-exception" in tags)
+            freed, recorded = before - kernel.rss(), kernel.snapshot()["cells"]
+            steps.append(Step(tags, result, freed, recorded[-1]["ram"] if recorded else {"peak": 0}))
+    assert max(step.ram["peak"] for step in steps) < 3000 * MB
+    return steps
+
+
+def tagged(steps, tag):
+    return [step for step in steps if tag in step.tags]
+
+
+def split(notebook_cells, tag):
+    at = next(at for at, cell in enumerate(notebook_cells) if tag in cell.metadata.get("tags", []))
+    return notebook_cells[:at], notebook_cells[at:]
+
+
+def rise(step):
+    return step.ram["peak"] - step.ram["start"]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_is_stored_clean_with_working_links_and_has_a_test(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbformat.validate(notebook)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    for link in re.findall(r"\]\((\S+)\)", "".join(cell.source for cell in notebook.cells)):
+        assert (FOLDER / link).exists()
+    assert f"test_{path.stem[3:]}" in globals()
+
+
+def test_first_fit(kernel):
+    before, after = split(cells(1), "clicks")
+    (first,) = tagged(run(kernel, before), "first-fit")
+    assert {finding["kind"] for finding in kernel.findings()} - {"allocator"} == {
+        "float64",
+        "leftover",
+        "fit-copy",
+    }
+    for kind, name, label in (("float64", "X", "Convert to float32"), ("leftover", "raw", "Delete")):
+        (finding,) = kernel.findings(kind)
+        assert (finding["names"], finding["fixes"][0]["label"]) == ([name], label)
+        assert kernel.request("fix", finding["fixes"][0]["_view"]["token"])["ok"]
+    (second,) = tagged(run(kernel, after), "second-fit")
+    assert second.ram["peak"] < first.ram["peak"] - 300 * MB
+    accuracies = [re.findall(r"accuracy: ([\d.]+)", step.result.stdout) for step in (first, second)]
+    assert accuracies[0] == accuracies[1]
+    assert float(accuracies[0][-1]) > 0.95
+
+
+def test_why_del_freed_nothing(kernel):
+    steps = run(kernel, cells(2))
+    assert [step.freed for step in tagged(steps, "frees")] == pytest.approx([200 * MB] * 4, rel=0.1)
+    assert "backup['before cleaning']" in tagged(steps, "alias")[0].result.text
+    assert "%memwatch free" in tagged(steps, "hidden")[0].result.text
+    assert "%memwatch compact head" in tagged(steps, "pinned")[0].result.text
+
+
+def test_bigger_than_memory(kernel):
+    steps = run(kernel, cells(3))
+    assert rise(tagged(steps, "copies")[0]) > 350 * MB
+    assert max(map(rise, tagged(steps, "streams"))) < 128 * MB
+    assert not (kernel.folder / "tutorial_data").exists()
+
+
+def test_a_leak_in_training(kernel, start_kernel):
+    steps = run(kernel, cells(4))
+    assert re.search(r"an epoch.*activations grew", tagged(steps, "leak")[0].result.text)
+    (stopped,) = tagged(steps, "raises-exception")
+    assert stopped.result.error == "KeyboardInterrupt"
+    assert "guard" in stopped.result.text
+
+    die, crash, *_ = split(cells(4), "die")[1]
+    kernel.send(die.source.replace("DIE = False", "DIE = True"))
+    wait_until(lambda: not kernel.manager.is_alive())
+    restarted = start_kernel()
+    wait_until(lambda: "if DIE:" in restarted.run(crash.source).text)
+
+
+def test_gpu_memory(start_kernel):
+    steps = run(start_kernel(env={"CUDA_VISIBLE_DEVICES": ""}), cells(5))
+    printed = "".join(step.result.stdout for step in steps)
+    assert printed.count("No GPU: skipping") == 2
+    assert "Each of 2 devices" in printed
+    assert rise(tagged(steps, "large-batch")[0]) > 2 * rise(tagged(steps, "small-batch")[0])

@@ -1,0 +1,129 @@
+"""Frameworks that take the whole card, and other processes that hold it or the RAM."""
+
+import pytest
+
+from jupyter_memwatch.advice import gpu as rule
+from jupyter_memwatch.advice import neighbours
+from jupyter_memwatch.codec import to_plain
+from jupyter_memwatch.model import Gpu, GpuReading, GpuView, Ram
+from jupyter_memwatch.probes.neighbours import Neighbour
+from tests.support.kernel import wait_until
+from tests.support.nvml import GB, NvmlDouble, gpu
+from tests.training.helpers import snippet, snippets
+
+
+def card(process=None, live=None):
+    now = GpuReading(process, process, live, 16 * GB - (process or 0))
+    return Gpu("GPU-a", "T4", 16 * GB, GpuView(now=now))
+
+
+def find(name, reading, *, started=True, restrained=False, peak=None):
+    framework = rule.Framework(name, started, restrained, {} if peak is None else {0: peak})
+    return [to_plain(finding) for finding in rule.find([reading], [framework])]
+
+
+def test_a_framework_that_holds_far_more_than_it_uses_needs_a_restart():
+    (finding,) = find("tensorflow", card(15 * GB, GB), peak=2 * GB)
+    assert "holds 15 GB of GPU 0 and has used at most 2 GB" in finding["message"]
+    assert "needs a restart" in finding["message"]
+    assert "memory_limit=3815" in snippet(finding, "memory_limit")
+
+
+@pytest.mark.parametrize(
+    ("reading", "options"),
+    [
+        (card(15 * GB, GB), {"peak": 9 * GB}),
+        (card(15 * GB, GB), {"peak": GB, "restrained": True}),
+        (card(GB, 10**6), {"peak": 10**6}),
+        (card(None, GB), {"peak": GB}),
+        (card(15 * GB), {}),
+    ],
+    ids=["it needed it", "capped", "just the context", "no process figure", "no live figure"],
+)
+def test_no_finding_without_evidence(reading, options):
+    assert find("tensorflow", reading, **options) == []
+
+
+def test_tensorflow_is_told_while_it_is_still_early(start_kernel, tmp_path):
+    gpus = NvmlDouble(tmp_path, gpu())
+    kernel = start_kernel(env=gpus.env)
+    kernel.run("%memwatch on\nimport tensorflow as tf")
+    # A CPU-only build rightly gets no such advice.
+    kernel.run(
+        "import sys; sys.modules['tensorflow.python.platform.build_info'].build_info['is_cuda_build'] = True"
+    )
+    (finding,) = kernel.findings("gpu")
+    assert "nearly all of the 16 GB on GPU 0" in finding["message"]
+    assert "still early enough" in finding["message"]
+
+    # Listing a GPU that TensorFlow has no driver for lets its real setters run, up to its start.
+    kernel.run("""
+        from tensorflow.python.eager import context
+        state, device = context.context(), context.PhysicalDevice("/physical_device:GPU:0", "GPU")
+        assert not state._initialized
+        tf.config.list_physical_devices()
+        state._physical_devices.append(device); state._visible_device_list.append(device)
+    """)
+    for code in snippets(finding):
+        kernel.run("state._memory_growth_map[device] = None")
+        assert len(kernel.findings("gpu")) == 1
+        kernel.run(code)
+        assert kernel.findings("gpu") == []
+    assert kernel.eval("tf.config.get_logical_device_configuration(device)[0].memory_limit") == 7630
+
+
+def test_the_advice_for_jax_and_torch_runs(kernel):
+    (jax,) = find("jax", card(12 * GB, GB), peak=GB)
+    (torch,) = find("torch", card(12 * GB, GB), peak=11 * GB)
+    assert "without a restart" in torch["message"]
+    for code in snippets(jax) + snippets(torch):
+        kernel.run(code)
+    kernel.run("from jaxlib.xla_client import generate_pjrt_gpu_plugin_options as options")
+    assert kernel.eval("[options()['preallocate'], options()['memory_fraction']]") == [False, 0.13]
+
+
+def test_another_kernel_that_holds_the_card_is_named_and_left_running(start_kernel, tmp_path):
+    other = start_kernel(env={"JPY_SESSION_NAME": "work/old run.ipynb"})
+    gpus = NvmlDouble(tmp_path, gpu(used=13 * GB), f"proc GPU-a {other.pid} {13 * GB}", gpu("GPU-b"))
+    kernel = start_kernel(env=gpus.env)
+    (finding,) = wait_until(lambda: kernel.findings("neighbours"))
+    assert finding["message"] == (
+        "GPU 0 has 3 GB of 16 GB free. Other processes hold 13 GB, "
+        f"above all the kernel of old run.ipynb (pid {other.pid}) with 13 GB."
+    )
+    assert finding["fixes"] == []
+
+    kernel.run("%memwatch on")
+    failure = kernel.run(
+        "raise RuntimeError('CUDA out of memory. Tried to allocate 4.00 GiB. GPU 0')", check=False
+    )
+    assert "old run.ipynb" in failure.text
+
+    kernel.run(snippet(finding, "CUDA_VISIBLE_DEVICES"))
+    wait_until(lambda: [card["uuid"] for card in kernel.snapshot()["gpus"]] == ["GPU-b"])
+    assert kernel.findings("neighbours") == []
+    assert other.eval("1") == 1
+
+
+OTHERS = [Neighbour(7, "chrome", False, None, 9 * GB, {}), Neighbour(8, "sh", False, None, 10**6, {})]
+
+
+def test_ram_that_others_hold_is_named_when_it_is_short():
+    (finding,) = neighbours.find(Ram(2 * GB, 0, 16 * GB, "host", 2 * GB), [], OTHERS)
+    assert finding.message == (
+        "Only 2 GB of 16 GB of RAM is free. Other processes hold 12 GB, above all chrome (pid 7) with 9 GB."
+    )
+
+
+@pytest.mark.parametrize(
+    "ram",
+    [
+        Ram(GB, 0, 32 * GB, "host", 20 * GB),
+        Ram(13 * GB, 0, 16 * GB, "host", GB),
+        Ram(GB, 12 * GB, 16 * GB, "cgroup", GB),
+        Ram(GB, 0, 16 * GB, "RLIMIT_AS", GB),
+    ],
+    ids=["plenty left", "it is ours", "it is our workers'", "our own limit"],
+)
+def test_neighbours_are_not_blamed_otherwise(ram):
+    assert neighbours.find(ram, [], OTHERS) == []

@@ -1,0 +1,131 @@
+"""Growth outside Keras: loops of the user's own, worker processes, and cells that run again."""
+
+import re
+
+import pytest
+
+from tests.support.kernel import MB, wait_until
+from tests.training.helpers import extra_peak, leave_room, published, raised, snippet
+
+LOAD = "def load():\n    return np.ones(31_250_000)"
+
+
+@pytest.mark.parametrize("magic", ["", "%%time\n"])
+def test_a_loop_is_flagged_while_it_runs_and_its_variable_named_after(watched, magic):
+    watched.run("""
+        import time
+        def train(log):
+            start = time.time()
+            for step in range(10_000):
+                while len(log) < (time.time() - start) * 10:  # 80 MB a second, however busy the machine
+                    log.append(np.ones(1_000_000))
+                time.sleep(0.02)
+    """)
+    leave_room(watched, 2000 * MB)
+    request = watched.send(f"{magic}X = np.ones(30_000_000)\noutputs = []\ntrain(outputs)")
+    (live,) = wait_until(lambda: published(watched, "growth"), 20)
+    watched.interrupt()
+    result = watched.wait(request)
+    speed, left = re.search(r"by ([\d.]+) MB a second.* lasts about (\d+) s", live["message"]).groups()
+    assert float(speed) == pytest.approx(80, rel=0.25)
+    assert 10 < int(left) < 30
+    (finding,) = raised(watched, result)
+    assert finding["names"] == ["outputs"]
+    watched.run("del outputs\n%memwatch free")
+    assert raised(watched, result) == []
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "parts = []\nfor i in range(30):\n    parts.append(read_part(i))",
+        "parts = [read_part(i) for step in [0] for i in range(30)]",
+        "X = np.empty((30, 1_000_000))\nfor i in range(30):\n    X[i] = 1\n    time.sleep(0.1)",
+        "for step in range(30):\n    batch = read_part(step)",
+    ],
+    ids=["loading", "comprehension", "filling", "steady"],
+)
+def test_loading_data_is_no_growth(watched, cell):
+    watched.run("import time\ndef read_part(i):\n    time.sleep(0.1)\n    return np.ones(1_000_000)")
+    watched.run(cell)
+    assert watched.findings("growth") == []
+
+
+def test_loading_is_flagged_only_while_it_heads_for_the_limit(watched):
+    watched.run("import time\ndef read_part():\n    time.sleep(0.1)\n    return np.ones(500_000)")
+    leave_room(watched, 250 * MB)
+    request = watched.send("parts = []\nwhile not os.path.exists('done'):\n    parts.append(read_part())")
+    (live,) = wait_until(lambda: published(watched, "growth"))
+    (watched.folder / "done").touch()
+    watched.wait(request)
+    assert live["_view"]["urgent"]
+    assert watched.findings("growth") == []
+
+
+def test_a_cell_that_runs_again_holds_old_and_new(watched):
+    watched.run(LOAD)
+    assert raised(watched, watched.run("data = load()", cell_id="c")) == []
+    (finding,) = raised(watched, watched.run("data = load()", cell_id="c"))
+    assert (finding["kind"], finding["names"]) == ("growth", ["data"])
+    assert "The old data, 250 MB" in finding["message"]
+    code = snippet(finding, "None")
+    for _ in range(2):
+        watched.run(code, cell_id="c")
+        assert watched.findings("growth") == []
+    assert extra_peak(watched, code) < 10 * MB < 240 * MB < extra_peak(watched, "data = load()")
+
+
+@pytest.mark.parametrize("cell", ["data = data + 1", "data = None\ndata = load() + load()"])
+def test_a_second_run_that_needs_or_drops_the_old_value_is_left_alone(watched, cell):
+    watched.run(f"{LOAD}\ndata = load()")
+    for _ in range(2):
+        watched.run(cell, cell_id="c")
+    assert watched.findings("growth") == []
+
+
+def test_torch_losses(watched):
+    watched.run("""
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(64, 2048), torch.nn.ReLU(), torch.nn.Linear(2048, 1))
+        x = torch.randn(1024, 64)
+        net(x).mean().backward()
+    """)
+    watched.run("""
+        losses = []
+        for i in range(30):
+            loss = net(x).pow(2).mean()
+            loss.backward()
+            losses.append(loss)
+    """)
+    assert watched.findings("growth") == []
+
+    for start, keep in [("0", "+= {}"), ("[]", "+= [{}]")]:
+        watched.run(f"total = {start}\nfor i in range(30):\n    total {keep.format('net(x).pow(2).mean()')}")
+        (finding,) = watched.findings("growth")
+        assert "total keeps the autograd graph of 30 steps" in finding["message"]
+        assert finding["_view"]["gain"] == pytest.approx(252 * MB, rel=0.1)
+        watched.run(snippet(finding, "detach"))
+        assert watched.findings("growth") == []
+
+
+def test_workers_that_copy_a_list_by_reading_it(watched):
+    watched.run("""
+        import time, torch
+        class Paths(torch.utils.data.Dataset):
+            def __init__(self, items):
+                self.items = items
+            def __len__(self):
+                return 100
+            def __getitem__(self, i):
+                time.sleep(0.14)
+                return sum(len(path) for path in self.items[i * 20_000 : (i + 1) * 20_000 : 10])
+        def epoch(items):
+            for batch in torch.utils.data.DataLoader(Paths(items), num_workers=2):
+                pass
+        paths = [f"/data/images/train/{i:030d}.jpg" for i in range(2_000_000)]
+    """)
+    (finding,) = raised(watched, watched.run("epoch(paths)"))
+    assert finding["message"].startswith("The RAM of worker processes rose")
+    watched.run(snippet(finding, "np.array(paths)"))
+    watched.run("epoch(paths)")
+    assert watched.findings("growth") == []

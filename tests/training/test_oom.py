@@ -1,0 +1,263 @@
+"""The card under a real traceback, with every remedy that it offers run for real."""
+
+import pytest
+
+from tests.support.kernel import MB
+from tests.support.nvml import GB, NvmlDouble, gpu
+from tests.training.helpers import advice_text, keras_kernel, raised, snippet, snippets, tidied
+
+# So that a request fails on any machine, and without taking its memory.
+CAP = """
+import psutil, resource
+def cap(room):
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + room if room else -1, -1))
+"""
+
+
+def card(kernel, code):
+    result = kernel.run(code, check=False)
+    (finding,) = raised(kernel, result, "oom")
+    assert finding["message"] in result.displays[-1]["text/plain"]
+    kinds = [message["msg_type"] for message in result.messages]
+    assert kinds.index("error") < len(kinds) - 1 - kinds[::-1].index("display_data")
+    return finding
+
+
+@pytest.fixture
+def capped(watched):
+    watched.run(CAP)
+    return watched
+
+
+def test_a_request_far_beyond_the_machine_is_a_wrong_shape(capped):
+    capped.run("""
+        import pandas as pd, pyarrow as pa, torch
+        left = pd.DataFrame({"k": np.zeros(200_000, "int64")})
+        cap(4 * 10**9)
+    """)
+    for code, size, hint in [
+        ("np.zeros(200_000) - np.zeros((200_000, 1))", "320 GB for float64 (200000, 200000)", ".ravel()"),
+        ("left.merge(left, on='k')", "320 GB", "duplicate keys"),
+        ("np.empty((2**40, 2**40))", "more than any machine has", "Check the sizes"),
+        ("pa.allocate_buffer(10**12)", "1 TB", "Check the sizes"),
+        ("torch.empty(500_000, 500_000)", "1 TB", "Check the sizes"),
+    ]:
+        finding = card(capped, code)
+        assert size in finding["message"]
+        assert "a shape is most likely wrong" in finding["message"]
+        assert hint in advice_text(finding)
+        assert snippets(finding) == []
+    assert "gives no size" in card(capped, "bytearray(10**12)")["message"]
+
+
+@pytest.mark.parametrize("command", ["float32 X", "spill X", "free"])
+def test_a_near_miss_names_what_holds_the_rest(capped, command):
+    capped.run(
+        "X = np.ones(25_000_000)\ndef work():\n    scratch = np.ones(10_000_000)\n    np.ones(50_000_000)"
+    )
+    capped.run("cap(300 * 10**6)")
+    finding = card(capped, "pass\nwork()")
+    assert finding["message"].startswith("Out of RAM: it asked for 400 MB for float64 (50000000,), with 2")
+    assert "X (200 MB)" in finding["message"]
+    assert (finding["names"][0], finding["_view"]["origin"]["source"]) == ("X", "work()")
+    capped.run("cap(None)")
+    before = capped.rss()
+    capped.run(snippet(finding, f"%memwatch {command}"))
+    assert before - capped.rss() > 70 * MB
+
+
+def test_the_traceback_and_the_debugger_are_as_without_us(kernel):
+    kernel.run("import sys\ndef fail(local):\n    raise MemoryError")
+    state = "[repr(sys.last_value), sys.last_traceback.tb_next.tb_next.tb_frame.f_locals]"
+    plain = kernel.run("fail(7)", check=False)
+    before = kernel.eval(state)
+    kernel.run("%memwatch on")
+    watched = kernel.run("fail(7)", check=False)
+    assert "Out of RAM" in watched.text
+    assert [
+        line.replace("In[4]", "In[2]").replace("In[3]", "In[2]") for line in watched.reply["traceback"]
+    ] == plain.reply["traceback"]
+    assert kernel.eval(state) == before == ["MemoryError()", {"local": 7}]
+
+
+def test_no_code_of_the_error_runs_and_it_is_not_kept(watched):
+    watched.run("""
+        import gc, sys, weakref
+        callers = []
+        def note():
+            callers.append(sys._getframe(2).f_code.co_filename)
+        class Nosy(RuntimeError):
+            def __str__(self):
+                note()
+                return "hello"
+            def __bool__(self):
+                note()
+                return True
+            def __getattribute__(self, name):
+                note()
+                return super().__getattribute__(name)
+    """)
+    assert "VRAM" in card(watched, "raise Nosy('CUDA error: out of memory')")["message"]
+    assert watched.eval("[name for name in callers if 'jupyter_memwatch' in name]") == []
+    watched.run("error = weakref.ref(sys.last_value)")
+    watched.run("%memwatch free")
+    assert watched.eval("error() is None")
+
+
+def test_only_memory_errors_get_a_card_and_it_clears_when_the_cell_passes(watched):
+    for code in (
+        "1 / 0",
+        "assert False, 'CUDA out of memory'",
+        "try:\n    raise MemoryError\nexcept MemoryError:\n    1 / 0",
+    ):
+        assert watched.run(code, check=False).displays == []
+    watched.run("raise ValueError('wrapped') from MemoryError()", check=False, cell_id="c")
+    watched.run("pass")
+    assert len(watched.findings("oom")) == 1
+    watched.run("pass", cell_id="c")
+    assert watched.findings("oom") == []
+
+
+def test_a_leak_that_ends_in_an_error_is_its_cause(capped):
+    capped.run("import time\ncap(450 * 10**6)")
+    finding = card(
+        capped, "kept = []\nfor step in range(999):\n    kept.append(np.ones(1_000_000))\n    time.sleep(0.1)"
+    )
+    assert "kept grew by" in finding["message"]
+    assert advice_text(finding).startswith("Keep less in kept")
+
+
+def test_torchs_fragmented_cache_and_shared_memory(watched):
+    message = (
+        "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 16.00 GiB of which "
+        "1.00 GiB is free. Of the allocated memory 5.00 GiB is reserved by PyTorch but unallocated."
+    )
+    finding = card(watched, f"raise RuntimeError({message!r})")
+    assert finding["message"].startswith(
+        "Out of VRAM on GPU 0: it asked for 2.15 GB, with 1.07 GB of 17.2 GB free."
+    )
+    for code in snippets(finding):
+        watched.run(code)
+    assert watched.eval("os.environ['PYTORCH_CUDA_ALLOC_CONF']") == "expandable_segments:True"
+    finding = card(
+        watched,
+        "raise RuntimeError('DataLoader worker (pid 1) is killed. Workers are out of shared memory.')",
+    )
+    assert "--shm-size" in advice_text(finding)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """Two cards as the driver sees them, and two CPUs that stand in for them in TensorFlow."""
+    folder = tmp_path_factory.mktemp("oom")
+    gpus = NvmlDouble(folder, gpu(used=15 * GB), f"proc GPU-a self {15 * GB}", gpu("GPU-b"))
+    setup = f"""{CAP}
+import tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+def failing(message, error=tf.errors.ResourceExhaustedError):
+    def fail(*_):
+        if not failed:
+            failed.append(True)
+            raise error(None, None, message)
+    failed = []
+    return keras.callbacks.LambdaCallback(on_train_batch_begin=fail)
+"""
+    # oneDNN's allocator waits ten seconds before it gives up.
+    with keras_kernel(folder, setup=setup, TF_ENABLE_ONEDNN_OPTS="0", **gpus.env) as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def tf(shared):
+    with tidied(shared):
+        yield shared
+        shared.run("cap(None); keras.mixed_precision.set_global_policy('float32')")
+
+
+def test_tensorflows_impossible_allocations(tf):
+    tf.run("""
+        layers = [keras.layers.Resizing(60_000, 60_000), keras.layers.GlobalAveragePooling2D()]
+        net = keras.Sequential([keras.Input((8, 8, 1)), *layers])
+        net.compile("sgd", "mse", jit_compile=False)
+        outer = tf.function(lambda v: v[:, None] * v[None, :], jit_compile=True)
+        cap(8 * 10**9)
+    """)
+    for code, size, hint in [
+        ("tf.random.uniform((500_000, 400_000))", "800 GB", "Check the sizes"),
+        ("outer(tf.ones(500_000))", "1 TB", "Check the sizes"),
+        (
+            "keras.Sequential([keras.Input((500_000,)), keras.layers.Dense(400_000)])",
+            "800 GB",
+            "500,000 inputs and 400,000 units",
+        ),
+        (
+            "net.fit(np.ones((32, 8, 8, 1)), np.ones(32), verbose=0)",
+            "461 GB",
+            "One sample alone takes 14.4 GB",
+        ),
+    ]:
+        finding = card(tf, code)
+        assert finding["message"].startswith(f"Out of RAM: it asked for {size}")
+        assert hint in advice_text(finding)
+    assert "Resizing" in tf.run(snippet(finding, "net.summary()")).text
+
+
+def test_double_on_the_cpu_is_ram(tf):
+    tf.run("cap(10**9)")
+    finding = card(tf, "tf.random.uniform((20_000, 10_000), dtype='float64')")
+    assert finding["message"].startswith("Out of RAM: it asked for 1.6 GB")
+    assert "a bigger GPU won't help" in finding["message"]
+    assert advice_text(finding).startswith("As float32 it would take 800 MB")
+
+
+@pytest.mark.parametrize(
+    "call", ["fit(X, y, batch_size=512, verbose=0)", "predict(X, batch_size=512, verbose=0)"]
+)
+def test_the_copy_fails_whatever_the_batch_size_and_batches_gets_through(tf, call):
+    tf.run("X, y = np.ones((100_000, 500)), np.ones(100_000, 'float32')\ncap(150 * 10**6)")
+    finding = card(tf, f"model.{call}")
+    assert "copying all of X (400 MB of float64), so a smaller batch size won't help" in finding["message"]
+    tf.run("cap(None)")  # TensorFlow's threads need address space, which this limit counts
+    tf.run(snippets(finding)[0])
+    ram = tf.last_cell()["ram"]
+    assert ram["peak"] - ram["start"] < 150 * MB
+
+
+def test_dst_tensor_means_the_whole_array_went_to_the_gpu(tf):
+    message = (
+        "Failed copying input tensor from /device:CPU:0 to /device:GPU:0: Dst tensor is not initialized."
+    )
+    tf.run(f"stop = failing({message!r}, tf.errors.InternalError)")
+    finding = card(tf, "model.fit(few, few_y, verbose=0, callbacks=[stop])")
+    assert finding["message"].startswith("Out of VRAM on GPU 0.")
+    assert "sending all of few (128 kB of float32) to the GPU" in finding["message"]
+    tf.run(snippet(finding, "batches(few, few_y"))
+    assert tf.findings("oom") == []
+
+
+def test_activations_get_their_remedies_in_order_and_each_works(tf):
+    message = "OOM when allocating tensor with shape[64,2048,2048,2] and type float on /device:GPU:0"
+    tf.run(f"net, stop = build(1000, 'adam'), failing({message!r})")
+    finding = card(tf, "net.fit(few, few_y, batch_size=64, verbose=0, callbacks=[stop])")
+    assert finding["message"].startswith("Out of VRAM on GPU 0: it asked for 2.15 GB")
+    assert "with 1 GB of 16 GB free. This kernel holds 15 GB" in finding["message"]
+    batch, mixed, accumulate, smaller, mirror = finding["_view"]["remedies"]
+
+    assert batch["text"] == "Use a batch size of 8 rather than 64. This tensor then takes 268 MB."
+    tf.run(batch["code"])
+    assert tf.eval("net.history.params['steps']") == 8
+
+    assert "2.01 MB of weights, 2.01 MB of gradients and 4.02 MB of optimizer state" in smaller["text"]
+
+    tf.run(f"{accumulate['code']}\n{batch['code']}")
+    assert tf.eval("[net.optimizer.gradient_accumulation_steps, int(net.optimizer.iterations)]") == [8, 1]
+
+    assert mirror["text"].startswith("GPU 1 is idle")
+    tf.run("net = build(1000, 'adam')")
+    tf.run(mirror["code"].replace("MirroredStrategy()", "MirroredStrategy(['CPU:0', 'CPU:1'])"))
+    tf.run(batch["code"])
+    assert tf.eval("net.distribute_strategy.num_replicas_in_sync") == 2
+
+    tf.run(f"{mixed['code']}\nnet = build()\n{accumulate['code']}\n{batch['code']}")
+    assert tf.eval("net.layers[0].compute_dtype") == "float16"

@@ -1,0 +1,69 @@
+"""Each library's words for a failed allocation."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jupyter_memwatch.advice import oom
+from jupyter_memwatch.advice.oom_messages import MAX_MESSAGE_LENGTH, parse
+from jupyter_memwatch.model import Ram
+
+MiB, GiB = 2**20, 2**30
+LINES = Path(__file__).with_name("oom_messages.txt").read_text().splitlines()
+FORMS = [line.replace("\\n", "\n").split(" ", 2) for line in LINES if not line.startswith("#")]
+MESSAGES = [message for _, _, message in FORMS]
+SCENE = oom.Scene(Ram(10**9, 0, 16 * 10**9, "host", 14 * 10**9))
+
+
+@pytest.mark.parametrize(("where", "size", "message"), FORMS, ids=range(len(FORMS)))
+def test_every_form(where, size, message):
+    shortage = parse(message)
+    assert shortage.where == where
+    assert shortage.size == (None if size == "-" else pytest.approx(int(size), rel=0.002))
+    finding = oom.explain(shortage, SCENE)
+    assert finding.message.startswith("Out of ")
+    assert "None" not in finding.message
+    assert finding._view.remedies
+
+
+@pytest.mark.parametrize(
+    ("asked", "figures"),
+    [
+        ("12.50 MiB", (0, 10.92 * GiB, 9.28 * GiB, 4.68 * MiB)),
+        ("2.26 GiB", (1, 6 * GiB, 3.03 * GiB, 1.24 * GiB - 781.59 * MiB)),
+        ("496.00 MiB", (0, 14.75 * GiB, 0, 330.42 * MiB)),
+        ("22.78 GiB", (0, 31.47 * GiB, 12.73 * GiB, 9.35 * GiB)),
+    ],
+)
+def test_torchs_own_figures_are_read(asked, figures):
+    (message,) = [message for message in MESSAGES if f"allocate {asked}" in message]
+    found = parse(message)
+    assert (found.gpu, found.total, found.free, found.cached) == pytest.approx(figures, abs=2)
+
+
+@pytest.mark.parametrize(
+    "message", ["", "out of bounds", "RESOURCE_EXHAUSTED: Quota exceeded", "Too many open files", "memory"]
+)
+def test_other_errors_are_not_ours(message):
+    assert parse(message) is None
+
+
+def test_only_the_ends_of_a_long_message_are_read():
+    form, filler = "malloc of size 99 failed\n", "9, " * MAX_MESSAGE_LENGTH * 50
+    assert parse(form + filler).size == parse(filler + form).size == 99
+    assert parse(filler + form + filler) is None
+
+
+NOISE = st.text(max_size=8) | st.text("0123456789,. ", max_size=500)
+
+
+@given(st.sampled_from(MESSAGES), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 6), NOISE), max_size=4))
+def test_a_mangled_message_is_explained_or_ignored(message, edits):
+    for place, cut, noise in edits:
+        at = int(place * len(message))
+        message = message[:at] + noise + message[at + cut :]
+    if shortage := parse(message):
+        assert shortage.size is None or shortage.size >= 0
+        assert len(oom.explain(shortage, SCENE).message) < 2000
