@@ -89,3 +89,4 @@ class Outcome:
     message: str
     ok: bool = True
     code: str | None = None  # the plain Python that makes a fix permanent
+    after_cell: str | None = None  # the id of the cell that the code belongs below; None for the last one run

@@ -208,4 +208,5 @@ export interface Outcome {
   readonly message: string;
   readonly ok: boolean;
   readonly code: string | null;
+  readonly after_cell: string | null;
 }
