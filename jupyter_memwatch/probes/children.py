@@ -42,11 +42,12 @@ class Children:
         else:  # a fresh fork's pages are all its parent's
             walked = {pid: self._walked.get(pid, (ChildMemory(0, 0), now[pid])) for pid in now}
         self._walked = walked
-        pss = private = 0
-        for pid, (share, then) in walked.items():
-            pss += max(0, share.pss + now[pid].rss - then.rss)
-            private += max(0, share.private + now[pid].firm - then.firm)
-        return ChildMemory(pss, private)
+        return _total(walked, now)
+
+    def recount(self) -> ChildMemory:
+        """Only the children already known, and with no walk. Safe beside a `read` on another thread."""
+        walked = self._walked
+        return _total(walked, {pid: memory for pid in walked if (memory := _memory(pid))})
 
 
 def descendants(parent: int, without: int | None = None) -> set[int]:
@@ -70,6 +71,15 @@ def thread_ids(pid: int) -> list[int]:
         return list(map(int, os.listdir(f"{process.PROC}/{pid}/task")))  # noqa: PTH208  (names are enough)
     except OSError:
         return []
+
+
+def _total(walked: dict[int, tuple[ChildMemory, Memory]], now: dict[int, Memory]) -> ChildMemory:
+    pss = private = 0
+    for pid, memory in now.items():
+        share, then = walked[pid]
+        pss += max(0, share.pss + memory.rss - then.rss)
+        private += max(0, share.private + memory.firm - then.firm)
+    return ChildMemory(pss, private)
 
 
 def _psutil_descendants(parent: int) -> set[int]:

@@ -134,7 +134,9 @@ class Driver:
     def _processes(self, device: Device) -> dict[int, int]:
         # The unversioned function raises a plain Exception on a driver that lacks version 3.
         listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v3", device.handle)
-        if listed is None:
+        if listed is None and hasattr(
+            self._nvml, "nvmlDeviceGetComputeRunningProcesses_v2"
+        ):  # not in older pynvml
             listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v2", device.handle)
         return {entry.pid: entry.usedGpuMemory for entry in listed or () if entry.usedGpuMemory}
 

@@ -31,6 +31,7 @@ class Row(NamedTuple):
     available: int | None = None
     gpus_t: float = 0.0  # when the driver was asked, which is less often
     gpus: Mapping[str, GpuFigures] | None = None
+    children_private: int | None = None
 
     def readings(self) -> dict[str, GpuReading]:
         return {uuid: GpuReading(*figures) for uuid, figures in (self.gpus or {}).items()}
@@ -139,11 +140,12 @@ def _ends_and_tops(series: list[list[int]], cuts: list[int]) -> set[int]:
 
 
 def _is_sound(row: Row) -> bool:
-    if not (type(row.t) is type(row.gpus_t) is float and row.rss is not None and _are_sizes(row[1:5])):
+    sizes = (row.rss, row.file, row.children, row.available, row.children_private)
+    if not (type(row.t) is type(row.gpus_t) is float and row.rss is not None and _are_sizes(sizes)):
         return False
     return row.gpus is None or (
         type(row.gpus) is dict
-        and all(type(sizes) is list and len(sizes) == 4 and _are_sizes(sizes) for sizes in row.gpus.values())
+        and all(type(gpu) is list and len(gpu) == 4 and _are_sizes(gpu) for gpu in row.gpus.values())
     )
 
 

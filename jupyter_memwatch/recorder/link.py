@@ -39,9 +39,14 @@ class SamplerLink:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the journal was deleted and made again since the sampler opened its files."""
+        return self._marked != self._writer.times_marked
+
     def send(self, orders: Orders) -> None:
-        if self._process and (self._marked != self._writer.times_marked or not self._deliver(orders)):
-            self._note_loss("it exited")  # or it holds the lock of a journal that was deleted
+        if self._process and (self.is_outdated or not self._deliver(orders)):
+            self._note_loss("it exited")
         if self._process is None:
             self._start()
             self._deliver(orders)

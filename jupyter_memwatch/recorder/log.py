@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 MAX_BYTES = 16 * 2**20  # read from any one file; the writers stay far below it
 
 _FIRST_LINE = re.compile(rb'\{"generation":(\d{1,15})\}\n')
+_LONG_NUMBER = re.compile(rb"[0-9]{19}")
 _FLAGS = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -106,7 +107,7 @@ def read(path: Path) -> bytes:
 def parse(data: bytes) -> Any:
     """None for anything but JSON that a browser would read too."""
     try:
-        return _DECODER.decode(data.decode())
+        return (_WARY_DECODER if _LONG_NUMBER.search(data) else _DECODER).decode(data.decode())
     except (ValueError, RecursionError):
         return None
 
@@ -117,6 +118,11 @@ def _finite(text: str) -> float:
     return number
 
 
+def _bounded(text: str) -> int:
+    _finite(text)
+    return int(text)
+
+
 def _write(descriptor: int, text: str) -> None:
     data = text.encode()
     while data:  # a short write comes before the error that explains it
@@ -124,3 +130,4 @@ def _write(descriptor: int, text: str) -> None:
 
 
 _DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_WARY_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, parse_int=_bounded)  # slower

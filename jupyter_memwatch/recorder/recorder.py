@@ -12,18 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jupyter_memwatch.feed import EpochTick, Sample, Update
-from jupyter_memwatch.model import (
-    FORMAT,
-    Cell,
-    CellStatus,
-    Epoch,
-    Gpu,
-    Ram,
-    Run,
-    RunKind,
-    Snapshot,
-    Span,
-)
+from jupyter_memwatch.model import FORMAT, Cell, CellStatus, Epoch, Gpu, Ram, Run, RunKind, Snapshot, Span
 from jupyter_memwatch.probes.children import ChildMemory, Children
 from jupyter_memwatch.probes.limits import Limits, read_ram
 from jupyter_memwatch.recorder import curve, notes, reader
@@ -78,9 +67,8 @@ class Recorder:
             self._started = self._gpus.keep_open = True
             self._meter.close(if_unused=True)
             self._meter.reset_peak = reset_peak
-            self._writer.state = self._writer.state or Snapshot(
-                FORMAT, time.time(), self.ram(), (), (), (), ()
-            )
+            if self._writer.state is None:  # so that even an early crash has a limit to go by
+                self._writer.state = Snapshot(FORMAT, time.time(), self.ram(), (), (), (), ())
             self._writer.open()
             self._send_orders()
             self._gpus.refresh(0)
@@ -107,9 +95,8 @@ class Recorder:
             if self._cell:  # an interrupt kept it from being ended
                 self.end_cell("interrupted")
             self._serial += 1
-            self._cell = OpenCell(
-                self._serial, execution_count, cell_id, source, self._meter.begin(vram=True)
-            )
+            span = self._meter.begin(vram=True)
+            self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
             self._cell_start, self._guard_message = self._meter.spans.latest.firm, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_orders()
@@ -145,7 +132,7 @@ class Recorder:
                 record = cell.record(status)
                 self._writer.write_cell(record)
             self._guard_message = self._sampler.guard_message(cell.serial) if self.guard else None
-            if self._gpus.live:
+            if self._gpus.live or self._sampler.is_outdated:
                 self._send_orders()
             self._sample_if_alone()
             return record
@@ -209,6 +196,7 @@ class Recorder:
             with self._lock:
                 if self._started:
                     self._meter.update(vram=True)
+                    self._send_orders()  # a fix may have freed tensors
                 else:
                     self._gpus.read_live()
         return self._gpus.gpus()
@@ -249,10 +237,8 @@ class Recorder:
 
     def notes(self) -> tuple[str, ...]:
         with self._lock:
-            own = (
-                notes.describe(self._writer, self._sampler, self._meter, self.guard) if self._started else ()
-            )
-            return (*own, *self._gpus.notes())
+            own = notes.describe(self._writer, self._sampler, self._meter, self.guard)
+            return (*(own if self._started else ()), *self._gpus.notes())
 
     def _end_runs(self) -> None:
         while self.end_run():
@@ -269,7 +255,7 @@ class Recorder:
         if children is None:
             with self._lock:
                 row = self._meter.latest_row()
-            return ChildMemory(row.children, row.children) if row and row.children else None
+            return ChildMemory(row.children, row.children_private or 0) if row and row.children else None
         return children
 
     def _write_progress(self, *, if_changed: bool = False) -> None:
@@ -285,9 +271,7 @@ class Recorder:
         if not self._started:
             return
         cell = None if idle else self._cell
-        guarded = (
-            cell and not cell.is_our_own and sys.platform != "win32"
-        )  # there, SIGINT would end the kernel
+        guarded = cell and not cell.is_our_own and sys.platform != "win32"  # SIGINT would kill it there
         self._sampler.send(
             Orders(
                 cell=cell.serial if cell else 0,

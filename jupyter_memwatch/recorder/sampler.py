@@ -39,7 +39,7 @@ class Orders(NamedTuple):
 
     cell: int = 0  # the serial of the running cell
     start: int = 0  # the kernel's firm memory when it began
-    guard: int | None = None
+    guard: int | None = None  # only while a cell runs
     mem_limit: str | None = None
     visible_devices: str | None = None
     live: dict[str, int] | None = None
@@ -54,7 +54,8 @@ class Sampler:
         self._orders = Orders(*json.loads(sys.stdin.readline()))
         self._hung_up = threading.Event()
         self._wake, self._wake_children, self._wake_gpus = (threading.Event() for _ in range(3))
-        self._children: ChildMemory | None = None
+        self._children = Children(kernel)
+        self._child_memory: ChildMemory | None = None
         self._gpus: tuple[float, dict[str, tuple[int | None, int | None, int | None]]] = (0.0, {})
         self._guard: tuple[int, Guard, int] | None = None  # a cell, its guard, its children's size at first
         self._row = Row(0.0, 0)
@@ -63,7 +64,7 @@ class Sampler:
 
     def run(self) -> None:
         """Until the kernel ends."""
-        for job in (self._listen, self._watch_children, self._watch_gpus):
+        for job in (self._listen, self._watch_children, self._watch_gpus, self._clear_out):
             threading.Thread(target=job, daemon=True).start()
         with contextlib.suppress(psutil.Error):
             while not self._hung_up.is_set() and self._kernel_lives():
@@ -85,16 +86,16 @@ class Sampler:
         self._wake.set()
 
     def _watch_children(self) -> None:
-        children = Children(self._kernel)
-        self._children = children.read(without=os.getpid())
-        prune(self._journal.folder.parent, time.time())
         while True:
             self._wake_children.clear()
             started = time.thread_time()
-            self._children = children.read(without=os.getpid())
+            self._child_memory = self._children.read(without=os.getpid())
             cost = time.thread_time() - started
-            guarding = self._orders.guard and self._children and self._children.pss
-            self._rest(self._wake_children, busy=min(max(0.1 if guarding else 0.5, cost * 200), 2), idle=3)
+            busy = max(0.2 if self._orders.guard else 0.5, min(cost * 200, 2))
+            self._rest(self._wake_children, busy=busy, idle=3)
+
+    def _clear_out(self) -> None:
+        prune(self._journal.folder.parent, time.time())
 
     def _watch_gpus(self) -> None:
         driver = nvml.Driver()
@@ -113,21 +114,22 @@ class Sampler:
 
     def _sample(self) -> float:
         """Returns the time until the next."""
-        orders, children, (gpus_t, gpus) = self._orders, self._children, self._gpus
+        orders, children, (gpus_t, gpus) = self._orders, self._child_memory, self._gpus
         now, memory = round(time.time(), 3), self._memory.read()
         if not memory.rss:  # it is exiting
             return BUSY_SECONDS
+        if children and orders.guard:  # a child that has just ended must not count against this cell
+            children = self._children.recount()
         private = children.private if children else 0
         limits = self._limits.read(memory.firm + private, orders.mem_limit)
         self._tightest = limits[0]
-        wait = (
-            self._check_guard(orders, memory.firm, limits) if orders.guard and orders.cell else BUSY_SECONDS
-        )
+        wait = self._check_guard(orders, memory.firm, private, limits) if children else BUSY_SECONDS
 
         live = orders.live or {}
         figures = {uuid: [used, ours, live.get(uuid), free] for uuid, (used, ours, free) in gpus.items()}
-        pss = children.pss if children else None
-        row = Row(now, memory.rss, memory.file, pss, limits[0].headroom, round(gpus_t, 4), figures or None)
+        row = Row(now, memory.rss, memory.file, None, limits[0].headroom, round(gpus_t, 4), figures or None)
+        if children:
+            row = row._replace(children=children.pss, children_private=private)
         if self._is_news(row, busy=bool(orders.cell)):
             self._row = row
             self._curve.add(row)
@@ -140,10 +142,9 @@ class Sampler:
         moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
         return moved or row.gpus != last.gpus or abs(row.t - last.t) >= (0.04 if busy else _UNCHANGED_SECONDS)
 
-    def _check_guard(self, orders: Orders, firm: int, limits: list[Limit]) -> float:
-        if self._children is None or orders.guard is None:
+    def _check_guard(self, orders: Orders, firm: int, private: int, limits: list[Limit]) -> float:
+        if orders.guard is None:
             return BUSY_SECONDS
-        private = self._children.private
         if self._guard is None or self._guard[0] != orders.cell:
             self._guard = orders.cell, Guard(orders.start + private), private
         _, guard, private_at_first = self._guard
@@ -183,9 +184,7 @@ class Sampler:
         )
         # SIGTERM is how a busy kernel is shut down, unless it comes from a daemon such as earlyoom.
         limit = self._tightest
-        starved = (
-            limit is not None and limit.source == "host" and limit.headroom <= 2 * last_reserve(limit.size)
-        )
+        starved = limit and limit.source == "host" and limit.headroom <= 2 * last_reserve(limit.size)
         if ending.signal == signal.SIGTERM and not (starved or ending.oom_kill):
             self._journal.mark_ended()
         with contextlib.suppress(OSError):

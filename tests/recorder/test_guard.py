@@ -6,6 +6,7 @@ from tests.support.kernel import MB, Kernel, wait_until
 
 GB = 1000 * MB
 LIMIT = 600 * MB
+ENVIRONMENT = {"MEM_LIMIT": str(LIMIT), "MALLOC_MMAP_THRESHOLD_": "131072"}  # so that freed arrays leave
 
 
 def stops(sizes, *, guard=9 * GB, others=0):
@@ -56,7 +57,7 @@ def test_a_cell_that_has_stopped_growing_is_not_blamed_for_others():
 
 @pytest.fixture(scope="module")
 def shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("guard"), env={"MEM_LIMIT": str(LIMIT)})
+    kernel = Kernel(tmp_path_factory.mktemp("guard"), env=ENVIRONMENT)
     kernel.run("""
         import multiprocessing, threading, time, numpy as np
         earlier, parts = np.arange(1000), []
@@ -115,6 +116,7 @@ def test_children_count_and_are_stopped_too(guarded):
     result = guarded.run("worker.start(); worker.join()", check=False)
     assert result.error == "KeyboardInterrupt"
     assert guarded.eval("worker.join() or worker.exitcode") == 1
+    guarded.run("parts.append(np.ones(30_000_000)); time.sleep(0.3)")  # the child no longer counts
 
 
 def test_forks_do_not_count_their_parents_memory_again(guarded):

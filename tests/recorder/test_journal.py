@@ -146,6 +146,11 @@ def test_a_missing_or_monstrous_file_is_survived(journal, name):
     assert read_update("sample").crash
 
 
+def test_a_number_too_large_to_show_is_damage(journal):
+    data = (SAMPLE / "snapshot.json").read_bytes().replace(b'"limit":', b'"limit":' + b"9" * 400)
+    assert read_damaged(journal, "snapshot.json", data).crash.snapshot.ram.limit is None
+
+
 def test_a_line_still_being_written_is_read_once_it_is_whole(journal):
     data = journal.samples_path.read_bytes()
     journal.samples_path.write_bytes(data[:-10])

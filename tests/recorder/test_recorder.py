@@ -11,7 +11,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from jupyter_memwatch.probes import process
+from jupyter_memwatch.probes import children, process
 from jupyter_memwatch.recorder import history
 from jupyter_memwatch.recorder.reader import read_update
 from tests.recorder.helpers import holding, run_cell, sampler_of, spike, wait_for_samples
@@ -145,7 +145,7 @@ sys.modules["fcntl"] = sys.modules["resource"] = None
 memory_info = psutil.Process.memory_info
 psutil.Process.memory_info = lambda self: type("Info", (), {"rss": memory_info(self).rss, "peak_wset": 1})
 sys.platform = "win32"
-from jupyter_memwatch.probes import process
+from jupyter_memwatch.probes import children, process
 process.PROC = "/nowhere"
 from jupyter_memwatch.recorder.recorder import Recorder
 recorder = Recorder(kernel_id="k", notebook=None)
@@ -176,6 +176,15 @@ def test_a_hundred_rounds_leave_no_process_thread_or_descriptor(recorder, runtim
     assert (own.num_fds(), set(threading.enumerate()), own.children()) == before
     assert (read_update("k").status, len(recorder.cells())) == ("off", 100)
     assert len(list((runtime_dir / "memwatch").iterdir())) == 1
+
+
+def test_children_too_large_to_measure_in_the_kernel_come_from_the_sampler(started, monkeypatch):
+    monkeypatch.setattr(children, "QUICK_BYTES", 0)
+    command = [sys.executable, "-c", "data = b'x' * 100_000_000; input()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
+        started.begin_cell(execution_count=1, cell_id=None, source="")
+        wait_until(lambda: (started.ram().children or 0) > 100 * MB)
+        child.communicate(b"\n")
 
 
 def test_the_journal_is_for_its_owner_alone(started, runtime_dir):
