@@ -20,7 +20,7 @@ def save(page, name, **options):
     page.wait_for_timeout(1000)  # for scrolling to settle
     path = IMAGES / name
     page.screenshot(path=path, **options)
-    Image.open(path).convert("RGB").quantize(256, dither=Image.Dither.NONE).save(path, optimize=True)
+    Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
 
 
 def photograph(lab):

@@ -18,7 +18,7 @@ NOTEBOOK = (
 def use_both_views(lab, kernel):
     lab.sidebar.wait_until_watching()
     lab.run(0)
-    expect(lab.notebook.locator(".mw-badge span")).to_be_visible()
+    expect(lab.notebook.locator(".mw-badge")).to_be_visible()
     lab.sidebar.fix("Convert to float32", kernel)
     lab.run(1)
     lab.run(2)
@@ -48,10 +48,7 @@ def test_notebook_7(page, tmp_path):
         lab = Lab(page, server).visit("notebooks/smoke.ipynb")
         lab.wait_until_idle()
         page.get_by_role("menuitem", name="View").click()
-        page.get_by_role("menuitem", name="Right Sidebar").click()
-        page.get_by_role("menuitem", name="Show Memory").or_(
-            page.get_by_role("menuitemcheckbox", name="Show Memory")
-        ).click()
+        page.get_by_role("menuitem", name="Memory Panel").click()
         use_both_views(lab, lab.kernel_process())
 
 

@@ -156,17 +156,24 @@ def test_badges_and_clicks_find_their_cell_among_200(lab):
     lab.panel("(panel.content.moveCell(2, 150), panel.content.moveCell(190, 199))")
     wait_until(lambda: badged() == [150, 199])
 
+    # JupyterLab adds cells to the page in its idle time, and can't scroll to one before that.
+    wait_until(lambda: lab.panel("panel.content.widgets[199].node.isConnected"), timeout=120)
+    lab.scroll_to(0)
+
     def expect_at(index):
         wait_until(lambda: lab.panel("panel.content.activeCellIndex") == index)
-        expect(lab.notebook.locator(".jp-Cell.jp-mod-active .mw-badge span")).to_be_in_viewport()
+        expect(lab.notebook.locator(".jp-Cell.jp-mod-active .mw-badge")).to_be_in_viewport()
 
     lab.sidebar.finding("float64").locator("p").first.click()
     expect_at(199)
     lab.sidebar.open_tab("Cells")
     lab.sidebar.rows.filter(has_text="small").locator("td").last.click()
     expect_at(150)
-    label = lab.sidebar.plot.get_by_text("[3]").bounding_box()
-    lab.page.mouse.click(label["x"] + label["width"] / 2, label["y"] - 40)
+    layout = lab.sidebar.figure()["layout"]
+    axis, margin = layout["xaxis"], layout["margin"]
+    along = axis["tickvals"][axis["ticktext"].index("[3]")] / axis["range"][1]
+    left = margin["l"] + along * (layout["width"] - margin["l"] - margin["r"])
+    lab.sidebar.plot.click(position={"x": left, "y": 80})
     expect_at(199)
 
     lab.command("memwatch:toggle-badges")
@@ -202,6 +209,17 @@ def test_a_variable_used_further_down_is_no_leftover(lab):
     leftover.get_by_role("button", name="Dismiss").click()
     lab.command("memwatch:rescan")
     expect(leftover).to_have_count(0)
+
+
+def test_inserted_code_runs_from_the_top_whichever_fix_came_first(lab):
+    watch(lab, "import numpy as np\nraw = np.ones(30_000_000, 'uint8')", "X = raw / 255", "print(X.dtype)")
+    lab.command("notebook:run-all-cells")
+    for label in ("Delete", "Convert to float32"):
+        lab.sidebar.fix(label, lab.kernel_process())
+        lab.sidebar.button("Insert as code").last.click()
+    lab.command("notebook:run-all-cells")
+    assert [lab.output(index) for index in range(5)] == ["", "", "", "float32\n", ""]
+    assert lab.cells()[4]["source"] == "del raw"
 
 
 def test_a_click_behind_a_failing_cell_says_what_happened(lab, tmp_path):
@@ -241,7 +259,7 @@ def test_a_setting_watches_every_notebook(lab):
     try:
         lab.new_notebook("big = b'x' * 50_000_000")
         lab.run(0)
-        expect(lab.notebook.locator(".mw-badge span")).to_be_visible()
+        expect(lab.notebook.locator(".mw-badge")).to_be_visible()
         expect(lab.sidebar.root).to_be_hidden()
     finally:
         lab.command("memwatch:toggle-watch-every-notebook")

@@ -55,8 +55,7 @@ export class Badges {
     const text = `${format.change(run.ram.end - run.ram.start)} · peak ${format.peak(run)}`;
     const line = run.peak_line === null ? "" : ` The peak was on line ${run.peak_line}.`;
     const title = `Memory went from ${format.size(run.ram.start)} to ${format.size(run.ram.end)}.${line}`;
-    if (badge.textContent !== text)
-      badge.replaceChildren(Object.assign(document.createElement("span"), { textContent: text }));
+    if (badge.textContent !== text) badge.textContent = text;
     badge.title = title;
     if (!badge.parentNode) place(widget, badge);
   }

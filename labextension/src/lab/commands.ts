@@ -24,7 +24,13 @@ export function addCommands({ app, palette, settings, sidebar, currentStore }: P
   });
 
   const commands = {
-    [OPEN]: { label: "Show the Memory Panel", execute: () => app.shell.activateById(sidebar.id) },
+    // Notebook 7 closes a panel that is activated while open.
+    [OPEN]: {
+      label: "Memory Panel",
+      execute: () => {
+        if (!sidebar.isVisible) app.shell.activateById(sidebar.id);
+      },
+    },
     "memwatch:rescan": {
       label: "Scan the Variables Again",
       isEnabled,

@@ -2,8 +2,12 @@ import type { NotebookPanel } from "@jupyterlab/notebook";
 
 import type { NotebookActions } from "../view/store";
 
-export function actionsFor({ content: notebook }: NotebookPanel): NotebookActions {
-  const indexOf = (cellId: string | null | undefined): number =>
+export function actionsFor(
+  { content: notebook }: NotebookPanel,
+  lastRunId: () => string | null,
+): NotebookActions {
+  const added = new Set<string>();
+  const indexOf = (cellId: string | null): number =>
     notebook.widgets.findIndex((cell) => cell.model.id === cellId);
   const goTo = (index: number): void => {
     notebook.deselectAll();
@@ -17,13 +21,19 @@ export function actionsFor({ content: notebook }: NotebookPanel): NotebookAction
     },
 
     insertCode(source, afterCellId) {
-      const anchor = indexOf(afterCellId);
-      const index = (anchor >= 0 ? anchor : notebook.activeCellIndex) + 1;
-      notebook.model?.sharedModel.insertCell(index, {
+      let index = indexOf(afterCellId) + 1;
+      if (index === 0) {
+        // A `del` must not come ahead of code that we added and that reads the variable.
+        const lastAdded = notebook.widgets.findLastIndex((cell) => added.has(cell.model.id));
+        const lastRun = indexOf(lastRunId());
+        index = Math.max(lastAdded, lastRun >= 0 ? lastRun : notebook.activeCellIndex) + 1;
+      }
+      const cell = notebook.model?.sharedModel.insertCell(index, {
         cell_type: "code",
         source,
         metadata: { trusted: true },
       });
+      if (cell) added.add(cell.id);
       goTo(index);
     },
   };

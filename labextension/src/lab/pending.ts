@@ -7,7 +7,7 @@ import type { Cell, NotebookCell } from "../view/records";
 export class PendingCells {
   /** Both map a cell's id to its source. */
   private readonly submitted = new Map<string, string>();
-  private told = new Map<string, string>();
+  private told: Map<string, string> | null = new Map();
   private mayHaveRunUnseen = true;
 
   constructor(private readonly panel: NotebookPanel) {}
@@ -15,13 +15,13 @@ export class PendingCells {
   /** A restarted kernel has run nothing, where one that we only just met may have. */
   reset({ restarted }: { restarted: boolean }): void {
     this.submitted.clear();
-    this.told.clear();
+    this.told = new Map();
     this.mayHaveRunUnseen = !restarted;
   }
 
   submit(cell: ICellModel): void {
     this.submitted.set(cell.id, cell.sharedModel.getSource());
-    this.told.delete(cell.id); // the kernel notices that for itself
+    this.told?.delete(cell.id); // the kernel notices that for itself
   }
 
   /** A cell that failed, or was skipped behind one that did, will be run again. */
@@ -45,7 +45,7 @@ export class PendingCells {
 
   /** The message with the last news never arrived. */
   untell(): void {
-    this.told = new Map([["", ""]]);
+    this.told = null;
   }
 
   /** Every code cell, if the kernel's idea of the pending ones is out of date. It then counts as told. */
@@ -56,8 +56,8 @@ export class PendingCells {
     });
     const pending = cells.filter((cell) => cell.pending);
     if (
-      pending.length === this.told.size &&
-      pending.every((cell) => this.told.get(cell.cell_id) === cell.source)
+      pending.length === this.told?.size &&
+      pending.every((cell) => this.told?.get(cell.cell_id) === cell.source)
     )
       return null;
     this.told = new Map(pending.map((cell) => [cell.cell_id, cell.source]));

@@ -24,10 +24,11 @@ export class Watch {
   /** Why the kernel is not recording, as far as its last answer says. */
   private obstacle: Notice | null = null;
   private attempt = 0;
+  private lastRunId: string | null = null;
   private typingTimer = 0;
 
   constructor(private readonly panel: NotebookPanel) {
-    const notebook = actionsFor(panel);
+    const notebook = actionsFor(panel, () => this.lastRunId);
     offerNotebook(panel.node, notebook);
     this.pending = new PendingCells(panel);
     this.store = new Store({ send: (request) => this.send(request), notebook: () => notebook });
@@ -60,6 +61,7 @@ export class Watch {
 
   /** Call before the cell is sent, so that the kernel first hears of any edits below it. */
   submitted(cell: ICellModel): void {
+    if (cell.type === "code") this.lastRunId = cell.id;
     this.pending.submit(cell);
     this.tellSources();
   }

@@ -8,8 +8,8 @@ const MOST_RESULTS = 4;
 /** What a notebook front end can do for the view. */
 export interface NotebookActions {
   reveal(cellId: string): void;
-  /** Adds a cell below that one, or below the active cell. It is not run. */
-  insertCode(code: string, afterCellId?: string | null): void;
+  /** Adds a cell, which is not run, directly below that one, or else below all that has run or been added. */
+  insertCode(code: string, afterCellId: string | null): void;
 }
 
 export interface Host {
@@ -40,7 +40,7 @@ export interface Result {
 }
 
 export function failure(message: string): Outcome {
-  return { ok: false, message, code: null };
+  return { ok: false, message, code: null, after_cell: null };
 }
 
 /** All that a view shows of one kernel. It outlives the view, so a click survives any redraw. */

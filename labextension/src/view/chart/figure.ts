@@ -184,7 +184,12 @@ function peakMarks(
   };
   const symbol = marks.map(({ cell }) => (cell.peak_sampled ? "diamond-open" : "diamond"));
   const [x, y] = [marks.map((mark) => mark.x), marks.map((mark) => mark.peak)];
-  return [stems, { name: "Peak", mode: "markers", x, y, marker: { color, size: 6, symbol } }];
+  const labelled = y.indexOf(Math.max(...y));
+  const text = y.map((peak, index) => (index === labelled ? ` ${size(peak)} ` : ""));
+  const textposition =
+    (x[labelled] ?? 0) > scene.range[1] - 60 * scene.pixel ? "middle left" : "middle right";
+  const label = { text, textposition, textfont: { color } } as const;
+  return [stems, { name: "Peak", mode: "text+markers", x, y, marker: { color, size: 6, symbol }, ...label }];
 }
 
 function epochTicks(

@@ -1,3 +1,5 @@
+import { useState } from "preact/hooks";
+
 import { change } from "../format";
 import { runningCell } from "../history";
 import type { Finding, Fix } from "../records";
@@ -28,6 +30,7 @@ export function Advice({ store }: { store: Store }) {
 
 function FindingCard({ store, finding }: { store: Store; finding: Finding }) {
   const { origin, remedies, urgent } = finding._view;
+  const [open, setOpen] = useState(urgent);
   const click = store.clicks.get(finding.id);
   return (
     <li
@@ -38,22 +41,33 @@ function FindingCard({ store, finding }: { store: Store; finding: Finding }) {
       onClick={(event) => isPlainClick(event) && reveal(store, origin?.cell_id)}
     >
       <div class="mw-card-text">
-        <p>{finding.message}</p>
+        <Message finding={finding} />
         {origin && !finding.message.includes(origin.source) && <Statement store={store} origin={origin} />}
       </div>
-      {click ? <Pending store={store} click={click} /> : <Fixes store={store} finding={finding} />}
-      {remedies.length > 0 && (
-        <details class="mw-remedies" open={urgent}>
-          <summary>What to do</summary>
-          <ol>
-            {remedies.map(({ text, code }) => (
-              <li key={text}>
-                <p>{text}</p>
-                {code && <Code code={code} insert={inserter(store)} />}
-              </li>
-            ))}
-          </ol>
-        </details>
+      {click ? (
+        <Pending store={store} click={click} />
+      ) : (
+        <div class="mw-fixes">
+          {finding.fixes.map((fix) => (
+            <FixButton key={fix.command} store={store} finding={finding} fix={fix} />
+          ))}
+          {remedies.length > 0 && (
+            <button class="mw-button mw-more" aria-expanded={open} onClick={() => setOpen(!open)}>
+              {finding.fixes.length > 0 ? "More" : "What to do"}
+              <Icon name="more" />
+            </button>
+          )}
+        </div>
+      )}
+      {open && remedies.length > 0 && (
+        <ul class="mw-remedies">
+          {remedies.map(({ text, code }) => (
+            <li key={text}>
+              <p>{text}</p>
+              {code && <Code code={code} insert={inserter(store, origin?.cell_id ?? null)} />}
+            </li>
+          ))}
+        </ul>
       )}
       {store.canAct && !click && (
         <IconButton icon="close" label="Dismiss" onClick={() => void store.ask("dismiss", finding.id)} />
@@ -62,37 +76,56 @@ function FindingCard({ store, finding }: { store: Store; finding: Finding }) {
   );
 }
 
-function promise({ label, bytes }: Fix) {
+/** Sets the source line and the first mention of each name as code. */
+function Message({ finding: { message, names, _view } }: { finding: Finding }) {
+  const source = _view.origin?.source;
+  const unmarked = new Set(names);
+  const phrases = [source ?? "", ...names]
+    .filter(Boolean)
+    .map((text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  const parts =
+    phrases.length > 0
+      ? message.split(new RegExp(`(?<!\\w)(${phrases.join("|")})(?![\\w[]|\\.\\w)`))
+      : [message];
   return (
-    <>
-      {label}
-      {bytes ? <b> {change(-bytes)}</b> : null}
-    </>
+    <p>
+      {parts.map((part) =>
+        unmarked.delete(part) ? (
+          <code class="mw-name">{part}</code>
+        ) : part === source ? (
+          <code>{part}</code>
+        ) : (
+          part
+        ),
+      )}
+    </p>
   );
 }
 
-function Fixes({ store, finding }: { store: Store; finding: Finding }) {
-  if (finding.fixes.length === 0) return null;
+function FixButton({ store, finding, fix }: { store: Store; finding: Finding; fix: Fix }) {
+  const promise = (
+    <>
+      {fix.label}
+      {fix.bytes ? <b> {change(-fix.bytes)}</b> : null}
+    </>
+  );
+  if (!store.canAct || !fix._view.token) {
+    return (
+      <div class="mw-command">
+        {promise}
+        <Code code={fix.command} />
+      </div>
+    );
+  }
+  const best = fix === finding.fixes[0];
   return (
-    <div class="mw-fixes">
-      {finding.fixes.map((fix, rank) =>
-        store.canAct && fix._view.token ? (
-          <button
-            key={fix.command}
-            class={rank === 0 ? "mw-button mw-primary" : "mw-button"}
-            title={fix.command}
-            onClick={() => store.click(finding, fix)}
-          >
-            {promise(fix)}
-          </button>
-        ) : (
-          <div key={fix.command} class="mw-command">
-            <span>{promise(fix)}</span>
-            <Code code={fix.command} />
-          </div>
-        ),
-      )}
-    </div>
+    <button
+      class={best ? "mw-button mw-primary" : "mw-button"}
+      title={fix.command}
+      onClick={() => store.click(finding, fix)}
+    >
+      {promise}
+    </button>
   );
 }
 
@@ -127,13 +160,19 @@ export function Results({ store }: { store: Store }) {
 }
 
 function ResultCard({ store, result }: { store: Store; result: Result }) {
-  const { ok, message, code } = result.outcome;
+  const { ok, message, code, after_cell } = result.outcome;
+  const [summary, ...details] = message.split("\n");
   return (
     <li class={`mw-card mw-result ${ok ? "mw-done" : "mw-refused"}`} data-item={result.key} tabIndex={-1}>
       <Icon name={ok ? "done" : "warning"} />
       <div class="mw-card-text">
-        <p>{message}</p>
-        {code && <Code code={code} insert={inserter(store)} />}
+        <p>{summary}</p>
+        {details.map((line) => (
+          <p key={line} class="mw-note">
+            {line}
+          </p>
+        ))}
+        {code && <Code code={code} insert={inserter(store, after_cell)} />}
       </div>
       <IconButton icon="close" label="Close" onClick={() => store.closeResult(result)} />
     </li>

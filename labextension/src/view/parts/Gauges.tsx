@@ -51,7 +51,7 @@ export function Meter({ label, total, parts }: { label: string; total: number; p
 export function Gauges({ history, state }: { history: History; state: Snapshot }) {
   return (
     <div class="mw-gauges">
-      <RamGauge ram={currentRam(history, state)} gpus={state.gpus} />
+      <RamGauge ram={currentRam(history, state)} file={history.samples.at(-1)?.file ?? 0} gpus={state.gpus} />
       {state.gpus.map((gpu) => (
         <GpuGauge key={gpu.uuid} gpu={gpu} now={currentVram(history, state, gpu)} />
       ))}
@@ -59,13 +59,15 @@ export function Gauges({ history, state }: { history: History; state: Snapshot }
   );
 }
 
-function RamGauge({ ram, gpus }: { ram: Ram; gpus: readonly Gpu[] }) {
+function RamGauge({ ram, file, gpus }: { ram: Ram; file: number; gpus: readonly Gpu[] }) {
   const { rss, children, limit, available } = ram;
   const tight = isTight(available, limit);
   const facts = [
     available === null
       ? "free memory unknown"
       : `${tight ? "only " : ""}${size(available)} free ${limitPlace(ram)}`,
+    // The system can take these pages back, which is why used and free can add up to more than the limit.
+    ...(file > (limit ?? Infinity) / 50 ? [`${size(file)} file-backed`] : []),
     ...(children ? [`${size(children)} in child processes`] : []),
     ...(gpus.length === 0 ? ["no GPU"] : []),
   ];

@@ -9,6 +9,7 @@ const ICONS = {
   close: "M4 4l8 8M12 4l-8 8",
   done: "M3 8.5l3.2 3.2L13 4.8",
   warning: "M8 2.2L14.3 13.3H1.7zM8 6.6v3M8 11.4v.1",
+  more: "M4 6l4 4 4-4",
   rescan: "M13 8a5 5 0 1 1-1.6-3.7M12.2 1.8v3h-3",
 };
 
@@ -46,7 +47,8 @@ export function reveal(store: Store, cellId: string | null | undefined): void {
 /** Whether a click on a row or card was meant for it, rather than for a control or to select text. */
 export function isPlainClick({ target }: MouseEvent): boolean {
   return (
-    !(target instanceof Element && target.closest("button, summary, pre")) && getSelection()?.type !== "Range"
+    !(target instanceof Element && target.closest("button, .mw-code, .mw-remedies")) &&
+    getSelection()?.type !== "Range"
   );
 }
 
@@ -105,10 +107,9 @@ export function Code({ code, insert }: { code: string; insert?: (code: string) =
   );
 }
 
-/** Code goes below the cell that ran last, where the variables that it names are known to exist. */
-export function inserter(store: Store): ((code: string) => void) | undefined {
+export function inserter(store: Store, afterCellId: string | null): ((code: string) => void) | undefined {
   const notebook = store.host.notebook?.();
-  return notebook && ((code) => notebook.insertCode(code, store.history.cells.at(-1)?.cell_id));
+  return notebook && ((code) => notebook.insertCode(code, afterCellId));
 }
 
 export function NoticeBox({
