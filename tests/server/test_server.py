@@ -8,13 +8,12 @@ import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from jupyter_client import BlockingKernelClient
 
 from jupyter_memwatch.recorder.crash import last_crash
-from jupyter_memwatch.recorder.journal import journals
+from jupyter_memwatch.recorder.journal import Journal, journals
 from tests.support.kernel import wait_until
 
 TOKEN = "test-token"
@@ -54,6 +53,14 @@ class Server:
             self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
         about = self.runtime_dir / f"jpserver-{self.process.pid}.json"
         self.url = json.loads(wait_until(lambda: about.exists() and about.read_text(), timeout=120))["url"]
+        wait_until(self._answers)
+
+    def _answers(self):
+        """It writes that file before it listens."""
+        try:
+            return self.call("api/status")
+        except urllib.error.URLError:
+            return None
 
     def call(self, path, method="GET", *, token=TOKEN, headers=()):
         """The status and the JSON body."""
@@ -88,7 +95,10 @@ class Server:
 
     def stop(self):
         self.process.terminate()
-        self.process.wait(100)
+        try:
+            self.process.wait(60)
+        finally:
+            self.process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -147,25 +157,17 @@ def test_polling_is_no_activity(server, unwatched):
 
 
 def test_a_stalled_disk_does_not_stall_the_server(server, unwatched):
-    header = Path(server.runtime_dir, "memwatch", f"{unwatched}.1000000000000-00000000", "journal.json")
-    header.parent.mkdir(parents=True)
-    os.mkfifo(header)  # opening it waits for a writer
-
-    def let_the_reader_go():
-        try:
-            os.close(os.open(header, os.O_WRONLY | os.O_NONBLOCK))
-        except OSError:
-            return False
-        return True
-
+    journal = Journal(server.runtime_dir / "memwatch" / f"{unwatched}.1000000000000-00000000")
+    journal.folder.mkdir(parents=True)
+    journal.header_path.write_text("{}")
+    os.mkfifo(journal.events_path)  # reading it lasts for as long as we hold the other end
     with ThreadPoolExecutor() as pool:
         stalled = pool.submit(server.update, unwatched)
-        wait_until(let_the_reader_go)  # it is in the handler now, and opens the header more than once
-        assert server.call("api/status")[0] == 200
-        assert not stalled.done()
-        while not stalled.done():
-            let_the_reader_go()
-    header.unlink()
+        with journal.events_path.open("wb"):
+            journal.header_path.unlink()
+            assert server.call("api/status")[0] == 200
+            assert not stalled.done()
+        assert stalled.result()["status"] == "off"
 
 
 def test_a_death_is_a_crash_through_the_automatic_restart_and_a_users_restart_is_not(server):
