@@ -21,7 +21,7 @@ def find(idle: Idle, min_bytes: int) -> Iterator[Finding]:
     pools = {"the C allocator": idle.malloc, "Arrow's pool": idle.arrow}
     if (total := sum(pools.values())) >= worth_telling:
         parts = [f"{format_size(size)} in {pool}" for pool, size in pools.items() if size >= min_bytes]
-        message = f"Up to {listing(parts)} has been freed, but not returned to the system."
+        message = f"About {listing(parts)} has been freed, but not returned to the system."
         fix = offer("Return freed memory", "free", [], None)
         note = Remedy("This also drops the output history and the stored traceback.")
         yield Finding("allocator:caches", "allocator", (), message, (fix,), FindingView(None, (note,), total))

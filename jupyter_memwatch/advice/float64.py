@@ -31,12 +31,12 @@ def find(lead: Float64, lineage: Sequence[Origin], *, keras_casts: bool) -> Find
     elif lead.obstacle:
         sentences.append(f"Converting it now would give nothing back, because {lead.obstacle}.")
     elif lead.gain is None:
-        sentences.append("Something else may hold it too, so no figure is promised.")
+        sentences.append("A library or the allocator may keep some of it, so no figure is promised.")
     if lead.kept_columns:
         sentences.append(f"Columns that float32 would damage stay as they are: {listing(lead.kept_columns)}.")
     if keras_casts and lead.can_try and lead.kind not in ("torch", "jax"):
         sentences.append(KERAS_CASTS)
-    remedies = (better,) if better and not lead.damage else ()
+    remedies = (better,) if better and not (lead.damage or lead.kept_columns) else ()
     gain = 0 if lead.damage else lead.gain or lead.size // 2
     fixes = (convert_fix(lead),) if lead.can_try else ()
     view = FindingView(origin, remedies, gain)
@@ -44,7 +44,7 @@ def find(lead: Float64, lineage: Sequence[Origin], *, keras_casts: bool) -> Find
 
 
 def permanent_code(name: str, kind: str, kept_columns: Sequence[str], *, is_series: bool = False) -> str:
-    """Plain Python with the effect of the fix, for where the statement that made the data can't be improved."""
+    """Plain Python with the effect of the fix, for when the line that made the data can't be bettered."""
     if kind == "torch":
         code = f"{name} = {name}.float()"
     elif kind == "tensorflow":

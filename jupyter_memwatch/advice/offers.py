@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from jupyter_memwatch.model import Fix, Origin
 
+_MAX_SOURCE = 100
+
 
 def offer(label: str, command: str, names: Sequence[str], gain: int | None) -> Fix:
     return Fix(label, " ".join(("%memwatch", command, *names)), gain)
@@ -23,4 +25,4 @@ def made_by(origin: Origin | None) -> str:
         return ""
     cell = "an earlier cell" if origin.execution_count is None else f"cell {origin.execution_count}"
     first, _, rest = origin.source.partition("\n")
-    return f"from {cell}: {first}{' …' if rest else ''}"
+    return f"from {cell}: {first[:_MAX_SOURCE]}{' …' if rest or first[_MAX_SOURCE:] else ''}"

@@ -18,7 +18,8 @@ def find(lead: WideInts, origin: Origin | None) -> Finding:
         f"to {lead.high:,}. As {dtype} it would take {format_size(gain)} less."
     )
     if lead.is_frame:
-        code = f'{name} = {name}.apply(lambda c: pd.to_numeric(c, downcast="integer") if c.dtype == "int64" else c)'
+        narrow = 'pd.to_numeric(c, downcast="integer") if c.dtype == "int64" else c'
+        code = f"{name} = {name}.apply(lambda c: {narrow})"
     elif lead.is_series:
         code = f'{name} = pd.to_numeric({name}, downcast="integer")'
     else:

@@ -12,7 +12,7 @@ from jupyter_memwatch.fixes.recast import Recast, SplitRecast
 from jupyter_memwatch.fixes.signals import signals_deferred
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.walk import Graph
-from jupyter_memwatch.plans.float32 import Narrowing
+from jupyter_memwatch.plans.float32 import Narrowing, are_reshapes
 
 
 def convert(graph: Graph, plans: list[Narrowing], releasing: Collection[int] = ()) -> list[Root]:
@@ -53,6 +53,9 @@ def _prepare(plan: Narrowing, change: Change) -> Recast:
 
 def _tensor_converter(plan: Narrowing) -> Callable[[Any], Any]:
     first = plan.rebinding.arrays[0]
+    if are_reshapes(plan.family, plan.rebinding.arrays):
+        whole = sys.modules["tensorflow"].cast(first.obj, "float32")
+        return lambda tensor: sys.modules["tensorflow"].reshape(whole, tensor.shape)
     if first.adapter.kind == "tensorflow":
         return lambda tensor: sys.modules["tensorflow"].cast(tensor, "float32")
     if first.adapter.kind == "jax":

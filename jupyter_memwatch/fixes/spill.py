@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from jupyter_memwatch.fixes.change import Change
 from jupyter_memwatch.fixes.recast import keep_flags, same_view
@@ -25,8 +25,7 @@ def spill(plans: dict[str, Spill], folder: Path) -> tuple[dict[str, Path], list[
         for name, plan in plans.items():
             saved = _contiguous(plan.saved.adapter.values(plan.saved.obj))
             files[name] = _create(folder, name)
-            with files[name].open("r+b") as file:
-                _write(file, saved)
+            _write(files[name], saved)
             mapped = sys.modules["numpy"].load(files[name], mmap_mode="c")
             change.add(plan.rebinding, functools.partial(_mapped_view, saved, mapped))
         change.commit()
@@ -61,14 +60,17 @@ def _create(folder: Path, name: str) -> Path:
     raise AssertionError
 
 
-def _write(file: BinaryIO, array: Any) -> None:
+def _write(path: Path, array: Any) -> None:
     """Written pages count against a container's limit until they are on disk, so each chunk is flushed."""
-    npy = sys.modules["numpy"].lib.format
-    npy.write_array_header_2_0(file, npy.header_data_from_array_1_0(array))
+    # The map is only for the header: writing through it to a full disk would kill the kernel with SIGBUS.
+    open_memmap = sys.modules["numpy"].lib.format.open_memmap
+    offset = open_memmap(path, "w+", array.dtype, array.shape, not array.flags.c_contiguous).offset
     data = array.ravel("K").view("uint8")
-    for start in range(0, len(data), _CHUNK):
-        file.write(data[start : start + _CHUNK])
-        file.flush()
-        os.fsync(file.fileno())
-        if sys.platform == "linux":
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    with path.open("r+b") as file:
+        file.seek(offset)
+        for start in range(0, len(data), _CHUNK):
+            file.write(data[start : start + _CHUNK])
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "linux":
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -16,6 +16,10 @@ RootKind = Literal["variable", "output", "traceback", "script", "figure"]
 REMOVE = object()
 
 
+# Smaller blocks share their pages with neighbours, so freeing them may return little.
+SMALL_BLOCK = 60_000
+
+
 class Buffer(NamedTuple):
     """One allocation, or the part of one that an array can see."""
 
@@ -87,9 +91,11 @@ UNSAMPLED = Effort(10.0, survey=10**6, objects=10**6, arrays=10**6, exact_pages=
 
 
 class Deadline:
+    """In processor time, so that a busy machine doesn't change what a scan finds."""
+
     def __init__(self, seconds: float) -> None:
-        self._end = time.perf_counter() + seconds
+        self._end = time.thread_time() + seconds
 
     @property
     def passed(self) -> bool:
-        return time.perf_counter() > self._end
+        return time.thread_time() > self._end

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from jupyter_memwatch.heap.nodes import Node, Pool, Root
+from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node, Pool, Root
 from jupyter_memwatch.heap.walk import Graph
 
 OUTSIDE = 1  # held by something that the walk did not find
@@ -29,7 +29,7 @@ def tolerance(size: float) -> float:
 class Tally:
     ram: float = 0
     gpu: float = 0
-    objects: float = 0  # the part of `ram` in small objects, whose arenas may stay
+    objects: float = 0  # the part of `ram` in small objects and blocks, whose pages may stay
     shared: float = 0  # beside `ram`: numbers and strings that others hold too
     pooled: Counter[Pool] = field(default_factory=Counter)  # the parts of `ram` that a library will keep
     estimated: bool = False
@@ -56,6 +56,8 @@ class Tally:
             self.ram += node.size
             if node.buffer.pool:
                 self.pooled[node.buffer.pool] += int(node.size)
+            elif node.buffer.size < SMALL_BLOCK:
+                self.objects += node.size
         self.estimated |= node.estimated or node.unread
         self.unread |= node.unread
 

@@ -59,7 +59,7 @@ class Paths:
         if root.kind != "variable" or not is_identifier(root.label):
             return None
         name, named = Name(root.label), chain[0]
-        for holder, held in pairwise(_without_instance_dicts(chain)):
+        for holder, held in pairwise(without_instance_dicts(chain)):
             step = _step(holder.obj, held.obj)
             if step is None or len(str(name) + str(step)) > MAX_NAME_LENGTH:
                 break
@@ -87,7 +87,7 @@ def chains_to(targets: Iterable[Node]) -> list[tuple[Root, list[Node]]]:
     return found
 
 
-def _without_instance_dicts(chain: list[Node]) -> list[Node]:
+def without_instance_dicts(chain: list[Node]) -> list[Node]:
     return chain[:1] + [
         held for holder, held in pairwise(chain) if not is_instance_dict(holder.obj, held.obj)
     ]

@@ -15,6 +15,7 @@ from typing import Any
 
 _MRO, _MODULE, _NAME = (vars(type)[name].__get__ for name in ("__mro__", "__module__", "__name__"))
 _CLASS_DICT = vars(type)["__dict__"].__get__
+_BASIC_SIZE = vars(type)["__basicsize__"].__get__
 _generic_get_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -30,6 +31,10 @@ def bases(cls: type) -> tuple[type, ...]:
 
 def class_dict(cls: type) -> Any:
     return _CLASS_DICT(cls)
+
+
+def instance_size(cls: type) -> int:
+    return _BASIC_SIZE(cls)  # type: ignore[no-any-return]
 
 
 def class_name(cls: type) -> str:

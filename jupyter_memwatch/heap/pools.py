@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 
 from jupyter_memwatch.probes import allocators
 
+_MALLINFO_FIELDS = (
+    "arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
+)  # fmt: skip
+
 
 class Malloc(NamedTuple):
     in_use: int  # apart from large blocks, which are mapped on their own
@@ -25,10 +29,7 @@ class Arrow(NamedTuple):
 
 
 class _Mallinfo2(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_size_t)
-        for name in ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost")
-    )  # fmt: skip
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _MALLINFO_FIELDS)
 
 
 @functools.cache

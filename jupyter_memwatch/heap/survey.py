@@ -7,6 +7,7 @@ from functools import cached_property
 
 from jupyter_memwatch.heap import peek
 from jupyter_memwatch.heap.families import Family, family_of
+from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import Ownership, descendants
 from jupyter_memwatch.heap.paths import Paths
@@ -52,7 +53,8 @@ class Survey:
 
     def names_of(self, nodes: list[Node]) -> list[str]:
         """A few of the variables and paths that mean these arrays, or the frames that they are part of."""
-        names = sorted(root.label for node in nodes for root in node.roots if root.kind == "variable")
+        variables = (root.label for node in nodes for root in node.roots if root.kind == "variable")
+        names = sorted(filter(is_identifier, variables))
         for node in nodes[:_MAX_NAMES]:
             if found := self.paths.name(self.whole(node)):
                 names.append(str(found[0]))

@@ -10,7 +10,7 @@ import gc
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,14 +37,19 @@ class Roots:
 @contextmanager
 def walk(roots: Roots, effort: Effort) -> Iterator[Graph]:
     """A graph, which holds the user's objects until the block ends and no longer."""
-    collecting = gc.isenabled()
-    gc.disable()  # or our own allocations would start a collection
-    graph = Graph(effort, roots.fences)
-    try:
+    with no_collection(), closing(Graph(effort, roots.fences)) as graph:
         graph.read(roots)
         yield graph
+
+
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Our own allocations would start one, which takes long and runs the user's finalizers."""
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
     finally:
-        graph.close()
         if collecting:
             gc.enable()
 

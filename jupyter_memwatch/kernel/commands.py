@@ -14,7 +14,7 @@ from jupyter_memwatch.kernel import roots
 from jupyter_memwatch.kernel.commands_compact import compact
 from jupyter_memwatch.kernel.commands_context import Context, Done
 from jupyter_memwatch.kernel.commands_float32 import float32
-from jupyter_memwatch.kernel.commands_free import free, unreturned
+from jupyter_memwatch.kernel.commands_free import free
 from jupyter_memwatch.kernel.commands_line import Arguments, parse_arguments
 from jupyter_memwatch.kernel.commands_spill import spill
 from jupyter_memwatch.kernel.commands_why import why
@@ -75,8 +75,7 @@ def _run(context: Context, command: str, line: str) -> Outcome:
     sentences.append(f"RAM went from {format_size(start)} to {format_size(after)}.")
     if vram:
         sentences.append(f"GPU caches: {format_change(-vram)} of VRAM.")
-    if command == "free":
-        notes += unreturned(context, arguments)
+    notes += done.closing_notes()
     return Outcome("\n".join([" ".join(sentences), *notes]), code="\n".join(done.code) or None)
 
 

@@ -42,7 +42,7 @@ def compact(context: Context, arguments: Arguments) -> Done:
                 "Nothing was changed. Free something first."
             )
         typed = list(map(str, arguments.names))
-        others = survey.names_of([user for user in plans[0].family.users]) if len(plans) == 1 else []
+        others = survey.names_of(plans[0].family.users) if len(plans) == 1 else []
         done.summary = f"Compacted {listing(list(dict.fromkeys(typed + others)))}"
         if plans:
             done.notes.append("Each slice is now a copy, so a write to one no longer reaches any other.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -35,6 +35,7 @@ class Done:
     notes: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
     dropped: list[Root] = field(default_factory=list)
+    closing_notes: Callable[[], list[str]] = list  # what can only be told once memory has settled
 
 
 @dataclass
@@ -65,7 +66,7 @@ class Context:
 
     @contextmanager
     def survey(self, names: Sequence[Name], *, every_array: bool = False) -> Iterator[Survey]:
-        """With `every_array`, it looks again without sampling if that may have hidden an array or a holder."""
+        """With `every_array`, it looks again in full if sampling may have hidden an array or a holder."""
         first = [*(name.variable for name in names), *self.known]
         with walk(roots.gather(self.shell, first), FOR_A_FIX) as graph:
             survey = Survey(graph)

@@ -114,8 +114,9 @@ def _choose_releasing(survey: Survey, plans: list[Narrowing]) -> set[int]:
             releasing.add(index)
     if sum(plan.new_bytes for index, plan in enumerate(plans) if index not in releasing) > room:
         raise Refusal(
-            f"The copy needs {format_size(needed)}, and only {format_size(room)} can be spared. It can't be "
-            f"converted piece by piece either, because {objection}. Nothing was changed. Free something first."
+            f"The copy needs {format_size(needed)}, and only {format_size(room)} can be spared. "
+            f"It can't be converted piece by piece either, because {objection}. "
+            "Nothing was changed. Free something first."
         )
     return releasing
 
@@ -141,7 +142,7 @@ def _report(context: Context, survey: Survey, names: list[Name], plans: list[Nar
     for name in names:
         if traced := trace(context.ledger.lineage(str(name))):
             done.notes.append(f"The float64 is {made_by(traced[0])}")
-        code = traced[1].code if traced else None
+        code = traced[1].code if traced and not tests else None  # the better line would narrow every column
         done.code += [code] if code else _conversions(context, survey, name, plans, kept)
 
 
@@ -161,9 +162,8 @@ def _conversions(
         and arrays.keys() == set(node.children)
         and len(kinds) == 1
     ):
-        return [
-            f"{name} = [{permanent_code('item', kinds.pop(), kept).removeprefix('item = ')} for item in {name}]"
-        ]
+        each = permanent_code("item", kinds.pop(), kept).removeprefix("item = ")
+        return [f"{name} = [{each} for item in {name}]"]
     named = ((survey.paths.name(array), array) for array in list(arrays)[:_MAX_LINES])
     lines = [
         permanent_code(str(found[0]), array.adapter.kind, kept)

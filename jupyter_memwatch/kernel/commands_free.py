@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from jupyter_memwatch.advice import allocator
 from jupyter_memwatch.advice.offers import listing
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.change import drop
-from jupyter_memwatch.fixes.free import delete
+from jupyter_memwatch.fixes.free import delete, deletion_order
 from jupyter_memwatch.heap import peek, pools
-from jupyter_memwatch.heap.names import Name
+from jupyter_memwatch.heap.names import Name, Step
 from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.kernel import roots
@@ -30,15 +31,13 @@ _POLARS = "polars returns what it has freed by itself, within about ten seconds.
 def free(context: Context, arguments: Arguments) -> Done:
     if not arguments.names:
         history = roots.history(context.shell)
-        had_traceback = [
-            root for root in history if root.kind == "traceback" and root.place.get(root.key) is not None
-        ]
+        errors = [root for root in history if root.key == "last_value" and root.key in root.place]
         drop(history)
-        return Done("Dropped the output history", dropped=had_traceback)
+        return Done("Dropped the output history", [], [], errors, partial(_unreturned, context))
     names = arguments.names
-    _slots(context, names)
+    code = f"del {', '.join(map(str, _slots(context, names)))}"
     with context.survey(names) as survey:
-        slots = _slots(context, names)
+        slots = list(_slots(context, names).values())
         deletion = plan_deletion(survey.graph, slots)
         context.keep_promise(deletion.freed.ram + deletion.held_outside.ram)
         notes = _caveats(context, deletion.freed)
@@ -50,31 +49,23 @@ def free(context: Context, arguments: Arguments) -> Done:
             ]
             notes.append(f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}.")
         delete(slots, deletion.hidden)
-    typed = [str(name) for name in _in_deletion_order(names)]
-    return Done(
-        f"Deleted {listing(list(map(str, names)))}", notes, [f"del {', '.join(typed)}"], deletion.hidden
-    )
+    closing = partial(_arenas, context) if deletion.freed.objects >= context.min_bytes else list
+    return Done(f"Deleted {listing(list(map(str, names)))}", notes, [code], deletion.hidden, closing)
 
 
-def _slots(context: Context, names: list[Name]) -> list[Slot]:
-    slots = {}
+def _slots(context: Context, names: list[Name]) -> dict[Name, Slot]:
+    """Each once, with indexes counted from the front, in an order in which `del` could take them."""
+    found = {}
     for name in names:
-        slot = context.slot(name)
+        slot, whole = context.slot(name), Name(name.variable, name.steps[:-1])
         if not slot.is_deletable:
-            whole = Name(name.variable, name.steps[:-1])
-            raise Refusal(
-                f"An item of a {peek.type_name(slot.owner)} can't be deleted. Free {whole} as a whole."
-            )
-        slots[id(slot.owner), slot.how, slot.key] = slot
-    return list(slots.values())
-
-
-def _in_deletion_order(names: list[Name]) -> list[Name]:
-    def order(name: Name) -> tuple[int, int]:
-        key = name.steps[-1].key if name.steps else None
-        return -len(name.steps), -key if type(key) is int else 0
-
-    return sorted(names, key=order)
+            kind = peek.type_name(slot.owner)
+            raise Refusal(f"An item of a {kind} can't be deleted. Free {whole} as a whole.")
+        if slot.how == "item":
+            name = Name(name.variable, (*whole.steps, Step(slot.key, is_attribute=False)))
+        found[id(slot.owner), slot.how, slot.key] = name, slot
+    order = sorted(found.values(), key=lambda pair: (-len(pair[0].steps), deletion_order(pair[1])))
+    return dict(order)
 
 
 def _is_through(chain: str, names: list[Name]) -> bool:
@@ -97,16 +88,18 @@ def _caveats(context: Context, freed: Tally) -> list[str]:
     return notes
 
 
-def unreturned(context: Context, arguments: Arguments) -> list[str]:
-    """What no command can give back, and why. Only for the whole process is every pool worth a word."""
+def _arenas(context: Context) -> list[str]:
     total, in_use = pools.read_arenas() or (0, 0)
-    notes = (
+    return (
         [allocator.ARENAS.format(format_size(total - in_use))]
         if total - in_use >= 2 * context.min_bytes
         else []
     )
-    if arguments.names:
-        return notes
+
+
+def _unreturned(context: Context) -> list[str]:
+    """What no command can give back, and why."""
+    notes = _arenas(context)
     if (idle := pools.tensorflow_idle()) >= context.min_bytes:
         notes.append(_TENSORFLOW.format(format_size(idle)))
     if "polars" in sys.modules:

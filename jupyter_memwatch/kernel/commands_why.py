@@ -34,9 +34,8 @@ def why(context: Context, name: Name) -> str:
             held.count(one)
         size = ("about " if held.estimated else "") + format_size(held.ram + held.shared)
         size += f" and {format_size(held.gpu)} on the GPU" if held.gpu else ""
-        lines = [
-            f"{name}: {' '.join(filter(None, (peek.type_name(node.obj), describe(node))))}, keeps {size} alive."
-        ]
+        what = f"{peek.type_name(node.obj)} {describe(node)}".strip()
+        lines = [f"{name}: {what}, keeps {size} alive."]
         lines += [f"It is {made_by(origin)}"] if origin else []
         data = sorted((one for one in inside if one.size >= DATA), key=lambda one: one.size, reverse=True)[
             :16

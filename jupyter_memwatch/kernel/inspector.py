@@ -15,7 +15,7 @@ from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
 from jupyter_memwatch.heap.ownership import tolerance
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.heap.survey import Survey
-from jupyter_memwatch.heap.walk import walk
+from jupyter_memwatch.heap.walk import no_collection, walk
 from jupyter_memwatch.kernel import commands, roots
 from jupyter_memwatch.kernel.commands_context import Context
 from jupyter_memwatch.kernel.inspector_scan import MAX_VARIABLES, Scan, Scanner
@@ -45,7 +45,7 @@ class _Offer:
 
 
 class Inspector:
-    """Holds no reference to a user's object between calls, not even a weak one: numpy refuses to resize those."""
+    """Keeps no reference to a user's object, not even a weak one, which would stop `ndarray.resize`."""
 
     def __init__(self, shell: InteractiveShell, settings: MemWatch, ledger: Ledger) -> None:
         self.variables: tuple[Variable, ...] = ()
@@ -91,6 +91,7 @@ class Inspector:
             self._shell, self._ledger, self._settings.min_bytes, known, self._verdicts, self._idle, promised
         )
 
+    @no_collection()
     def _scan(self, *, quick: bool) -> None:
         deadline, min_bytes = (
             Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND),

@@ -10,7 +10,6 @@ from jupyter_memwatch.advice import float64, hidden, leftover, pinned, python_li
 from jupyter_memwatch.heap import peek
 from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Deadline, Node, Root
-from jupyter_memwatch.heap.ownership import tolerance
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.kernel.ledger import Ledger
 from jupyter_memwatch.model import Finding, Variable, VariableView
@@ -39,7 +38,7 @@ class Scan:
 
 def keras_casts() -> bool:
     config = sys.modules.get("keras.src.backend.config") or sys.modules.get("tf_keras.src.backend_config")
-    return peek.attribute(config, "_FLOATX") == "float32"
+    return bool(peek.attribute(config, "_FLOATX") == "float32")
 
 
 class Scanner:
@@ -47,7 +46,7 @@ class Scanner:
         self._survey, self._ledger, self._min_bytes = survey, ledger, min_bytes
 
     def scan(self, judge: Judge, deadline: Deadline, known_large: set[str]) -> Scan:
-        """`known_large` are variables found to hold large data earlier, which this walk may not have reached."""
+        """`known_large` were found to hold large data earlier, and this walk may not have reached them."""
         graph, scan = self._survey.graph, Scan()
         self._list_variables(scan)
         found: list[leads.Lead | leads.Hidden] = []
@@ -84,8 +83,7 @@ class Scanner:
         if held.ram + held.gpu >= self._min_bytes and holder_leads.is_data(self._survey, root):
             scan.large_data.add(root.label)
         deletion = price(ownership, ownership.bits[root], [node])
-        doubtful = deletion.held_outside.ram + sum(deletion.freed.pooled.values())
-        is_known = doubtful <= min(tolerance(held.ram), held.ram) / 2
+        is_known = not deletion.is_doubtful and sum(deletion.freed.pooled.values()) <= deletion.freed.ram / 10
         return Variable(
             name=root.label,
             type=peek.type_name(node.obj),

@@ -24,14 +24,14 @@ _MAX_FIRST = 200
 
 
 def gather(shell: InteractiveShell, first: Iterable[str] = (), *, newest: int | None = None) -> Roots:
-    """`first` are walked first. Of the other variables and outputs, only the `newest` are, if that is given."""
+    """`first` are walked first. `newest` limits how many of the other variables are."""
     leading = dict.fromkeys(islice(filter(shell.user_ns.__contains__, first), _MAX_FIRST))
     unseen = chain(_traceback(shell), _outputs(shell, newest), _scripts(shell), _figures())
     return Roots(chain(_variables(shell, leading), unseen), _others(shell, leading, newest), _fences(shell))
 
 
 def history(shell: InteractiveShell) -> list[Root]:
-    """The outputs and the traceback. `%reset out` misses several of these references, and so frees nothing."""
+    """The outputs and the traceback. `%reset out` misses some of these, and so frees nothing."""
     return [*_outputs(shell, None), *_traceback(shell)]
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family
-from jupyter_memwatch.heap.nodes import Node
-from jupyter_memwatch.heap.paths import is_instance_dict
+from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
+from jupyter_memwatch.heap.paths import without_instance_dicts
 from jupyter_memwatch.heap.survey import Survey, is_library_object
 from jupyter_memwatch.plans.compact import is_pinned, plan_compaction, used_bytes
 from jupyter_memwatch.plans.damage import Verdict
@@ -36,7 +35,7 @@ class ArrayLeads:
         sizes: dict[Node, float] = defaultdict(float)
         seen = set()
         for buffer in sorted(self._survey.graph.buffers(), key=lambda node: node.size, reverse=True)[:4096]:
-            if buffer.size >= self._min_bytes / 1024 and (family := self._survey.family(buffer)) not in seen:
+            if buffer.size >= self._min_bytes / 8192 and (family := self._survey.family(buffer)) not in seen:
                 seen.add(family)
                 if subject := self._subject(family):
                     sizes[subject] += family.resident
@@ -55,9 +54,8 @@ class ArrayLeads:
             chain = survey.paths.chain(survey.whole(user))
             if any(map(is_library_object, chain[:-1])):
                 continue
-            for before, holder in pairwise([None, *chain[:-1]]):
-                if self._is_crowded(holder) and not (before and is_instance_dict(before.obj, holder.obj)):
-                    return holder
+            if crowd := next(filter(self._is_crowded, without_instance_dicts(chain)[:-1]), None):
+                return crowd
             is_small = family.resident < self._min_bytes and chain[-1] is user
             return chain[-2] if is_small and len(chain) > 1 else chain[-1]
         return None
@@ -113,7 +111,7 @@ class ArrayLeads:
         families, scale = self._families(
             node, lambda one: is_float64(one) and one.resident > 0.9 * one.allocated
         )
-        gain, kept, objections = 0.0, [], list[tuple[Family, Blocked]]()
+        gain, kept, objections = 0.0, list[str](), list[tuple[Family, Blocked]]()
         for index, family in enumerate(families):
             # Among many arrays of one kind, a few judge for the rest.
             trusted = index >= _MAX_JUDGED and not objections and node.adapter.kind != "pandas"
@@ -132,7 +130,8 @@ class ArrayLeads:
         if unsure >= self._min_bytes:
             return Float64(*common)
         if gain >= self._min_bytes / 2:
-            return Float64(*common, gain=int(gain), kept_columns=tuple(kept))
+            is_scattered = families[0].allocated / families[0].weight < SMALL_BLOCK
+            return Float64(*common, gain=None if is_scattered else int(gain), kept_columns=tuple(kept))
         if not objections or isinstance(why := objections[0][1], Pointless):
             return None
         if isinstance(why, Damaging):

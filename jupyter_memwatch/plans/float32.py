@@ -12,7 +12,8 @@ from jupyter_memwatch.heap.adapters import torch
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family, visible
 from jupyter_memwatch.heap.names import is_plain_key
-from jupyter_memwatch.heap.nodes import Node
+from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
+from jupyter_memwatch.heap.pages import PAGE
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.plans.damage import Verdict, as_table
 from jupyter_memwatch.plans.layout import Split, check_plain_views, find_parent, lanes_of, locate
@@ -53,7 +54,10 @@ class Narrowing:
 
     @property
     def gain(self) -> float:
-        return self.family.resident - self.new_bytes
+        # The page at the end of a block is shared with the next one, which may or may not go too.
+        size = self.family.allocated / self.family.weight
+        edge = PAGE / 2 * self.family.weight if SMALL_BLOCK <= size < 2**20 else 0
+        return self.family.resident - self.new_bytes - edge
 
 
 def is_float64(family: Family) -> bool:
@@ -81,11 +85,7 @@ def _plan_numpy(survey: Survey, family: Family, rebinding: Rebinding, judge: Jud
     parent = find_parent(family)
     in_frames = [user for user in family.users if not rebinding.frame_parts.isdisjoint(user.holders)]
     blocks = [user for user in in_frames if any(holder.adapter.kind == "block" for holder in user.holders)]
-    arrays = (
-        [user for user in family.users if user in {*blocks}] + rebinding.arrays
-        if blocks
-        else rebinding.arrays
-    )
+    arrays = list(dict.fromkeys([*blocks, *rebinding.arrays]))
     if not arrays:
         raise Blocked("it is an index or a pandas extension array; convert that with astype")
     if parent.adapter.dtype(parent.obj) != "float64":
@@ -93,7 +93,7 @@ def _plan_numpy(survey: Survey, family: Family, rebinding: Rebinding, judge: Jud
     check_plain_views(survey, arrays, parent)
     values = parent.adapter.values(parent.obj)
     # An index that shares the block keeps its dtype, and so has to be copied out.
-    copied = sum(visible(user) for user in in_frames if user not in {*blocks})
+    copied = sum(map(visible, set(in_frames) - set(blocks)))
     plan = Narrowing(family, rebinding, values.nbytes / 2 * family.weight + copied, None, parent, blocks)
     table = lanes_of(values, blocks[0].obj) if blocks else None
     if table is None:
@@ -175,10 +175,15 @@ def _plan_tensors(
     if not force and any(view is None for view in views):
         raise Blocked("its values can't be checked where they are; add --force if you know them to be safe")
     error = _check([as_table(view) for view in views if view is not None and view.size], judge, force)
-    keeps_views = tensors[0].adapter.kind == "torch"
+    keeps_views = tensors[0].adapter.kind == "torch" or are_reshapes(family, tensors)
     return Narrowing(
         family, rebinding, (family.allocated if keeps_views else sum(map(visible, tensors))) / 2, error
     )
+
+
+def are_reshapes(family: Family, tensors: list[Node]) -> bool:
+    """TensorFlow shares a buffer between a tensor and its reshapes."""
+    return tensors[0].adapter.kind == "tensorflow" and set(map(visible, tensors)) == {family.allocated}
 
 
 def is_plain_tensor(tensor: Any) -> bool:

@@ -23,7 +23,11 @@ class Deletion:
 
     @property
     def promise(self) -> int | None:
-        return promise(self.freed, self.held_outside.ram)
+        return None if self.is_doubtful else promise(self.freed)
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.held_outside.ram > min(tolerance(self.freed.ram), max(self.freed.ram, DATA)) / 2
 
 
 def promise(freed: Tally, doubtful: float = 0) -> int | None:

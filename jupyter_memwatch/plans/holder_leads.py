@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import CUT, OUTSIDE, Ownership, descendants
 from jupyter_memwatch.heap.sampling import spread
@@ -79,13 +80,15 @@ def hidden(survey: Survey, min_bytes: int) -> Iterator[Hidden]:
         ("figure", ("figure",)),
     ):
         bits = ownership.mask(root for root in ownership.bits if root.kind in kinds)
-        own = [mask for mask in ownership.masks_with(bits) if not mask & ~(bits | OUTSIDE)]
+        # An open figure is often in the output history too, and has to be closed first.
+        allowed = bits | OUTSIDE | (ownership.hidden if holder == "figure" else 0)
+        own = [mask for mask in ownership.masks_with(bits) if not mask & ~allowed]
         held, freed = ownership.reached(bits, set(own).__contains__), ownership.freed(bits)
         if held.ram + held.gpu < min_bytes:
             continue
         own.sort(key=lambda mask: ownership.tallies[mask].ram + ownership.tallies[mask].gpu, reverse=True)
         large = [mask for mask in own if ownership.tallies[mask].ram >= min_bytes / 16] or own[:1]
-        roots = [root for mask in large for root in ownership.roots_in(mask)]
+        roots = [root for mask in large for root in ownership.roots_in(mask & bits)]
         labels = list(dict.fromkeys(root.label for root in roots))
         # _ and _3 are other names for an entry of Out.
         labels = [label for label in labels if not label.startswith("_")] or labels[:1]
@@ -127,7 +130,7 @@ def pinned_graphs(survey: Survey, min_bytes: int) -> Iterator[Pinned]:
     roots = {survey.paths.root(node) for node in steps if survey.ownership.totals[node] >= min_bytes}
     for root in sorted(roots, key=lambda root: root.label)[:_MAX_EACH]:
         tensors = tensors_with_graphs(survey.graph.roots[root]) if root.kind == "variable" else []
-        if not tensors:
+        if not tensors or not is_identifier(root.label):
             continue
         with contextlib.suppress(Blocked):
             freed = plan_detachment(survey, tensors).freed

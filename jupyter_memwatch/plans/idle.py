@@ -32,14 +32,15 @@ class IdleMeter:
         memory, arrow = own_memory(), pools.read_arrow()
         # Both walk their whole heap, which takes too long after each cell once there are millions of objects.
         if not quick or self._slow_at is None or memory.rss < self._slow_at / 2:
-            started = time.perf_counter()
+            started = time.thread_time()
             self._malloc, self._arenas = pools.read_malloc() or self._malloc, pools.read_arenas() or (0, 0)
-            self._slow_at = memory.rss if time.perf_counter() - started > _QUICK else None
+            self._slow_at = memory.rss if time.thread_time() - started > _QUICK else None
         malloc, (arenas, in_arenas) = self._malloc, self._arenas
         self._malloc_floor = min(self._malloc_floor, malloc.free)
         # Whatever the counters say, only what is resident and has no other explanation can come back.
         in_use = malloc.in_use + min(malloc.mapped, mapped_data) + arenas + (arrow.in_use if arrow else 0)
         spare = max(0, int(memory.firm - in_use))
         in_malloc = min(spare, malloc.free - self._malloc_floor)
-        in_arrow = min(arrow.peak, arrow.ever - self._arrow_floor) - arrow.in_use if arrow else 0
-        return Idle(memory.rss, in_malloc, max(0, min(spare, in_arrow)), arenas - in_arenas)
+        # Arrow's allocator keeps pages for each thread, so it can hold well over the pool's peak.
+        in_arrow = min(2 * arrow.peak, 2 * (arrow.ever - self._arrow_floor)) - arrow.in_use if arrow else 0
+        return Idle(memory.rss, in_malloc, max(0, min(spare - in_malloc, in_arrow)), arenas - in_arenas)

@@ -89,8 +89,8 @@ def locate(view: Any, table: Any) -> Place | None:
 
 def _position(offset: int, table: Any) -> tuple[int, int]:
     lanes, rows = table.shape
-    index = offset // table.itemsize
-    return divmod(index, rows) if table.flags.c_contiguous else divmod(index, lanes)[::-1]
+    index: int = offset // table.itemsize
+    return (index // rows, index % rows) if table.flags.c_contiguous else (index % lanes, index // lanes)
 
 
 def runs(positions: list[int]) -> list[slice]:

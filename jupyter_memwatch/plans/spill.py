@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,8 +37,8 @@ def plan_spill(survey: Survey, node: Node) -> Spill:
     if values.dtype.hasobject or values.dtype.kind == "T":
         raise Blocked("its items are objects, which a memory map can't hold")
     families = survey.families_under(node)
-    if not families or peek.is_a(node.obj, sys.modules["numpy"].memmap) or not families[0].resident:
-        raise Blocked("it takes no RAM: it is empty, a memory map already, or was never written")
+    if not families or families[0].resident < families[0].allocated / 10:
+        raise Blocked("it takes next to no RAM: it is empty, a memory map already, or was never written")
     family = families[0]
     rebinding = plan_rebinding(
         survey, family, keep_hidden=all(u.adapter is node.adapter for u in family.users)

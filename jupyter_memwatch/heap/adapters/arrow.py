@@ -35,7 +35,11 @@ class Data(Adapter):
                     yield Buffer(part.size, part.address)
 
     def visible_bytes(self, obj: Any) -> int:
-        return obj.size if peek.is_a(obj, sys.modules["pyarrow"].Buffer) else obj.nbytes  # type: ignore[no-any-return]
+        pa = sys.modules["pyarrow"]
+        try:
+            return int(obj.size if peek.is_a(obj, pa.Buffer) else obj.nbytes)
+        except pa.ArrowException:  # for some types, it can't tell which part is in use
+            return int(obj.get_total_buffer_size())
 
     def describe(self, obj: Any) -> str:
         pa = sys.modules["pyarrow"]

@@ -92,7 +92,7 @@ class Function(Adapter):
 class Frame(Adapter):
     kind = "frame"
 
-    def references(self, obj: FrameType) -> list[Any]:  # type: ignore[override]
+    def references(self, obj: FrameType) -> list[Any]:
         # f_locals would make a snapshot, which then holds the locals a second time.
         skipped = {id(obj.f_back), id(obj.f_globals), id(obj.f_builtins)}
         return [item for item in gc.get_referents(obj) if id(item) not in skipped]

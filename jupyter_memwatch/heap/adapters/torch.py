@@ -85,15 +85,19 @@ class GraphStep(Adapter):
 
     def references(self, obj: Any) -> list[Any]:
         held = [step for step, _ in obj.next_functions if step is not None]
-        for name in vars(type(obj)):
-            if name == "variable":
-                held.append(obj.variable)
-            elif name.startswith("_raw_saved_"):  # _saved_* would run the user's unpack hooks
-                held += _saved(obj, name)
+        cls: type = type(obj)
+        for name in _holding_fields(cls):
+            held += [obj.variable] if name == "variable" else _saved(obj, name)
         return held
 
     def holder_count(self, obj: Any, references: int) -> int:
         return 0  # the Python object is made on request, and its count says nothing about the step
+
+
+@functools.cache
+def _holding_fields(cls: type) -> list[str]:
+    # The _saved_* fields would run the user's unpack hooks.
+    return [name for name in vars(cls) if name == "variable" or name.startswith("_raw_saved_")]
 
 
 def _saved(step: Any, name: str) -> list[Any]:

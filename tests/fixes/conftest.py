@@ -1,0 +1,3 @@
+from tests.heap.notebook import notebook, shell
+
+__all__ = ["notebook", "shell"]

@@ -1,0 +1,192 @@
+"""Which findings appear, what they say, and how they hold up from scan to scan."""
+
+import sys
+import types
+
+import pytest
+
+from jupyter_memwatch.advice.float64_origin import trace
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.model import Origin
+
+RANDOM = "np.random.rand(10**6)"
+
+
+def token(notebook, finding_id):
+    [found] = [finding for finding in notebook.inspector.findings if finding.id == finding_id]
+    return found.fixes[0]._view.token
+
+
+def test_a_healthy_notebook_gets_no_findings(notebook):
+    for code in (
+        "data = np.random.rand(4000, 500).astype('float32'); labels = np.arange(4000) % 10",
+        "X_train, X_test = data[:3000], data[3000:]",
+        "weights, order = np.random.rand(500), np.random.permutation(10**6)",
+        "score = float((X_train @ weights).mean()); X_train[:3]",
+    ):
+        notebook.run(code)
+        assert notebook.findings() == {}
+
+
+def test_data_that_awaits_its_use_is_no_leftover(notebook):
+    notebook.run("X_train, X_test = np.ones((2, 10**6), 'f4')[0].copy(), np.ones(10**6, 'f4')")
+    notebook.run("features = X_train * 2")
+    assert list(notebook.findings()) == ["leftover:X_train"]
+
+
+def test_one_buffer_gets_one_finding_with_its_best_fix_first(notebook, monkeypatch):
+    monkeypatch.setattr("jupyter_memwatch.plans.spill._IN_RAM", ())
+    notebook.run(f"raw = also = {RANDOM}")
+    assert [finding.names for finding in notebook.findings().values()] == [("also", "raw")]
+    notebook.run("X = raw.astype('float32')")
+    assert list(notebook.findings()) == ["float64:also"]
+    notebook.run("Y = also.astype('float32')")
+    [finding] = notebook.findings().values()
+    assert [(fix.label, fix.command, round(fix.bytes / 1e6)) for fix in finding.fixes] == [
+        ("Delete", "%memwatch free also raw", 8),
+        ("Move to disk", "%memwatch spill also", 8),
+        ("Convert to float32", "%memwatch float32 also", 4),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ('d = {"it\'s {a} $b\\n": BIG}', 'd["it\'s {a} $b\\n"]'),
+        ("d = {(1, 'a'): [0, BIG]}", "d[(1, 'a')][1]"),
+        ("d = {object(): BIG}", "d"),
+        ("données = (lambda a: lambda: a)(BIG)", "données"),
+        ("d = [np.random.rand(10**4) for _ in range(100)]", "d"),
+        ("d = [(np.random.rand(999), i) for i in range(600)]", "d"),
+        ("import settings_module as fd; fd.data_train = BIG", "fd.data_train"),
+        ("class Config: table = BIG\nConfig.table.dtype;", "Config.table"),
+    ],
+)
+def test_a_fixs_command_can_be_typed_as_it_is(notebook, monkeypatch, tmp_path, code, name):
+    module = types.ModuleType("settings_module")
+    module.__file__ = str(tmp_path / "settings_module.py")
+    monkeypatch.setitem(sys.modules, "settings_module", module)
+    notebook.run(code.replace("BIG", RANDOM))
+    [finding] = notebook.findings().values()
+    assert finding.fixes[0].command == f"%memwatch float32 {name}"
+    notebook.command(finding.fixes[0].command)
+    assert notebook.findings() == {}
+
+
+def test_a_library_object_that_shares_the_array_is_named_and_left_alone(notebook):
+    notebook.run(
+        f"import queue; X = {RANDOM}; jobs = queue.Queue(); jobs.put(X); own = queue.Queue(); own.put(X + 1)"
+    )
+    [finding] = notebook.findings().values()
+    assert (finding.fixes, "jobs (queue.Queue) holds it too" in finding.message) == ((), True)
+    assert "jobs (queue.Queue) holds it too" in notebook.refusal("float32 X")
+
+
+def test_a_running_functions_local_blocks_the_fix(notebook):
+    notebook.run(f"X = {RANDOM}")
+    local = notebook.eval("X")
+    assert "a running function" in notebook.refusal("float32 X")
+    assert local is notebook.eval("X")
+
+
+def test_the_unsafe_part_of_a_container_is_left_and_named(notebook):
+    notebook.run(f"d = {{'X': {RANDOM}, 'ids': np.arange(3e8, 3.01e8)}}")
+    assert "Left d['ids'] as it is" in notebook.command("float32 d").message
+    notebook.run(f"Y = {RANDOM}")
+    assert "would damage d['ids']" in notebook.refusal("float32 Y d['ids']")
+    assert notebook.eval("d['X'].dtype, d['ids'].dtype, Y.dtype") == ("float32", "float64", "float64")
+
+
+def test_compacting_a_slice_of_a_parent_in_use_is_refused(notebook):
+    notebook.run("whole = np.ones(10**6, 'f4'); part = whole[:9]")
+    assert "in use by whole" in notebook.refusal("compact part")
+
+
+@pytest.mark.parametrize(
+    ("code", "finding_id", "check"),
+    [
+        ("a = np.arange(10**6) % 200", "wide-int:a", "a.dtype == 'uint8' and a[199] == 199"),
+        ("a = [i * 0.5 for i in range(10**5)]", "python-list:a", "a.shape == (10**5,)"),
+        ("a = [[i * 0.5] * 9 for i in range(10**5)]", "python-list:a", "a.shape == (10**5, 9)"),
+        ("a = [f'/data/é/{i:09}.jpg' for i in range(10**5)]", "python-list:a", "a[0].decode()[6] == 'é'"),
+    ],
+)
+def test_advice_has_no_button_and_code_that_runs(notebook, code, finding_id, check):
+    notebook.run(code)
+    [finding] = notebook.findings().values()
+    assert (finding.id, finding.fixes) == (finding_id, ())
+    notebook.run(finding._view.remedies[0].code)
+    assert notebook.eval(check)
+
+
+@pytest.mark.parametrize(
+    ("lines", "better"),
+    [
+        (["X = X.reshape(-1, 784)", "X = raw / 255"], 'X = raw.astype("float32")\nX /= 255'),
+        (
+            ["a, b = a / 255.0, b / 255.0"],
+            'a = a.astype("float32")\na /= 255.0\nb = b.astype("float32")\nb /= 255.0',
+        ),
+        (["X = (X - mean) / std"], 'X = (X - mean).astype("float32")\nX /= std'),
+        (["Y = keras.utils.to_categorical(y)"], 'Y = keras.utils.to_categorical(y).astype("float32")'),
+        (["X = np.zeros((n, 9))"], 'X = np.zeros((n, 9), dtype="float32")'),
+        (["X = np.array(rows)"], 'X = np.array(rows, dtype="float32")'),
+        (["X = raw.astype(float) * 2"], 'X = raw.astype("float32") * 2'),
+        (["X = np.random.random(9)"], None),
+        (["X = X / X.max()"], None),
+        (["X = f(Y)", "Y = Z.astype('float32')", "Z = raw / 255"], None),
+        (["%time X = raw / 255"], None),
+    ],
+)
+def test_the_better_line(lines, better):
+    traced = trace([Origin(1, None, 1, line) for line in lines])
+    assert (traced and traced[1].code) == better
+
+
+def test_a_trivial_cell_scans_nothing(notebook):
+    assert notebook.run(f"X = {RANDOM}")
+    assert not all([notebook.run("n = 1"), notebook.run("n += 1")])
+    assert notebook.run("X.shape;")
+
+
+def test_a_token_lasts_while_its_cause_does(notebook):
+    notebook.run(f"X = {RANDOM}")
+    first = token(notebook, "float64:X")
+    notebook.run("X.sum();")
+    notebook.inspector.rescan()
+    assert "Converted X" in notebook.inspector.apply(first).message
+    with pytest.raises(Refusal, match="another object"):
+        notebook.inspector.apply(first)
+
+
+def test_a_click_is_refused_once_the_name_means_another_object(notebook):
+    notebook.run("raw = np.ones(10**6, 'f4')")
+    notebook.run("X = raw * 2")
+    stale = token(notebook, "leftover:raw")
+    notebook.run("del raw; raw = np.ones(10**6, 'f4'); X = raw * 2")
+    with pytest.raises(Refusal, match="out of date"):
+        notebook.inspector.apply(stale)
+    assert "raw" in notebook.shell.user_ns
+
+
+def test_a_click_is_refused_if_it_would_break_its_promise(notebook):
+    notebook.run("raw = np.ones(10**7, 'f4')")
+    notebook.run("X = raw * 2")
+    notebook.shell.user_ns["kept"] = notebook.eval("[raw]")
+    with pytest.raises(Refusal, match="would now give back 0 B and not 40 MB"):
+        notebook.inspector.apply(token(notebook, "leftover:raw"))
+    assert "raw" in notebook.shell.user_ns
+
+
+def test_short_scans_of_a_huge_namespace_find_new_data_and_keep_old_findings(notebook):
+    notebook.run(f"old = {{'deep': [[{RANDOM}]]}}; alias = [old['deep'][0][0]]")
+    notebook.run("globals().update({f'v{i}': [[i], {'a': [i]}] for i in range(60_000)})")
+    notebook.run("sprawl = [[[[i] for i in range(40)] for _ in range(40)] for _ in range(40)]")
+    before = notebook.findings()["float64:alias[0]"]
+    for name in "ABC":
+        notebook.run(f"{name} = {RANDOM}; len(sprawl);")
+        assert before in notebook.inspector.findings
+        assert token(notebook, f"float64:{name}")
+    notebook.run("del old, alias")
+    assert before.id not in [finding.id for finding in notebook.inspector.findings]
+    assert {variable.name for variable in notebook.inspector.variables} >= {"A", "B", "C"}

@@ -1,0 +1,114 @@
+"""float32 when there is no room for the copy: only then are pages released while they are read."""
+
+import sys
+
+import pytest
+
+from tests.fixes.kernels import is_close, peak_of, refusal
+from tests.support.kernel import MB, Kernel
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="releases pages with Linux's madvise")
+
+PRELUDE = """
+import os, signal, threading, weakref, numpy as np, psutil
+def leave(headroom):
+    os.environ["MEM_LIMIT"] = str(psutil.Process().memory_info().rss + headroom)
+def filled():
+    return np.arange(12_000_000.0)
+def is_intact(values, dtype):
+    return bool(values.dtype == dtype and np.array_equal(values, filled()))
+"""
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def nb(shared_kernel):
+    shared_kernel.run(f"%reset -f\n{PRELUDE}\nos.environ.pop('MEM_LIMIT', None)\n%memwatch free")
+    return shared_kernel
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_480_mb_convert_with_190_mb_of_headroom(start_kernel, order):
+    kernel = start_kernel()
+    kernel.run("%memwatch free")
+    limit = kernel.rss() + (480 + 190) * MB
+    kernel.close()
+    kernel = start_kernel(env={"MEM_LIMIT": str(limit)})
+    kernel.run(f"""
+        %memwatch free
+        import numpy as np
+        X = np.random.default_rng(0).random((6000, 10_000)){".T" if order == "F" else ""}
+        tail = X[::-7, 5]
+        sums = [float(X[i].astype("float32").sum()) for i in range(0, 6000, 50)]
+    """)
+    extra, returned, text = peak_of(kernel, "%memwatch float32 X")
+    assert "released as it was read" in text
+    assert extra < 0.05 * 480 * MB
+    assert is_close(returned, 240 * MB)
+    assert kernel.eval("[float(X[i].copy().sum()) for i in range(0, 6000, 50)] == sums")
+    assert kernel.eval("np.shares_memory(tail, X) and np.array_equal(tail, X[::-7, 5])")
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("X = np.frombuffer(bytearray(filled()))", "belongs to another library or object"),
+        ("import pyarrow as pa; X = pa.concat_arrays([pa.array(filled())]).to_numpy()", "another library"),
+        ("X = filled(); ref = weakref.ref(X)", "weak reference"),
+        ("X = filled()[:]; ref = weakref.ref(X.base)", "weak reference"),
+        ("X = filled(); threading.Thread(target=stop.wait, name='loader').start()", "the thread loader"),
+        ("import _thread; X = filled(); _thread.start_new_thread(stop.wait, ())", "could read it meanwhile"),
+    ],
+)
+def test_pages_that_others_can_see_are_never_released(nb, code, reason):
+    nb.run(f"stop = threading.Event()\n{code}\nleave(20_000_000)")
+    try:
+        assert reason in refusal(nb, "%memwatch float32 X")
+    finally:
+        nb.run("stop.set()")
+    assert nb.eval("is_intact(X, 'float64')")
+    nb.run("leave(10**9)\n%memwatch float32 X")
+    assert nb.eval("is_intact(X, 'float32')")
+
+
+@pytest.mark.parametrize(("headroom", "dtype"), [(20_000_000, "float32"), (10**9, "float64")])
+def test_an_interrupt_in_mid_copy_loses_nothing(nb, headroom, dtype):
+    nb.run(f"""
+        from jupyter_memwatch.fixes.recast import Recast
+        def interrupted(self, copy=Recast._copy):
+            Recast._copy = copy
+            for index, copied in enumerate(copy(self)):
+                if index == 9:
+                    os.kill(os.getpid(), signal.SIGINT)
+                yield copied
+        Recast._copy = interrupted
+        X = filled(); d = {{"view": X[::-1]}}
+        leave({headroom})
+    """)
+    assert nb.run("%memwatch float32 X", check=False).error == "KeyboardInterrupt"
+    assert nb.eval(f"is_intact(X, '{dtype}') and is_intact(d['view'][::-1], '{dtype}')")
+
+
+def test_a_traceback_that_holds_the_array_is_dropped(nb):
+    nb.run("def fail(a):\n    raise MemoryError\nX = filled()\nfail(X)", check=False)
+    nb.run("leave(20_000_000)")
+    extra, returned, text = peak_of(nb, "%memwatch float32 X")
+    assert (extra < 16 * MB, is_close(returned, 48 * MB), "%debug is gone" in text) == (True, True, True)
+    assert nb.eval("is_intact(X, 'float32')")
+
+
+def test_no_address_space_for_the_result(watched):
+    watched.run("""
+        import psutil, resource
+        X = np.arange(16_000_000.0)
+        %memwatch vars
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 40_000_000, -1))
+    """)
+    assert "othing was changed" in refusal(watched, "%memwatch float32 X")
+    assert watched.eval("[str(X.dtype), X[-1]]") == ["float64", 15_999_999]

@@ -1,0 +1,174 @@
+"""Situations that people report, in a real kernel, measured from outside. These need only numpy."""
+
+import pytest
+
+from tests.fixes.kernels import click, finding, refusal, returned, settle
+from tests.support.kernel import MB, Kernel
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    kernel.run("%memwatch on")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def nb(shared_kernel):
+    shared_kernel.run("%reset -f\n%memwatch free\nimport numpy as np\nrng = np.random.default_rng(0)")
+    return shared_kernel
+
+
+def test_an_alias_in_a_dictionary_is_converted_too(nb):
+    nb.run("features = rng.random((400_000, 100)); splits = {'train': features}; first = features[0].copy()")
+    outcome = click(nb, finding(nb, "float64", "features"), 160)
+    assert nb.eval("bool(splits['train'] is features and (features[0] == first.astype('f4')).all())")
+    assert "The largest change to a value is 3e-08" in outcome["message"]
+    assert 'dtype="float64" to sum() and mean()' in outcome["message"]
+    assert nb.findings() == []
+
+
+def test_views_of_a_deleted_parent_are_converted_together(nb):
+    nb.run("features = rng.random((400_000, 100))\ntrain, test = features[:320_000], features[320_000:]")
+    nb.run("del features; last = test[-1].copy()")
+    click(nb, finding(nb, "float64", "train", "test"), 160)
+    assert nb.eval("bool(train.base is test.base and (test[-1] == last.astype('f4')).all())")
+
+
+def test_pixels_divided_by_255(nb):
+    nb.run("images = rng.integers(0, 256, (16_000, 32, 32, 3), dtype='uint8')")
+    nb.run("scaled = images / 255.0")
+    outcome = click(nb, finding(nb, "float64", "scaled"), 197)
+    assert outcome["code"] == 'scaled = images.astype("float32")\nscaled /= 255.0'
+    nb.run(f"converted = scaled\n{outcome['code']}")
+    assert nb.eval("np.array_equal(scaled, converted)")
+    click(nb, finding(nb, "leftover", "images"), 49)
+
+
+def test_an_attribute_and_a_list_of_arrays(nb):
+    nb.run("""
+        class Data: pass
+        fd = Data()
+        fd.data_train = [rng.random((100, 100, 3)) for _ in range(1000)]
+    """)
+    found = finding(nb, "float64", "fd.data_train")
+    assert found["fixes"][0]["command"] == "%memwatch float32 fd.data_train"
+    click(nb, found, 120)
+    assert nb.eval("[str(dtype) for dtype in {image.dtype for image in fd.data_train}]") == ["float32"]
+
+
+@pytest.mark.parametrize(
+    ("values", "test"),
+    [
+        ("151.2 + np.cumsum(rng.normal(0, 1.9e-6, 4_000_000))", "spread"),
+        ("10.0 ** -rng.uniform(0, 80, 4_000_000)", "zero"),
+        ("10.0 ** rng.uniform(25, 42, 4_000_000)", "infinite"),
+    ],
+)
+def test_damage_is_refused_unless_forced(nb, values, test):
+    nb.run(f"np.seterr(all='raise'); values = {values}")
+    found = finding(nb, "float64", "values")
+    assert (found["fixes"], f'"{test}" test' in found["message"]) == ([], True)
+    assert "--force" in refusal(nb, "%memwatch float32 values")
+    assert nb.eval("str(values.dtype)") == "float64"
+    nb.run("%memwatch float32 values --force")
+    assert nb.eval("str(values.dtype)") == "float32"
+
+
+def test_unwritten_zeros_and_memory_maps_get_no_button(nb):
+    nb.run("""
+        zeros = np.zeros((50_000, 1000)); zeros.sum()
+        mapped = np.lib.format.open_memmap("m.npy", mode="w+", dtype="float64", shape=(5000, 1000))
+        mapped[:] = 1
+    """)
+    assert nb.findings() == []
+    for name in ("zeros", "mapped"):
+        assert "not in RAM" in refusal(nb, f"%memwatch float32 {name}")
+
+
+@pytest.mark.parametrize("shown", ["grid", "grid[:5]", "(grid, 1)"])
+def test_a_result_that_was_shown(nb, shown):
+    nb.run(f"grid = rng.random(25_000_000)\n{shown}")
+    assert returned(nb, "del grid") < 5
+    click(nb, finding(nb, "hidden"), 200)
+    nb.run("41 + 1")
+    assert nb.eval("_") == 42
+
+
+def test_what_reset_out_leaves_behind(nb):
+    nb.run("rng.random(25_000_000)")
+    nb.run("%reset -f out")
+    click(nb, finding(nb, "hidden"), 200)
+
+
+def test_a_cell_that_shows_its_data_and_is_run_again(nb):
+    for _ in range(2):
+        nb.run("data = rng.random(20_000_000, dtype='f4')\ndata", cell_id="load")
+    click(nb, finding(nb, "hidden"), 80)
+    assert nb.eval("data.shape") == [20_000_000]
+
+
+def test_the_locals_of_a_failed_call(nb):
+    nb.run("def prepare():\n    scratch = np.ones(37_500_000)\n    raise ValueError\nprepare()", check=False)
+    priced = "[f.fixes[0].bytes for f in Session.of(get_ipython()).inspector.findings if f.kind == 'hidden']"
+    session = "__import__('jupyter_memwatch.kernel.session', fromlist=['_']).Session"
+    assert nb.eval(priced.replace("Session", session)) == [pytest.approx(300 * MB, rel=0.01)]
+    assert "%debug is gone" in click(nb, finding(nb, "hidden"), 300)["message"]
+
+
+def test_a_cache_on_a_method(nb):
+    nb.run("""
+        import functools
+        class Recording:
+            def __init__(self):
+                self.signal = np.ones(6_250_000)
+            @functools.lru_cache(maxsize=128)
+            def level(self):
+                return float(self.signal.mean())
+        levels = [Recording().level() for _i in range(6)]
+    """)
+    [found] = nb.findings()
+    assert (found["kind"], found["fixes"], "300 MB" in found["message"]) == ("hidden", [], True)
+    assert returned(nb, found["_view"]["remedies"][0]["code"] + "\n%memwatch free") == pytest.approx(
+        300, abs=16
+    )
+
+
+def test_a_slice_that_pins_its_parent(nb):
+    nb.run("top = np.arange(25_000_000)[-3:]")
+    click(nb, finding(nb, "pinned", "top"), 200)
+    assert nb.eval("top.tolist()") == [24_999_997, 24_999_998, 24_999_999]
+
+
+def test_moving_to_disk(nb):
+    nb.run("raw = rng.integers(0, 99, (2000, 20_000), dtype='int16'); check = int(raw.sum())")
+    nb.run("X = raw.astype('float32')")
+    found = finding(nb, "leftover", "raw")
+    if [fix["label"] for fix in found["fixes"]] == ["Delete"]:
+        pytest.skip("the test folder is itself in RAM")
+    click(nb, {"fixes": found["fixes"][1:]}, 80)
+    assert nb.eval("int(raw.sum()) == check == int(np.load('raw.npy').sum())")
+
+
+def test_what_glibc_keeps(nb):
+    nb.run("""
+        chunks, summaries = [], []
+        for i in range(6000):
+            chunks.append(np.ones(8000))
+            summaries.append(chunks[-1][:200].copy())
+    """)
+    assert returned(nb, "del chunks") < 30
+    [fix] = finding(nb, "allocator")["fixes"]
+    assert fix["bytes"] is None
+    assert returned(nb, fix["command"]) > 330
+    assert nb.findings("allocator") == []
+
+
+def test_pythons_arenas_are_explained_and_nothing_is_promised(watched):
+    watched.run("records = [{'id': f'row-{i}', 'score': i * 0.5} for i in range(1_000_000)]")
+    watched.run("records = records[::500]")
+    settle(watched)
+    found = finding(watched, "allocator")
+    assert (found["fixes"], "Python's arenas" in found["message"]) == ([], True)
+    assert "Python's arenas hold about 2" in watched.run("%memwatch free").text
