@@ -8,13 +8,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from playwright.sync_api import sync_playwright
-from tests.support.chromium import find_chromium
-
 from benchmarks.harness import Table, kernel, seconds
 from jupyter_memwatch.recorder import curve, log, reader
 from jupyter_memwatch.recorder.journal import Journal
 from jupyter_memwatch.report.page import page
+from tests.browser.chromium import launch
 
 _CELLS, _STRETCH = 10_000, 1000
 _DAY = 24 * 3600
@@ -90,8 +88,7 @@ def _week(start: float) -> Iterator[float]:
 def _redraw_times(*reports: Path) -> list[float]:
     latest = "performance.getEntriesByName('memwatch-draw').at(-1)"
     times: list[list[float]] = [[] for _ in reports]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_chromium())
+    with launch() as browser:
         tabs = [browser.new_page() for _ in reports]
         for tab, report in zip(tabs, reports, strict=True):
             tab.goto(report.as_uri())

@@ -55,7 +55,7 @@ def test_blank_and_silent_requests_are_no_cells(shared):
 
 
 def test_an_interrupted_await_cell_is_closed(shared):
-    request = shared.send("print('waiting', flush=True)\nawait asyncio.sleep(60)", cell_id="await")
+    request = shared.send("print('waiting', flush=True)\nawait asyncio.sleep(3)", cell_id="await")
     while not shared.listen(0.1).stdout:
         pass
     shared.interrupt()
