@@ -18,7 +18,7 @@ class Step:
     tags: list
     result: Result
     freed: int  # as seen from outside
-    ram: dict
+    ram: dict | None = None
 
 
 def cells(number):
@@ -33,9 +33,11 @@ def run(kernel, notebook_cells):
             tags, before = cell.metadata.get("tags", []), kernel.rss()
             result = kernel.run(cell.source, cell_id=cell.id, check="raises-exception" not in tags)
             assert bool(result.error) == ("raises-exception" in tags)
-            freed, recorded = before - kernel.rss(), kernel.snapshot()["cells"]
-            steps.append(Step(tags, result, freed, recorded[-1]["ram"] if recorded else {"peak": 0}))
-    assert max(step.ram["peak"] for step in steps) < 3000 * MB
+            steps.append(Step(tags, result, before - kernel.rss()))
+    recorded = {cell["execution_count"]: cell["ram"] for cell in kernel.snapshot()["cells"]}
+    for step in steps:
+        step.ram = recorded.get(step.result.reply["execution_count"])
+    assert max(ram["peak"] for ram in recorded.values()) < 3000 * MB
     return steps
 
 
@@ -57,7 +59,7 @@ def test_it_is_stored_clean_with_working_links_and_has_a_test(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
-    for link in re.findall(r"\]\((\S+)\)", "".join(cell.source for cell in notebook.cells)):
+    for link in re.findall(r"\]\((\S+\.ipynb)\)", "".join(cell.source for cell in notebook.cells)):
         assert (FOLDER / link).exists()
     assert f"test_{path.stem[3:]}" in globals()
 

@@ -63,11 +63,10 @@ def rising(rise: Rise, headroom: int | None) -> Finding:
 
 def rose(rise: Rise, culprit: Culprit | None, *, strings: str | None = None) -> Finding:
     """Afterwards. `strings` names a large list of strings, which workers copy by reading it."""
-    message = (
-        f"{rise.label} rose by {_rate(rise)}{in_cell(rise.origin)}, {format_size(rise.trend.grown)} in all."
-    )
+    message = f"{rise.label} rose by {_rate(rise)}{in_cell(rise.origin)}"
+    message += "" if culprit else f", {format_size(rise.trend.grown)} or more in all."
     if culprit:
-        message += f" {culprit.name} grew by {format_size(culprit.grown)}."
+        message += f", and {culprit.name} grew by {format_size(culprit.grown)}."
         remedies = [
             Remedy(
                 f"Keep less in {culprit.name}: a number rather than an array, the last few only, "

@@ -88,10 +88,11 @@ def _accumulate(model: str | None, steps: int, batch: int) -> Remedy:
         f"still updates the weights once every {steps * batch} samples."
     )
     code = (
+        "import keras\n\n"
         f'optimizer = getattr({model}.optimizer, "inner_optimizer", {model}.optimizer)\n'
-        "optimizer = "
-        f'optimizer.from_config({{**optimizer.get_config(), "gradient_accumulation_steps": {steps}}})\n'
-        f'{model}.compile_from_config({{**{model}.get_compile_config(), "optimizer": optimizer}})'
+        "saved = keras.optimizers.serialize(optimizer)\n"
+        f'saved["config"]["gradient_accumulation_steps"] = {steps}\n'
+        f'{model}.compile_from_config({{**{model}.get_compile_config(), "optimizer": saved}})'
     )
     return Remedy(text, code if model else None)
 

@@ -118,15 +118,16 @@ class Coach:
     def _explain(self, shortage: Shortage, cell: Cell, error: BaseException, rose: list[Finding]) -> Finding:
         context, trace = self._context, errors.trace_of(error)
         call, model = arguments.from_traceback(trace, context.namespace) or (None, None)
-        context.inspector.rescan()
+        ram, gpus = context.recorder.ram(), context.recorder.gpus()
+        context.rescan()
         large = [v for v in context.inspector.variables if v.bytes + v._view.gpu_bytes >= context.min_bytes]
         line = next((line for frame, line in trace if frame.f_globals is context.namespace), 1)
         source = context.last_source().split("\n")[line - 1 : line]
         scene = oom.Scene(
-            ram=context.recorder.ram(),
-            gpus=context.recorder.gpus(),
+            ram=ram,
+            gpus=gpus,
             variables=tuple(large),
-            neighbours=largest(),
+            neighbours=largest() if gpus or neighbours.others_in_ram(ram) else (),
             origin=Origin(cell.execution_count, cell.cell_id, line, "".join(source).strip()[:200]),
             functions=frozenset(frame.f_code.co_name for frame, _ in trace),
             call=call,

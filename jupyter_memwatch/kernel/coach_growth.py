@@ -12,11 +12,11 @@ from jupyter_memwatch.advice import growth
 from jupyter_memwatch.advice.growth import RAM, WORKERS, Rise
 from jupyter_memwatch.advice.phrases import matters
 from jupyter_memwatch.advice.trend import PARTS, Point, steady_rise
-from jupyter_memwatch.feed import Sample
 from jupyter_memwatch.kernel.coach_board import Board, running_origin
 from jupyter_memwatch.kernel.coach_context import Context
 from jupyter_memwatch.model import Cell, Epoch, Finding, RunKind, Variable
 from jupyter_memwatch.probes.process import own_memory
+from jupyter_memwatch.training.levels import Workers, after_epoch, floors
 from jupyter_memwatch.training.loops import Loop, current_loop, is_importing
 
 _MAX_POINTS = 400
@@ -47,6 +47,7 @@ class Growth:
         self._series: dict[str, _Series] = {}
         self._earlier: dict[str, tuple[_Series, Rise]] = {}  # of this cell's finished loops and fits
         self._shown: set[str] = set()
+        self._workers = Workers()
         self._levels: dict[str, int] = {}  # at the end of the latest epoch
         self._began = self._sampled_to = self._report_due = 0.0
 
@@ -63,11 +64,8 @@ class Growth:
                 self._restart("epochs", _Series("an epoch"))
 
     def epoch_ends(self, epoch: Epoch, kind: RunKind | None) -> None:
-        # Pages of a memory map count as resident, but the system can take them back.
-        levels = {RAM: own_memory().firm, WORKERS: epoch._view.children}
-        levels |= {uuid: span.end for uuid, vram in epoch.vram.items() if (span := vram.live or vram.process)}
         with self._lock:
-            self._levels = {pool: level for pool, level in levels.items() if level is not None}
+            self._levels = after_epoch(epoch)
             if kind == "fit":
                 self._add(self._series.setdefault("epochs", _Series("an epoch")), self._levels)
 
@@ -94,7 +92,10 @@ class Growth:
             series.collects = series.collects or (loop.collects and not in_keras)
             if samples:
                 self._sampled_to = samples[-1].t + 1e-3
-                self._add(series, _floors(samples), step=samples[-1].t)
+                levels = floors(samples)
+                if series.trains and levels.pop(WORKERS, 0) >= self._context.min_bytes:
+                    levels |= self._workers.read()
+                self._add(series, levels, step=samples[-1].t)
 
     def end_cell(self, cell: Cell, *, explained: bool) -> list[Finding]:
         """Turns what was rising into what rose, unless another finding has `explained` it."""
@@ -108,7 +109,7 @@ class Growth:
                 self._board.drop(*(f"unexplained:{pool}" for pool in (RAM, WORKERS, *cell.vram)))
         if explained or not rises:
             return []
-        self._context.inspector.rescan()  # a list that a callback fills is no name that the cell touched
+        self._context.rescan()  # a list that a callback fills is no name that the cell touched
         found = (
             self._conclude(series, rise, failed=cell.status != "ok" and pool in shown)
             for pool, (series, rise) in rises.items()
@@ -240,14 +241,3 @@ class Growth:
 def _nears(rise: Rise, headroom: int | None) -> bool:
     """Whatever its purpose, it has used up as much as is left, or has long been on its way there."""
     return headroom is not None and headroom <= rise.trend.grown * (10 if rise.trend.seconds >= _LONG else 1)
-
-
-def _floors(samples: tuple[Sample, ...]) -> dict[str, int]:
-    floors: dict[str, int] = {}
-    for sample in samples:
-        levels = {RAM: sample.rss - (sample.file or 0), WORKERS: sample.children}
-        levels |= {uuid: now.process if now.live is None else now.live for uuid, now in sample.gpus.items()}
-        for pool, level in levels.items():
-            if level is not None:
-                floors[pool] = min(level, floors.get(pool, level))
-    return floors

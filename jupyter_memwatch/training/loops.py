@@ -23,7 +23,8 @@ _MAX_CODE_BYTES = 20_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _TRAINS = re.compile(
     r"backward|gradient|GradientTape|(value_and_)?grad|loss(es)?|loss_fn|criterion|optimi[sz]er|epoch|step"
-    r"|(\w+_)?(train|training|eval|test|val)_(step|on_batch|epoch|one_epoch|loop)|(data_?|\w+_)?loader"
+    r"|(\w+_)?(train|training|eval|test|val)_(step|on_batch|epoch|one_epoch|loop)|(data_?|\w+_)?loader",
+    re.IGNORECASE,
 )
 _LOADS = re.compile(
     r"(\w*_)?(load|read|imread|open|decode|fetch|download|parse|from)(_\w*|s|txt|lines?)?|len"
@@ -80,7 +81,7 @@ def _is_library(frame: FrameType) -> bool:
 @lru_cache(maxsize=256)
 def _spans(code: CodeType) -> tuple[_Span, ...]:
     """The loops of `code`, outermost first."""
-    if len(code.co_code) > _MAX_CODE_BYTES:
+    if len(code.co_code) > _MAX_CODE_BYTES or code.co_name.endswith(("comp>", "genexpr>")):
         return ()
     steps = list(dis.get_instructions(code))
     index = {step.offset: at for at, step in enumerate(steps)}

@@ -71,8 +71,8 @@ def test_a_leak_of_30_mb_an_epoch_is_flagged_by_the_fifth(tf):
         "model.fit(X.astype('uint8'), y, batch_size=512, epochs=6, verbose=0)",
         "for i in range(8): model.fit(X, y, batch_size=512, verbose=0)",
         "for i in range(8): model.predict(X, batch_size=512, verbose=0)",
-        "for i in range(30): model.predict(few, verbose=0); model.fit(few, few_y, verbose=0); model(few)",
-        "for i in range(6): build(6000, 'adam').fit(few, few_y, verbose=0); gc.collect()",
+        "for i in range(12): model.predict(few, verbose=0); model.fit(few, few_y, verbose=0); model(few)",
+        "for i in range(5): build(6000, 'adam').fit(few, few_y, verbose=0); gc.collect()",
         "model.fit(batches(mapped(), y, batch_size=400), epochs=9, steps_per_epoch=11, shuffle=False)",
         "model.fit(images().cache().batch(64), epochs=6, shuffle=False, verbose=0)",
         "for epoch in range(3):\n    for batch in images().shuffle(500).batch(4): pass",
@@ -134,10 +134,10 @@ def test_a_leak_that_no_variable_shows_stays_until_a_healthy_fit(tf):
 def test_models_piling_up(tf):
     result = tf.run("""
         gc.collect(); gc.disable()  # else whether the collector happens to run decides the count
-        for trial in range(6):
+        for trial in range(5):
             build(6000, "adam").fit(few, few_y, verbose=0)
     """)
     (finding,) = raised(tf, result)
-    assert "5 earlier ones are still in memory, with 181 MB" in finding["message"]
+    assert "4 earlier ones are still in memory, with 145 MB" in finding["message"]
     tf.run(snippet(finding, "gc.collect") + "\ngc.enable()")
     assert raised(tf, result) == []

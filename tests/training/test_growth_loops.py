@@ -39,7 +39,7 @@ def test_a_loop_is_flagged_while_it_runs_and_its_variable_named_after(watched, m
     "cell",
     [
         "parts = []\nfor i in range(30):\n    parts.append(read_part(i))",
-        "parts = [read_part(i) for step in [0] for i in range(30)]",
+        "parts = [read_part(step) for step in range(30)]",
         "X = np.empty((30, 1_000_000))\nfor i in range(30):\n    X[i] = 1\n    time.sleep(0.1)",
         "for step in range(30):\n    batch = read_part(step)",
     ],
@@ -117,15 +117,15 @@ def test_workers_that_copy_a_list_by_reading_it(watched):
             def __len__(self):
                 return 100
             def __getitem__(self, i):
-                time.sleep(0.14)
+                time.sleep(pause)
                 return sum(len(path) for path in self.items[i * 20_000 : (i + 1) * 20_000 : 10])
         def epoch(items):
             for batch in torch.utils.data.DataLoader(Paths(items), num_workers=2):
                 pass
         paths = [f"/data/images/train/{i:030d}.jpg" for i in range(2_000_000)]
     """)
-    (finding,) = raised(watched, watched.run("epoch(paths)"))
+    (finding,) = raised(watched, watched.run("pause = 0.18\nepoch(paths)"))
     assert finding["message"].startswith("The RAM of worker processes rose")
     watched.run(snippet(finding, "np.array(paths)"))
-    watched.run("epoch(paths)")
+    watched.run("pause = 0.07\nepoch(paths)")
     assert watched.findings("growth") == []

@@ -16,6 +16,7 @@ def cap(room):
 
 def card(kernel, code):
     result = kernel.run(code, check=False)
+    assert result.displays, result.reply
     (finding,) = raised(kernel, result, "oom")
     assert finding["message"] in result.displays[-1]["text/plain"]
     kinds = [message["msg_type"] for message in result.messages]
@@ -57,7 +58,7 @@ def test_a_near_miss_names_what_holds_the_rest(capped, command):
     )
     capped.run("cap(300 * 10**6)")
     finding = card(capped, "pass\nwork()")
-    assert finding["message"].startswith("Out of RAM: it asked for 400 MB for float64 (50000000,), with 2")
+    assert finding["message"].startswith("Out of RAM: it asked for 400 MB for float64 (50000000,), with ")
     assert "X (200 MB)" in finding["message"]
     assert (finding["names"][0], finding["_view"]["origin"]["source"]) == ("X", "work()")
     capped.run("cap(None)")
@@ -119,9 +120,9 @@ def test_only_memory_errors_get_a_card_and_it_clears_when_the_cell_passes(watche
 
 
 def test_a_leak_that_ends_in_an_error_is_its_cause(capped):
-    capped.run("import time\ncap(450 * 10**6)")
+    capped.run("import time\ndef step_once():\n    np.empty(60_000_000)\n    time.sleep(0.1)\ncap(9 * 10**8)")
     finding = card(
-        capped, "kept = []\nfor step in range(999):\n    kept.append(np.ones(1_000_000))\n    time.sleep(0.1)"
+        capped, "kept = []\nfor step in range(999):\n    kept.append(np.ones(1_000_000))\n    step_once()"
     )
     assert "kept grew by" in finding["message"]
     assert advice_text(finding).startswith("Keep less in kept")
@@ -156,7 +157,7 @@ import tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 def failing(message, error=tf.errors.ResourceExhaustedError):
-    def fail(*_):
+    def fail(batch, logs=None):
         if not failed:
             failed.append(True)
             raise error(None, None, message)

@@ -1,0 +1,58 @@
+"""How full each pool is, for the search for growth.
+
+RAM leaves out file-backed pages, which a memory map adds and the system can take back. VRAM is the
+live tensors where they are known, since a framework's pool only ever grows.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from jupyter_memwatch.advice.growth import RAM, WORKERS
+from jupyter_memwatch.feed import Sample
+from jupyter_memwatch.model import Epoch
+from jupyter_memwatch.probes.children import Children
+from jupyter_memwatch.probes.process import own_memory
+
+_REST_PER_WALK = 40
+
+
+def after_epoch(epoch: Epoch) -> dict[str, int]:
+    vram = {uuid: span.end for uuid, gpu in epoch.vram.items() if (span := gpu.live or gpu.process)}
+    return _known({RAM: own_memory().firm, WORKERS: epoch._view.children, **vram})
+
+
+def floors(samples: Sequence[Sample]) -> dict[str, int]:
+    lowest: dict[str, int] = {}
+    for sample in samples:
+        vram = {uuid: now.process if now.live is None else now.live for uuid, now in sample.gpus.items()}
+        for pool, level in _known(
+            {RAM: sample.rss - (sample.file or 0), WORKERS: sample.children, **vram}
+        ).items():
+            lowest[pool] = min(level, lowest.get(pool, level))
+    return lowest
+
+
+class Workers:
+    """A fork that copies its parent's pages grows without a change in its resident size.
+
+    Only a walk of its page tables shows that, and the sampler's are too far apart for a trend.
+    """
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def read(self) -> dict[str, int]:
+        """Empty while it rests."""
+        if time.monotonic() < self._due:
+            return {}
+        started = time.thread_time()
+        children = Children(os.getpid()).read()
+        self._due = time.monotonic() + (time.thread_time() - started) * _REST_PER_WALK
+        return _known({WORKERS: children.pss if children else None})
+
+
+def _known(levels: Mapping[str, int | None]) -> dict[str, int]:
+    return {pool: level for pool, level in levels.items() if level is not None}
