@@ -14,7 +14,7 @@ _TAKES_DTYPE = frozenset({
 })  # fmt: skip
 _MAKES_FLOAT64 = _TAKES_DTYPE - {"array", "asarray", "fromiter", "stack", "vstack"}  # whatever it is given
 _FLOAT64 = frozenset({"float", "'float'", "'float64'", "'f8'", "'double'", "np.float64", "numpy.float64"})
-_AVOIDS_IT = "Never make the float64, which also lowers the peak:"
+_AVOIDS_IT = "Write that line like this, and the float64 is never made:"
 
 
 def trace(lineage: Sequence[Origin]) -> tuple[Origin, Remedy] | None:

@@ -46,9 +46,7 @@ def run(context: Context, command: str, line: str) -> Outcome:
     except Blocked as blocked:
         message = f"Nothing was changed, because {blocked}. %memwatch why NAME shows who holds it."
     except MemoryError:
-        message = (
-            "There was no room for the copy, so nothing was changed. Free something first: %memwatch vars."
-        )
+        message = "There was no room to work in, so nothing was changed. Delete something with del first."
     # Raised afresh, since the first one's traceback holds the frames that held the user's data.
     raise Refusal(message)
 
@@ -76,7 +74,8 @@ def _run(context: Context, command: str, line: str) -> Outcome:
     if vram:
         sentences.append(f"GPU caches: {format_change(-vram)} of VRAM.")
     notes += done.closing_notes()
-    return Outcome("\n".join([" ".join(sentences), *notes]), code="\n".join(done.code) or None)
+    message = "\n".join([" ".join(sentences), *notes])
+    return Outcome(message, code="\n".join(done.code) or None, after_cell=done.after_cell)
 
 
 def _forget(context: Context, done: Done) -> list[str]:

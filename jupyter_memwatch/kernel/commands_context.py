@@ -35,6 +35,7 @@ class Done:
     notes: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
     dropped: list[Root] = field(default_factory=list)
+    after_cell: str | None = None  # the id of the cell that the code belongs below
     closing_notes: Callable[[], list[str]] = list  # what can only be told once memory has settled
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 
 from jupyter_memwatch.advice.float64 import KERAS_CASTS, permanent_code
 from jupyter_memwatch.advice.float64_origin import trace
@@ -140,10 +141,15 @@ def _report(context: Context, survey: Survey, names: list[Name], plans: list[Nar
     elif keras_casts() and any(plan.parent for plan in plans):
         done.notes.append(KERAS_CASTS)
     for name in names:
-        if traced := trace(context.ledger.lineage(str(name))):
+        lineage = context.ledger.lineage(str(name))
+        if traced := trace(lineage):
             done.notes.append(f"The float64 is {made_by(traced[0])}")
-        code = traced[1].code if traced and not tests else None  # the better line would narrow every column
-        done.code += [code] if code else _conversions(context, survey, name, plans, kept)
+        if traced and traced[1].code and not tests:  # the better line would narrow every column
+            # It replaces a line. The outcome's code gets run after that line, so it might divide twice.
+            done.notes += [traced[1].text, textwrap.indent(traced[1].code, "    ")]
+        done.code += _conversions(context, survey, name, plans, kept)
+        if lineage and len(names) == 1:
+            done.after_cell = lineage[0].cell_id
 
 
 def _conversions(

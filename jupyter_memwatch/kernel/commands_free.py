@@ -33,7 +33,7 @@ def free(context: Context, arguments: Arguments) -> Done:
         history = roots.history(context.shell)
         errors = [root for root in history if root.key == "last_value" and root.key in root.place]
         drop(history)
-        return Done("Dropped the output history", [], [], errors, partial(_unreturned, context))
+        return Done("Dropped the output history", dropped=errors, closing_notes=partial(_unreturned, context))
     names = arguments.names
     code = f"del {', '.join(map(str, _slots(context, names)))}"
     with context.survey(names) as survey:
@@ -50,7 +50,9 @@ def free(context: Context, arguments: Arguments) -> Done:
             notes.append(f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}.")
         delete(slots, deletion.hidden)
     closing = partial(_arenas, context) if deletion.freed.objects >= context.min_bytes else list
-    return Done(f"Deleted {listing(list(map(str, names)))}", notes, [code], deletion.hidden, closing)
+    return Done(
+        f"Deleted {listing(list(map(str, names)))}", notes, [code], deletion.hidden, closing_notes=closing
+    )
 
 
 def _slots(context: Context, names: list[Name]) -> dict[Name, Slot]:

@@ -45,8 +45,11 @@ class Scanner:
     def __init__(self, survey: Survey, ledger: Ledger, min_bytes: int) -> None:
         self._survey, self._ledger, self._min_bytes = survey, ledger, min_bytes
 
-    def scan(self, judge: Judge, deadline: Deadline, known_large: set[str]) -> Scan:
-        """`known_large` were found to hold large data earlier, and this walk may not have reached them."""
+    def scan(self, judge: Judge | None, deadline: Deadline, known_large: set[str]) -> Scan:
+        """With no `judge`, no array's values are read.
+
+        `known_large` were found to hold large data earlier, and this walk may not have reached them.
+        """
         graph, scan = self._survey.graph, Scan()
         self._list_variables(scan)
         found: list[leads.Lead | leads.Hidden] = []
@@ -56,8 +59,8 @@ class Scanner:
             if deadline.passed:
                 break
         else:
-            scan.is_finished = True
-            scan.is_exact = graph.complete and not graph.is_sampled
+            scan.is_finished = judge is not None
+            scan.is_exact = scan.is_finished and graph.complete and not graph.is_sampled
         scan.findings = list(self._findings(found))
         on_host = (node for node in graph.buffers() if node.buffer and not node.buffer.on_gpu)
         scan.mapped_data = sum(node.size for node in on_host if node.size / node.weight >= _MAPPED_BY_MALLOC)
@@ -93,7 +96,7 @@ class Scanner:
             _view=VariableView(describe(node), int(held.gpu), self._ledger.origin(root.label)),
         )
 
-    def _leads(self, judge: Judge, large: set[str]) -> Iterator[leads.Lead | leads.Hidden | None]:
+    def _leads(self, judge: Judge | None, large: set[str]) -> Iterator[leads.Lead | leads.Hidden | None]:
         survey, min_bytes = self._survey, self._min_bytes
         evidence = {
             name: self._ledger.leftover_evidence(name, large) for name in large if is_identifier(name)
@@ -102,7 +105,7 @@ class Scanner:
             survey, {name: why for name, why in evidence.items() if why}, min_bytes
         )
         yield from holder_leads.hidden(survey, min_bytes)
-        yield from ArrayLeads(survey, judge, min_bytes)
+        yield from ArrayLeads(survey, judge, min_bytes) if judge else ()
         for look in (
             holder_leads.caches,
             holder_leads.pinned_models,

@@ -145,8 +145,15 @@ class TestOtherLibraries:
             sparse = scipy.sparse.eye(10**6, format="csr", dtype="f4")
         """)
         assert sizes(nb) == {
-            "lent": (40, 0), "tensor": (40, 0), "arrow": (40, 0), "net": (40, 0), "optimizer": (80, 40),
-            "array": (40, 40), "table": (40, 0), "column": (40, 0), "sparse": (12, 12),
+            "lent": (40, 0),
+            "tensor": (40, 0),
+            "arrow": (40, 0),
+            "net": (40, 0),
+            "optimizer": (80, 40),
+            "array": (40, 40),
+            "table": (40, 0),
+            "column": (40, 0),
+            "sparse": (12, 12),
         }
 
     @pytest.mark.parametrize(
@@ -223,7 +230,8 @@ class TestOtherLibraries:
 
     def test_polars_returns_memory_in_its_own_time(self, nb):
         nb.run(
-            "table = pl.select(n=pl.int_range(10**7)).with_columns(m=pl.col('n') * 2); part = table.select('n')"
+            "table = pl.select(n=pl.int_range(10**7)).with_columns(m=pl.col('n') * 2)\n"
+            "part = table.select('n')"
         )
         assert sizes(nb) == {"table": (160, None), "part": (80, 0)}
         settle(nb)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from jupyter_memwatch.model import Ram
 from tests.fixes.kernels import is_close, peak_of, refusal
 from tests.support.kernel import MB, Kernel
 
@@ -112,3 +113,13 @@ def test_no_address_space_for_the_result(watched):
     """)
     assert "othing was changed" in refusal(watched, "%memwatch float32 X")
     assert watched.eval("[str(X.dtype), X[-1]]") == ["float64", 15_999_999]
+
+
+def test_a_scan_reads_no_values_once_address_space_has_run_out(notebook, monkeypatch):
+    notebook.run("X = np.random.rand(10**6)")
+    before = notebook.findings()
+    ram = Ram(rss=0, children=None, limit=10**9, limit_source="RLIMIT_AS", available=10 * MB)
+    monkeypatch.setattr("jupyter_memwatch.kernel.inspector.read_ram", lambda: ram)
+    monkeypatch.setattr("jupyter_memwatch.plans.damage.glance", lambda table: pytest.fail("it read values"))
+    notebook.run("Y = np.random.rand(10**6)")
+    assert (notebook.findings(), notebook.variables().keys()) == (before, {"X", "Y"})

@@ -76,7 +76,8 @@ def test_ids_that_are_float64_because_one_is_missing(nb):
         ("load()['a']", 240),
         ("load().iloc[:, :4]", 192),
         (
-            "pd.DataFrame({'t': pd.date_range('2020', periods=10**7, freq='s'), 'n': pd.array(np.arange(10**7))})[:9]",
+            "pd.DataFrame({'t': pd.date_range('2020', periods=10**7, freq='s'), "
+            "'n': pd.array(np.arange(10**7))})[:9]",
             170,
         ),
         ("pd.DataFrame({'n': np.ones(10**7, 'i1')}, index=rng.integers(9, size=10**7))[:9]", 90),
@@ -121,7 +122,7 @@ def test_what_arrows_pool_keeps_after_read_parquet(nb):
 
 def test_wide_integers_in_a_frame(notebook):
     notebook.run(
-        "import pandas as pd\nt = pd.DataFrame({'age': np.arange(10**6) % 90, 'name': 1.5}).astype({'name': 'f4'})"
+        "import pandas as pd\nt = pd.DataFrame({'age': np.arange(10**6) % 90, 'share': np.float32(1.5)})"
     )
     notebook.run(notebook.findings()["wide-int:t"]._view.remedies[0].code)
     assert notebook.eval("list(map(str, t.dtypes))") == ["int8", "float32"]

@@ -38,10 +38,12 @@ def test_views_of_a_deleted_parent_are_converted_together(nb):
 
 def test_pixels_divided_by_255(nb):
     nb.run("images = rng.integers(0, 256, (16_000, 32, 32, 3), dtype='uint8')")
-    nb.run("scaled = images / 255.0")
-    outcome = click(nb, finding(nb, "float64", "scaled"), 197)
-    assert outcome["code"] == 'scaled = images.astype("float32")\nscaled /= 255.0'
-    nb.run(f"converted = scaled\n{outcome['code']}")
+    nb.run("scaled = images / 255.0", cell_id="scale")
+    found = finding(nb, "float64", "scaled")
+    outcome = click(nb, found, 197)
+    assert (outcome["code"], outcome["after_cell"]) == ('scaled = scaled.astype("float32")', "scale")
+    assert '    scaled = images.astype("float32")\n    scaled /= 255.0' in outcome["message"]
+    nb.run(f"converted = scaled\n{found['_view']['remedies'][0]['code']}")
     assert nb.eval("np.array_equal(scaled, converted)")
     click(nb, finding(nb, "leftover", "images"), 49)
 

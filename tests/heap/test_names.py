@@ -91,7 +91,8 @@ def test_paths_are_freed_as_del_would(notebook):
             __slots__ = ("data",)
         données, fd = Slotted(), types.SimpleNamespace(data_train=np.ones(9), kept=1)
         données.data = np.ones(9)
-        parts, splits = [np.full(9, i) for i in range(5)], collections.OrderedDict({"train set": 1, "test": 2})
+        parts = [np.full(9, i) for i in range(5)]
+        splits = collections.OrderedDict({"train set": 1, "test": 2})
     """)
     outcome = notebook.command(
         "free données.data fd.data_train parts[1] parts[3] parts[-2] splits['train set']"

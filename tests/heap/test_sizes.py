@@ -94,9 +94,11 @@ class Meta(type):
 def trapped(base):
     def getattribute(self, name):
         return trap() if armed else base.__getattribute__(self, name)
-    names = {f"__{name}__": trap for name in HOOKS if name != "getattr"} | dict.fromkeys(["keys", "values", "items"], trap)
+    names = {f"__{name}__": trap for name in HOOKS if name != "getattr"}
+    names |= dict.fromkeys(["keys", "values", "items"], trap)
     names |= dict.fromkeys("__class__ __dict__ nbytes shape base dtype size".split(), property(trap))
-    return Meta("Trapped", (base,), names | {"__getattribute__": getattribute, "__hash__": lambda self: trap() if armed else -9})
+    names |= {"__getattribute__": getattribute, "__hash__": lambda self: trap() if armed else -9}
+    return Meta("Trapped", (base,), names)
 plain = trapped(object)()
 plain.data = np.random.rand(10**6)
 plain.me = plain
