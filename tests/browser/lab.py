@@ -5,6 +5,7 @@ import itertools
 from playwright.sync_api import expect
 
 from tests.browser.view import View
+from tests.support.kernel import wait_until
 
 _PANEL = "jupyterapp.shell.currentWidget"
 _KERNEL = f"{_PANEL}?.sessionContext?.session?.kernel"
@@ -24,6 +25,21 @@ class Lab:
         self.page.goto(f"{self.server.url}{path}?token={self.server.token}")
         self.wait_until_loaded()
         return self
+
+    def reload(self, *, current):
+        """Once the server has saved the layout: this notebook in front, and the sidebar open."""
+
+        def saved():
+            for workspace in self.server.api("workspaces", under="lab/")["workspaces"]["values"]:
+                layout = workspace["data"].get("layout-restorer:data", {})
+                front = [layout.get(area, {}).get("current") for area in ("main", "right")]
+                if front == [f"notebook:{current}", "jupyter-memwatch"]:
+                    return True
+            return False
+
+        wait_until(saved)
+        self.page.reload()
+        self.wait_until_loaded()
 
     def wait_until_loaded(self):
         self.page.wait_for_function("window.jupyterapp")

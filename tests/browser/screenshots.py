@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import expect
 
 from tests.browser.chromium import launch, new_page
@@ -18,9 +17,7 @@ IMAGES = Path(__file__).parents[2] / "docs" / "images"
 def save(page, name, **options):
     page.mouse.move(0, 0)
     page.wait_for_timeout(1000)  # for scrolling to settle
-    path = IMAGES / name
-    page.screenshot(path=path, **options)
-    Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    page.screenshot(path=IMAGES / name, **options)
 
 
 def photograph(lab):
@@ -38,7 +35,7 @@ def photograph(lab):
 
     lab.set_theme("Dark")
     lab.open_sidebar()
-    lab.resize_sidebar(350)
+    lab.resize_sidebar(390)
     lab.sidebar.fix("Convert to float32", lab.kernel_process())
     lab.run(tagged(lab, "second-fit"))
     lab.select(fit - 3)

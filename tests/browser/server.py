@@ -56,9 +56,9 @@ class Service:
         with suppress(OSError):
             return self.api("kernelspecs")
 
-    def api(self, path, method="GET"):
+    def api(self, path, method="GET", *, under=""):
         headers = {"Authorization": f"token {self.token}"}
-        request = urllib.request.Request(f"{self.url}api/{path}", headers=headers, method=method)
+        request = urllib.request.Request(f"{self.url}{under}api/{path}", headers=headers, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
             request, timeout=60
         ) as response:

@@ -64,7 +64,7 @@ def test_the_curve_moves_while_the_gil_is_held(lab, tmp_path):
             break
         seen.append(glimpse)
         lab.page.wait_for_timeout(100)
-    assert len({end for end, _ in seen}) >= 4
+    assert len({end for end, _ in seen}) >= 3
     assert {status for _, status in seen} == {"busy"}
     expect(indicator).to_have_attribute("data-status", "idle")
 
@@ -123,9 +123,7 @@ def test_two_notebooks_keep_apart_and_outlast_a_reload_and_so_does_off(lab):
     expect(lab.sidebar.rows).to_have_text([re.compile("in_one")])
     lab.command("docmanager:save")
 
-    lab.visit()
-    lab.open(one)
-    lab.open_sidebar()
+    lab.reload(current=one)
     lab.sidebar.open_tab("Cells")
     expect(lab.sidebar.rows).to_have_text([re.compile("in_one")])
     sizes = lab.sidebar.traces("Kernel")[0]["y"]

@@ -110,12 +110,12 @@ def test_unknown_is_never_zero(widget):
     widget.show(state=state(ram=Ram(500 * MB, None, None, None, None), gpus=gpus))
     ram, known, shared, silent, lost, unified = widget.gauges.all()
     expect(ram).to_contain_text("limit unknown")
-    expect(known).to_contain_text("5 GB of 16 GB live")
+    expect(known).to_contain_text("5 GB live of 16 GB")
     expect(known).to_contain_text("14 GB held · 15 GB used in all")
     expect(shared).to_contain_text("kernel's share unknown")
     expect(silent).to_contain_text("GPU 2 unknown")
     expect(lost).to_contain_text("GPU 3 unknown")
-    expect(unified).to_contain_text("2 GB of the RAM held")
+    expect(unified).to_contain_text("2 GB held, within RAM")
     assert " 0 B" not in " ".join(widget.gauges.all_text_contents())
     assert [each.get_by_role("meter").count() for each in widget.gauges.all()] == [0, 1, 1, 0, 0, 0]
     expect(widget.root.locator(".mw-tight")).to_have_count(0)  # a framework may reserve the whole card

@@ -19,9 +19,9 @@ def test_the_first_tutorial(lab):
     first, second = tagged(lab, "first-fit"), tagged(lab, "second-fit")
     run_through(lab, first - 1)
 
-    # The view has to be on screen to be drawn.
+    before = kernel.memory_info().rss
     lab.begin(first)
-    lab.scroll_to(1)
+    lab.scroll_to(1)  # the chart is drawn only while on screen
     running = "panel.sessionContext.session.kernel.status === 'busy'"
     wait_until(lambda: lab.panel(running))
     seen = set()
@@ -31,7 +31,7 @@ def test_the_first_tutorial(lab):
             seen.add(curve)
         lab.page.wait_for_timeout(100)
     assert len(seen) >= 3
-    assert max(size for _, size in seen) > min(seen)[1] + 100 * MB
+    assert max(size for _, size in seen) > before + 100 * MB
     wait_until(lambda: widget.traces("Epoch"))
 
     assert widget.fix("Convert to float32", kernel) == pytest.approx(199 * MB, abs=2 * MB)

@@ -9,6 +9,8 @@ import type { Panel, Series } from "./panels";
 import { MARGIN, PANEL_GAP, valueAt, type Scene } from "./scene";
 
 const MOST_PEAKS = 24;
+const MOST_PEAK_LABELS = 3;
+const LABEL_WIDTH = 60;
 /** A limit further above the curve than this is named but not drawn, or it would flatten the curve. */
 const NEAR_LIMIT = 1.7;
 const CHARACTER_WIDTH = 6;
@@ -184,11 +186,17 @@ function peakMarks(
   };
   const symbol = marks.map(({ cell }) => (cell.peak_sampled ? "diamond-open" : "diamond"));
   const [x, y] = [marks.map((mark) => mark.x), marks.map((mark) => mark.peak)];
-  const labelled = y.indexOf(Math.max(...y));
-  const text = y.map((peak, index) => (index === labelled ? ` ${size(peak)} ` : ""));
-  const textposition =
-    (x[labelled] ?? 0) > scene.range[1] - 60 * scene.pixel ? "middle left" : "middle right";
-  const label = { text, textposition, textfont: { color } } as const;
+  const room = LABEL_WIDTH * scene.pixel;
+  const crowded = (mark: (typeof marks)[number]): boolean =>
+    mark.x > scene.range[1] - room * 0.8 ||
+    marks.some((other) => other.peak > mark.peak && Math.abs(other.x - mark.x) < room);
+  const labelled = highest(
+    marks.filter((mark) => !crowded(mark)),
+    MOST_PEAK_LABELS,
+    ({ peak }) => peak,
+  );
+  const text = marks.map((mark) => (labelled.includes(mark) ? ` ${size(mark.peak)}` : ""));
+  const label = { text, textposition: "middle right", textfont: { color } } as const;
   return [stems, { name: "Peak", mode: "text+markers", x, y, marker: { color, size: 6, symbol }, ...label }];
 }
 

@@ -69,7 +69,7 @@ function RamGauge({ ram, file, gpus }: { ram: Ram; file: number; gpus: readonly 
     // The system can take these pages back, which is why used and free can add up to more than the limit.
     ...(file > (limit ?? Infinity) / 50 ? [`${size(file)} file-backed`] : []),
     ...(children ? [`${size(children)} in child processes`] : []),
-    ...(gpus.length === 0 ? ["no GPU"] : []),
+    ...(gpus.length === 0 ? ["no\u00a0GPU"] : []),
   ];
   return (
     <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
@@ -88,10 +88,10 @@ function GpuGauge({ gpu: { name, total, _view }, now }: { gpu: Gpu; now: GpuRead
   const known = [
     { value: now.live, word: "live" },
     { value: now.process, word: "held" },
-    { value: now.device, word: "used in all" },
+    { value: now.device, word: now.process === null && now.live === null ? "used" : "used in all" },
   ].filter(({ value }) => value !== null);
   const [first, ...rest] = _view.lost ? [] : known;
-  const whole = _view.unified ? "of the RAM " : total === null ? "" : `of ${size(total)} `;
+  const whole = _view.unified ? ", within RAM" : total === null ? "" : ` of ${size(total)}`;
   const facts = _view.lost
     ? ["the driver has lost this GPU"]
     : [
@@ -113,7 +113,7 @@ function GpuGauge({ gpu: { name, total, _view }, now }: { gpu: Gpu; now: GpuRead
     <div class={tight ? "mw-gauge mw-tight" : "mw-gauge"}>
       <div class="mw-gauge-line">
         <span class="mw-gauge-name">{label}</span> <b>{size(first?.value ?? null)}</b>{" "}
-        <span class="mw-muted mw-clip">{first && whole + first.word}</span>
+        <span class="mw-muted mw-clip">{first && first.word + whole}</span>
       </div>
       {first && total !== null && !_view.unified && <Meter label={label} total={total} parts={parts} />}
       <div class="mw-gauge-facts">{[...facts, name].join(" · ")}</div>

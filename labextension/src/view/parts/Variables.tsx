@@ -52,9 +52,9 @@ function Rows({ store, variable, largest }: { store: Store; variable: Variable; 
             )}
           </div>
           <div class="mw-detail mw-clip" title={`${type} ${_view.detail}`}>
-            <span>{type}</span>
-            {_view.detail && <span>{_view.detail}</span>}
             {_view.gpu_bytes > 0 && <span>{size(_view.gpu_bytes)} on GPU</span>}
+            {_view.detail && <span>{_view.detail}</span>}
+            <span>{type}</span>
           </div>
         </td>
         <td title={variable.estimated ? "Estimated" : undefined}>
