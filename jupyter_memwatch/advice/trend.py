@@ -27,6 +27,8 @@ class Trend:
 
 def steady_rise(points: Sequence[Point], least: int) -> Trend | None:
     """The longest stretch, up to the last point, in which the level rose steadily by `least` or more."""
+    if not points or points[-1].level - min(point.level for point in points) < least:
+        return None
     for length in _window_lengths(len(points)):
         window = points[-length:]
         # The lowest level of each part: a leak lifts the floor, and passing work does not.

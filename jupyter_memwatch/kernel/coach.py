@@ -80,8 +80,11 @@ class Coach:
         rose = self._growth.end_cell(cell, explained=bool(keep_graphs) or self._kept.piling)
         shortage = None if error is None else errors.shortage_in(error)
         card = self._explain(shortage, cell, error, rose) if shortage and error is not None else None
-        if cell.seconds >= _SLOW_CELL or any(f.kind == "gpu" for f in self.findings):
+        if cell.seconds >= _SLOW_CELL:
             self._look_around(self._context.recorder.gpus(fresh=False), eager=False)
+        elif any(finding.kind == "gpu" and not finding._view.gain for finding in self.findings):
+            # One quick line can take the advice to act early, or make it too late.
+            self._check_frameworks(self._context.recorder.gpus(fresh=False))
         self._board.sweep(cell)
         return (card,) if card else ()
 
@@ -106,8 +109,11 @@ class Coach:
         if kind == "fit":
             self._board.drop("oom:fit")
 
-    def _look_around(self, gpus: tuple[Gpu, ...], *, eager: bool) -> None:
+    def _check_frameworks(self, gpus: tuple[Gpu, ...]) -> None:
         self._board.replace("gpu:", gpu.find(gpus, frameworks.gpu_users()) if gpus else [])
+
+    def _look_around(self, gpus: tuple[Gpu, ...], *, eager: bool) -> None:
+        self._check_frameworks(gpus)
         ram = self._context.recorder.ram()
         if not neighbours.ram_is_short(ram) and not any(map(neighbours.vram_is_short, gpus)):
             self._board.replace("neighbours:", [])

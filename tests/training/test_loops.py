@@ -1,0 +1,33 @@
+"""What a loop is taken to be for. It reads bytecode, which each Python version changes."""
+
+import sys
+
+import pytest
+
+from jupyter_memwatch.training.loops import current_loop
+
+LOOPS = [
+    ("for epoch in [0]:\n    look()", (True, False)),
+    ("for i in [0]:\n    look()\n    i or loss.backward()", (True, False)),
+    ("def train():\n    for step in [0]:\n        look()\ntrain()", (True, False)),
+    ("for i in range(1):\n    kept.append(look())", (False, True)),
+    ("while not kept:\n    kept.append(look())", (False, True)),
+    ("for text in [0]:\n    kept.append(look())", (False, False)),
+    ("for i in range(1):\n    kept.append(look() and np.load(i))", (False, False)),
+    ("kept = [look() for step in range(1)]", None),
+    ("for step in range(1):\n    pass\nlook()", None),
+    ("try:\n    1 / 0\nexcept ZeroDivisionError:\n    pass\n" + "look()\n" * 9, None),
+]
+
+
+def seen_by(code):
+    seen = []
+    namespace = {"kept": [], "loss": type("Loss", (), {"backward": staticmethod(lambda: None)})}
+    namespace["look"] = lambda: seen.append(current_loop(sys._getframe(), namespace))
+    exec(compile(code, "<cell>", "exec"), namespace)
+    return seen[0] and (seen[0].trains, seen[0].collects)
+
+
+@pytest.mark.parametrize(("code", "expected"), LOOPS)
+def test_whether_a_loop_trains_or_collects(code, expected):
+    assert seen_by(code) == expected
