@@ -31,7 +31,7 @@ def find(lead: Float64, lineage: Sequence[Origin], *, keras_casts: bool) -> Find
     elif lead.obstacle:
         sentences.append(f"Converting it now would give nothing back, because {lead.obstacle}.")
     elif lead.gain is None:
-        sentences.append("A library or the allocator may keep some of it, so no figure is promised.")
+        sentences.append("Not all of it could be accounted for, so no figure is promised.")
     if lead.kept_columns:
         sentences.append(f"Columns that float32 would damage stay as they are: {listing(lead.kept_columns)}.")
     if keras_casts and lead.can_try and lead.kind not in ("torch", "jax"):

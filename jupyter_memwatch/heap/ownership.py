@@ -59,7 +59,7 @@ class Tally:
             elif node.buffer.size < SMALL_BLOCK:
                 self.objects += node.size
         self.estimated |= node.estimated or node.unread
-        self.unread |= node.unread
+        self.unread |= node.unread and not node.adapter.is_dull
 
 
 class Ownership:

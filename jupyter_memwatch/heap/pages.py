@@ -49,7 +49,7 @@ class PageMap:
             if size <= exact_up_to:
                 return min(size, self._count(address, size)), not self._can_scan
             # Reading the map costs 8 ms a GiB. Most arrays are all there, which a few windows show.
-            share = self._share(address, size, windows=16)
+            share = self._share(address, size, windows=8)
             if share == 1:
                 return size, not self._can_scan
             share = self._share(address, size, windows=101)

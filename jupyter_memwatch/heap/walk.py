@@ -31,7 +31,7 @@ _OUR_REFERENCES = 2  # the list or node that we keep an object in, and getrefcou
 class Roots:
     first: Iterable[Root]  # those most likely to matter
     rest: Iterable[Root] = ()
-    fences: Collection[int] = ()  # ids of objects to stay out of, such as the shell
+    fences: Collection[int] = ()  # ids of objects and of types to stay out of, such as the shell
 
 
 @contextmanager
@@ -194,7 +194,7 @@ class Graph:
 
     def _add(self, obj: Any, weight: float, finder: Node | None, queue: deque[Node]) -> Node | None:
         adapter = self._adapter(obj)
-        if adapter is OPAQUE or id(obj) in self._fences:
+        if adapter is OPAQUE or id(obj) in self._fences or id(type(obj)) in self._fences:
             return None
         if adapter.kind == "class" and not (finder is None and peek.is_users_class(obj)):
             return None

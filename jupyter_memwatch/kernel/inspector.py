@@ -30,7 +30,7 @@ from jupyter_memwatch.probes.process import resident
 
 MAX_FINDINGS = 24
 
-_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.016, 0.75, 0.15
+_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.015, 0.75, 0.15
 _ROOM_TO_WALK, _ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched

@@ -53,7 +53,7 @@ class Scanner:
         graph, scan = self._survey.graph, Scan()
         self._list_variables(scan)
         found: list[leads.Lead | leads.Hidden] = []
-        for lead in self._leads(judge, scan.large_data | (known_large - scan.read_in_full)):
+        for lead in self._leads(judge, deadline, scan.large_data | (known_large - scan.read_in_full)):
             if lead:
                 found.append(lead)
             if deadline.passed:
@@ -96,7 +96,9 @@ class Scanner:
             _view=VariableView(describe(node), int(held.gpu), self._ledger.origin(root.label)),
         )
 
-    def _leads(self, judge: Judge | None, large: set[str]) -> Iterator[leads.Lead | leads.Hidden | None]:
+    def _leads(
+        self, judge: Judge | None, deadline: Deadline, large: set[str]
+    ) -> Iterator[leads.Lead | leads.Hidden | None]:
         survey, min_bytes = self._survey, self._min_bytes
         evidence = {
             name: self._ledger.leftover_evidence(name, large) for name in large if is_identifier(name)
@@ -105,7 +107,7 @@ class Scanner:
             survey, {name: why for name, why in evidence.items() if why}, min_bytes
         )
         yield from holder_leads.hidden(survey, min_bytes)
-        yield from ArrayLeads(survey, judge, min_bytes) if judge else ()
+        yield from ArrayLeads(survey, judge, min_bytes, deadline) if judge else ()
         for look in (
             holder_leads.caches,
             holder_leads.pinned_models,

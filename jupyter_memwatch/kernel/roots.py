@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
 from jupyter_memwatch.heap import peek
 from jupyter_memwatch.heap.nodes import Root
@@ -126,7 +126,7 @@ def _fences(shell: InteractiveShell) -> set[int]:
     """The machinery around the notebook. Whatever of the user's it holds is listed as a root."""
     machinery = (
         *(shell, shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_module),
-        *(shell.last_execution_result, shell.displayhook, getattr(shell, "kernel", None)),
+        *(ExecutionResult, shell.displayhook, getattr(shell, "kernel", None)),
         *(_output_history(shell), shell.user_ns.get("_ih"), sys.modules, sys.stdout, sys.stderr),
         *shell._main_mod_cache.values(),
     )

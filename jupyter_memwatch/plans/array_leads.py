@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family
-from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
+from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Deadline, Node
+from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.paths import without_instance_dicts
 from jupyter_memwatch.heap.survey import Survey, is_library_object
 from jupyter_memwatch.plans.compact import is_pinned, plan_compaction, used_bytes
@@ -25,8 +26,8 @@ _PINNED_SHARE = 0.25
 
 
 class ArrayLeads:
-    def __init__(self, survey: Survey, judge: Judge, min_bytes: int) -> None:
-        self._survey, self._judge, self._min_bytes = survey, judge, min_bytes
+    def __init__(self, survey: Survey, judge: Judge, min_bytes: int, deadline: Deadline) -> None:
+        self._survey, self._judge, self._min_bytes, self._deadline = survey, judge, min_bytes, deadline
         self._claimed: set[Family] = set()
         self._crowded: dict[Node, bool] = {}
 
@@ -73,7 +74,7 @@ class ArrayLeads:
         if sum(family.resident for family in families if family not in self._claimed) < self._min_bytes:
             return [], 1
         self._claimed.update(families)
-        planned = families[:_MAX_PLANNED]
+        planned = families if node.adapter.kind == "pandas" else families[:_MAX_PLANNED]  # columns all differ
         return planned, sum(one.resident for one in families) / sum(one.resident for one in planned)
 
     def _common(
@@ -103,7 +104,7 @@ class ArrayLeads:
         except Blocked as blocked:
             obstacle = str(blocked)
         on_gpu = families[0].on_gpu
-        gain = None if on_gpu or families[0].is_pooled else gain
+        gain = None if on_gpu or families[0].is_pooled or _is_unread(node) else gain
         common = self._common(name, families, scale)
         return Pinned(*common, "parent", node.adapter.kind, int(used), gain, obstacle, on_gpu)
 
@@ -112,7 +113,11 @@ class ArrayLeads:
             node, lambda one: is_float64(one) and one.resident > 0.9 * one.allocated
         )
         gain, kept, objections = 0.0, list[str](), list[tuple[Family, Blocked]]()
+        is_partial = _is_unread(node)
         for index, family in enumerate(families):
+            if index >= _MAX_JUDGED and self._deadline.passed:
+                is_partial = True
+                break
             # Among many arrays of one kind, a few judge for the rest.
             trusted = index >= _MAX_JUDGED and not objections and node.adapter.kind != "pandas"
             try:
@@ -127,7 +132,7 @@ class ArrayLeads:
         unsure = scale * sum(family.resident for family, why in objections if isinstance(why, HeldOutside))
         if families[0].is_pooled:
             return Float64(*common, obstacle="TensorFlow would keep the old copy in its pool", can_try=False)
-        if unsure >= self._min_bytes:
+        if unsure >= self._min_bytes or (is_partial and gain):
             return Float64(*common)
         if gain >= self._min_bytes / 2:
             is_scattered = families[0].allocated / families[0].weight < SMALL_BLOCK
@@ -159,6 +164,11 @@ class ArrayLeads:
         lows, highs = zip(*ranges.values(), strict=True)
         ndim = manager(node.obj).ndim if node.adapter.kind == "pandas" else 0
         return WideInts(*self._common(name, families, 1), min(lows), max(highs), ndim == 2, ndim == 1)
+
+
+def _is_unread(node: Node) -> bool:
+    """Whether a fix might find more in it than the walk did."""
+    return any(one.unread and not one.adapter.is_dull for one in descendants([node]))
 
 
 def _passes(table: object) -> Verdict:

@@ -33,7 +33,7 @@ class Deletion:
 def promise(freed: Tally, doubtful: float = 0) -> int | None:
     """The bytes of RAM that come back, or None if too many of them may not."""
     doubtful += freed.objects + sum(freed.pooled.values())
-    return int(freed.ram) if doubtful <= tolerance(freed.ram) / 2 else None
+    return int(freed.ram) if doubtful <= tolerance(freed.ram) / 2 and not freed.unread else None
 
 
 def price(ownership: Ownership, bits: int, targets: list[Node]) -> Deletion:

@@ -55,6 +55,9 @@ class _Planner:
     def __init__(self, survey: Survey, *, drop_hidden: bool) -> None:
         self._survey, self._drop_hidden = survey, drop_hidden
         self._result = Rebinding()
+        # Already looked at, with all that is above them. Without these, deep nests take quadratic time.
+        self._checked: set[Node] = set()
+        self._outside_pandas: set[Node] = set()
 
     def plan(self, family: Family) -> Rebinding:
         queue = [user for user in family.users if not self._drops(user)]
@@ -64,7 +67,7 @@ class _Planner:
             for holder in dict.fromkeys(node.holders):
                 if is_view(holder, node) or self._drops(holder):
                     continue
-                if node in users and _is_inside_pandas(holder):
+                if node in users and self._is_inside_pandas(holder):
                     self._add_frames(holder)
                     continue
                 self._check(holder)
@@ -93,9 +96,19 @@ class _Planner:
             is_writable = not peek.attributes(holder.obj)
         else:
             is_writable = kind in _WRITABLE
-        for node in _owners(holder) if is_writable else [holder]:
-            if not is_writable or is_library_object(node) or node.adapter.kind == "pandas":
+        if not is_writable:
+            raise self._held_by(holder)
+        for node in _owners(holder, self._checked):
+            if is_library_object(node) or node.adapter.kind == "pandas":
                 raise self._held_by(node)
+            self._checked.add(node)
+
+    def _is_inside_pandas(self, holder: Node) -> bool:
+        owners = _owners(holder, self._outside_pandas)
+        if any(map(_is_pandas_part, owners)):
+            return True
+        self._outside_pandas.update(owners)
+        return False
 
     def _add_frames(self, start: Node) -> None:
         """Follow pandas' own objects up to their frames, which are changed in place."""
@@ -125,12 +138,12 @@ class _Planner:
         )
 
 
-def _owners(holder: Node) -> list[Node]:
+def _owners(holder: Node, skipped: set[Node]) -> list[Node]:
     """The holder, and what it is in turn a plain part of."""
-    found, seen = [holder], {holder}
+    found, seen = [] if holder in skipped else [holder], {holder}
     for node in found:
         if node.adapter.kind in _PLAIN:
-            fresh = [one for one in dict.fromkeys(node.holders) if one not in seen]
+            fresh = [one for one in dict.fromkeys(node.holders) if one not in seen and one not in skipped]
             seen.update(fresh)
             found += fresh
     return found
@@ -138,10 +151,6 @@ def _owners(holder: Node) -> list[Node]:
 
 def _is_pandas_part(node: Node) -> bool:
     return node.adapter.kind != "pandas" and peek.package_of(type(node.obj)) == "pandas"
-
-
-def _is_inside_pandas(holder: Node) -> bool:
-    return any(map(_is_pandas_part, _owners(holder)))
 
 
 def _frame_at(holder: Node) -> Node | None:

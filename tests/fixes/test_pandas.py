@@ -76,8 +76,7 @@ def test_ids_that_are_float64_because_one_is_missing(nb):
         ("load()['a']", 240),
         ("load().iloc[:, :4]", 192),
         (
-            "pd.DataFrame({'t': pd.date_range('2020', periods=10**7, freq='s'), "
-            "'n': pd.array(np.arange(10**7))})[:9]",
+            "pd.Series(pd.array(np.arange(10**7)), pd.date_range('2020', periods=10**7, freq='s'))[:9]",
             170,
         ),
         ("pd.DataFrame({'n': np.ones(10**7, 'i1')}, index=rng.integers(9, size=10**7))[:9]", 90),
@@ -237,3 +236,11 @@ def test_writes_reach_what_they_reached_before(notebook, ids):
         results.append(notebook.eval("[t.c[0] == 7, shallow.c[0] == 7, column[0] == 7]"))
     assert results[0] == results[1]
     assert notebook.eval("column.dtype") == np.float32
+
+
+def test_a_short_scan_of_many_blocks_promises_the_whole_gain_or_nothing(notebook):
+    notebook.run("import pandas as pd")
+    notebook.run("t = pd.concat([pd.Series(np.random.rand(100_000)) for _ in range(120)], axis=1)")
+    [short] = [finding for finding in notebook.inspector.findings if finding.kind == "float64"]
+    assert short.fixes[0].bytes in (None, pytest.approx(48 * MB, rel=0.1))
+    assert notebook.findings()["float64:t"].fixes[0].bytes == pytest.approx(48 * MB, rel=0.1)

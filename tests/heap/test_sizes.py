@@ -140,6 +140,17 @@ def test_deep_nesting(notebook):
     assert "deep" not in notebook.shell.user_ns
 
 
+def test_a_deep_nest_of_tuples_is_rebuilt(notebook):
+    notebook.run("""
+        X = deep = np.random.rand(10**6)
+        for _ in range(20_000):
+            deep = (deep,)
+    """)
+    notebook.command("float32 X")
+    notebook.run("while type(deep) is tuple: deep, = deep")
+    assert notebook.eval("deep is X and X.dtype == 'float32'")
+
+
 def test_ten_million_items_are_sampled(notebook):
     notebook.run("long = [0.5] * 10**7")
     [variable] = notebook.inspector.variables
