@@ -60,7 +60,10 @@ def parse(message: str) -> Shortage | None:
         message = f"{message[: MAX_MESSAGE_LENGTH // 2]}\n{message[-MAX_MESSAGE_LENGTH // 2 :]}"
     for pattern, where, library in _FORMS:
         if match := re.search(pattern, message):
-            return _with_details(_request(match, where, library), message[match.start() :][:2000])
+            found = _with_details(_request(match, where, library), message[match.start() :][:2000])
+            if found.where == "either":  # an eager op names its device first
+                found = _with_details(found, message[max(0, match.start() - 300) :][:2000])
+            return found
     return None
 
 

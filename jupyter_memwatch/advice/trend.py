@@ -42,6 +42,7 @@ def steady_rise(points: Sequence[Point], least: int) -> Trend | None:
             continue
         if length < len(points) and _has_been_here(points[:-length], last.level):
             continue
+        slope = min(slope, (slopes[-2] + slopes[-1]) / 2)  # warm-up adds to the early ones
         seconds = max(window[-1].t - first.t, 1e-6)
         steps = window[-1].step - first.step
         return Trend(
