@@ -125,7 +125,7 @@ class Coach:
         context, trace = self._context, errors.trace_of(error)
         call, model = arguments.from_traceback(trace, context.namespace) or (None, None)
         ram, gpus = context.recorder.ram(), context.recorder.gpus()
-        context.rescan()
+        context.inspector.rescan()
         large = [v for v in context.inspector.variables if v.bytes + v._view.gpu_bytes >= context.min_bytes]
         line = next((line for frame, line in trace if frame.f_globals is context.namespace), 1)
         source = context.last_source().split("\n")[line - 1 : line]

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from jupyter_memwatch.kernel.settings import MemWatch
     from jupyter_memwatch.recorder.recorder import Recorder
 
-_ROOM_TO_SCAN = 32 * 10**6
-
 
 @dataclass(frozen=True)
 class Context:
@@ -38,12 +36,6 @@ class Context:
     def namespace(self) -> dict[str, Any]:
         namespace: dict[str, Any] = self.shell.user_ns
         return namespace
-
-    def rescan(self) -> None:
-        """A full scan, unless address space has run out: numpy can crash where it can't allocate."""
-        ram = self.recorder.ram()
-        if not (ram.limit_source or "").startswith("RLIMIT") or (ram.available or 0) >= _ROOM_TO_SCAN:
-            self.inspector.rescan()
 
     def variable(self, name: str) -> Variable | None:
         return next((variable for variable in self.inspector.variables if variable.name == name), None)

@@ -109,7 +109,7 @@ class Growth:
                 self._board.drop(*(f"unexplained:{pool}" for pool in (RAM, WORKERS, *cell.vram)))
         if explained or not rises:
             return []
-        self._context.rescan()  # a list that a callback fills is no name that the cell touched
+        self._context.inspector.rescan()  # a list that a callback fills is no name that the cell touched
         found = (
             self._conclude(series, rise, failed=cell.status != "ok" and pool in shown)
             for pool, (series, rise) in rises.items()

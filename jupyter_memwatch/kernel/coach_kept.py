@@ -56,7 +56,7 @@ class Kept:
         if cell.ram.end - cell.ram.start >= context.min_bytes or cell.vram:
             sums = (context.namespace.get(v.name) for v in context.inspector.variables if v.estimated)
             if "torch" in sys.modules and any(kept_steps(value) >= _MANY_STEPS for value in sums):
-                context.rescan()  # the scan after a cell stops short of a long graph's end
+                context.inspector.rescan()  # the scan after a cell stops short of a long graph's end
         old = {variable.name: variable for variable in self._before}
         for variable in context.inspector.variables:
             if variable.name in context.ledger.touched:
