@@ -20,9 +20,13 @@ def size_hint(obj: Any) -> int:
         return len(obj)
     if kind is list or kind is dict or kind is tuple or kind is set:
         return 256 * len(obj)
-    if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
-        return obj.nbytes if obj.base is None else 2**20 + obj.nbytes  # type: ignore[no-any-return]
-    return 2**20
+    size = array_bytes(obj)
+    return size if size and obj.base is None else 2**20 + size
+
+
+def array_bytes(obj: Any) -> int:
+    """0 unless it is a plain numpy array."""
+    return obj.nbytes if type(obj) is getattr(sys.modules.get("numpy"), "ndarray", None) else 0
 
 
 def spread(length: int, count: int) -> slice:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -12,8 +13,9 @@ from jupyter_memwatch.advice import allocator
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.feed import Outcome
 from jupyter_memwatch.heap.names import parse_name
-from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
+from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND
 from jupyter_memwatch.heap.ownership import tolerance
+from jupyter_memwatch.heap.sampling import array_bytes
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.heap.walk import no_collection, walk
@@ -30,7 +32,7 @@ from jupyter_memwatch.probes.process import resident
 
 MAX_FINDINGS = 24
 
-_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.015, 0.75, 0.15
+_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.005, 0.25, 0.15  # for the rules, after the walk
 _ROOM_TO_WALK, _ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched
@@ -68,10 +70,16 @@ class Inspector:
             moved = max(abs(cell.ram.end - self._scanned_at), abs(cell.ram.end - cell.ram.start))
             on_gpu = (vram.live or vram.process for vram in cell.vram.values())
             moved = max([moved, *(abs(span.end - span.start) for span in on_gpu if span)])
-            if moved < self._settings.min_bytes / 2 and self._large.isdisjoint(self._ledger.touched):
+            if moved < self._settings.min_bytes / 2 and not self._touched_large():
                 return False
         self._scan(quick=True)
         return True
+
+    def _touched_large(self) -> bool:
+        touched = self._ledger.touched
+        # A new array that reuses freed memory doesn't move the resident size.
+        sizes = (array_bytes(self._shell.user_ns.get(name)) for name in islice(touched, _MAX_TOUCHED))
+        return not self._large.isdisjoint(touched) or max(sizes, default=0) >= self._settings.min_bytes
 
     def rescan(self) -> None:
         self._scan(quick=False)
@@ -100,7 +108,7 @@ class Inspector:
         if room < _ROOM_TO_WALK:
             return
         quick = quick or room < _ROOM_FOR_NUMPY
-        deadline = Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND)
+        seconds = _SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND
         known = [variable.name for variable in self.variables if variable.name in self._large]
         first = [*roots.largest_first(self._shell, self._ledger.touched)[:_MAX_TOUCHED], *known]
         start = roots.gather(self._shell, first, newest=_NEWEST if quick else None)
@@ -109,7 +117,7 @@ class Inspector:
                 Judge(self._verdicts, 0 if quick else _SECONDS_JUDGING) if room >= _ROOM_FOR_NUMPY else None
             )
             still_there = {name for name in self._large_data if self._is_unchanged(name)}
-            scan = Scanner(Survey(graph), self._ledger, min_bytes).scan(judge, deadline, still_there)
+            scan = Scanner(Survey(graph), self._ledger, min_bytes).scan(judge, seconds, still_there)
         self._large_data = scan.large_data | (still_there - scan.read_in_full)
         variables = self._with_earlier_variables(scan)
         findings = [*scan.findings, *self._earlier_findings(scan, variables, quick=quick)]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from jupyter_memwatch.advice import float64, hidden, leftover, pinned, python_list, wide_int
 from jupyter_memwatch.heap import peek
@@ -45,17 +46,17 @@ class Scanner:
     def __init__(self, survey: Survey, ledger: Ledger, min_bytes: int) -> None:
         self._survey, self._ledger, self._min_bytes = survey, ledger, min_bytes
 
-    def scan(self, judge: Judge | None, deadline: Deadline, known_large: set[str]) -> Scan:
-        """With no `judge`, no array's values are read.
+    def scan(self, judge: Judge | None, seconds: float, known_large: set[str]) -> Scan:
+        """The rules get `seconds`. With no `judge`, no array's values are read.
 
         `known_large` were found to hold large data earlier, and this walk may not have reached them.
         """
         graph, scan = self._survey.graph, Scan()
         self._list_variables(scan)
         found: list[leads.Lead | leads.Hidden] = []
-        for lead in self._leads(judge, deadline, scan.large_data | (known_large - scan.read_in_full)):
-            if lead:
-                found.append(lead)
+        deadline = Deadline(seconds)
+        for some in self._leads(judge, deadline, scan.large_data | (known_large - scan.read_in_full)):
+            found += some
             if deadline.passed:
                 break
         else:
@@ -98,24 +99,26 @@ class Scanner:
 
     def _leads(
         self, judge: Judge | None, deadline: Deadline, large: set[str]
-    ) -> Iterator[leads.Lead | leads.Hidden | None]:
+    ) -> Iterator[Iterable[leads.Lead | leads.Hidden]]:
+        """In steps, after any of which time may be up. The first covers what the last cell made."""
         survey, min_bytes = self._survey, self._min_bytes
-        evidence = {
-            name: self._ledger.leftover_evidence(name, large) for name in large if is_identifier(name)
-        }
-        yield from holder_leads.leftovers(
-            survey, {name: why for name, why in evidence.items() if why}, min_bytes
+        reasons = (
+            (name, self._ledger.leftover_evidence(name, large)) for name in filter(is_identifier, large)
         )
-        yield from holder_leads.hidden(survey, min_bytes)
-        yield from ArrayLeads(survey, judge, min_bytes, deadline) if judge else ()
-        for look in (
-            holder_leads.caches,
-            holder_leads.pinned_models,
-            holder_leads.pinned_graphs,
-            holder_leads.python_lists,
-        ):
-            yield from look(survey, min_bytes)
-            yield None
+        evidence = {name: reason for name, reason in reasons if reason}
+        arrays = iter(
+            ArrayLeads(survey, judge, min_bytes, deadline).by_subject(self._ledger.touched) if judge else ()
+        )
+        yield chain(
+            holder_leads.leftovers(survey, evidence, min_bytes),
+            holder_leads.hidden(survey, min_bytes),
+            next(arrays, []),
+        )
+        yield from arrays
+        yield holder_leads.caches(survey, min_bytes)
+        yield holder_leads.pinned_models(survey, min_bytes)
+        yield holder_leads.pinned_graphs(survey, min_bytes)
+        yield holder_leads.python_lists(survey, min_bytes)
 
     def _findings(self, found: list[leads.Lead | leads.Hidden]) -> Iterator[Finding]:
         finished = {name for lead in found if isinstance(lead, leads.Leftover) for name in lead.names}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family
@@ -19,7 +19,7 @@ from jupyter_memwatch.plans.leads import Float64, Lead, Pinned, WideInts
 from jupyter_memwatch.plans.rebinding import Blocked, HeldOutside
 
 _CROWD = 8  # a container of more arrays than this gets one finding for them all
-_MAX_SUBJECTS = 16
+_MAX_SUBJECTS = 24
 _MAX_PLANNED = 24  # of a container's arrays; the others are taken to be like them
 _MAX_JUDGED = 3
 _PINNED_SHARE = 0.25
@@ -31,21 +31,27 @@ class ArrayLeads:
         self._claimed: set[Family] = set()
         self._crowded: dict[Node, bool] = {}
 
-    def __iter__(self) -> Iterator[Lead | None]:
-        """Largest first. It yields between steps, so that the caller can stop when time is up."""
+    def by_subject(self, first: Collection[str]) -> Iterator[list[Lead]]:
+        """Largest first, but what the `first` variables hold before anything else."""
+        ownership = self._survey.ownership
+        urgent = ownership.mask(root for root in ownership.bits if root.label in first)
+        buffers = [node for node in self._survey.graph.buffers() if node.size >= self._min_bytes / 8192]
+        buffers.sort(key=lambda node: (not ownership.masks[node] & urgent, -node.size))
         sizes: dict[Node, float] = defaultdict(float)
-        seen = set()
-        for buffer in sorted(self._survey.graph.buffers(), key=lambda node: node.size, reverse=True)[:4096]:
-            if buffer.size >= self._min_bytes / 8192 and (family := self._survey.family(buffer)) not in seen:
-                seen.add(family)
-                if subject := self._subject(family):
-                    sizes[subject] += family.resident
-                yield None
-        for subject in sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MAX_SUBJECTS]:
-            if sizes[subject] >= self._min_bytes and (found := self._survey.paths.name(subject)):
-                name, node = str(found[0]), found[1]
-                for look in (self._pinned, self._float64, self._wide_ints):
-                    yield look(name, node)
+        seen, largest = set(), 0.0
+        for buffer in buffers:
+            if largest >= self._min_bytes and self._deadline.passed:
+                break
+            if (family := self._survey.family(buffer)) not in seen and (subject := self._subject(family)):
+                sizes[subject] += family.resident
+                largest = max(largest, sizes[subject])
+            seen.add(family)
+        subjects = [subject for subject, size in sizes.items() if size >= self._min_bytes]
+        subjects.sort(key=lambda node: (not ownership.masks[node] & urgent, -sizes[node]))
+        for subject in subjects[:_MAX_SUBJECTS]:
+            if found := self._survey.paths.name(subject):
+                looks = (self._pinned, self._float64, self._wide_ints)
+                yield [lead for look in looks if (lead := look(str(found[0]), found[1]))]
 
     def _subject(self, family: Family) -> Node | None:
         """What a finding would name: the array, or the frame or collection that it is one part of."""
@@ -116,7 +122,8 @@ class ArrayLeads:
         is_partial = _is_unread(node)
         for index, family in enumerate(families):
             if index >= _MAX_JUDGED and self._deadline.passed:
-                is_partial = True
+                is_partial |= node.adapter.kind == "pandas"
+                gain *= sum(one.resident for one in families) / sum(one.resident for one in families[:index])
                 break
             # Among many arrays of one kind, a few judge for the rest.
             trusted = index >= _MAX_JUDGED and not objections and node.adapter.kind != "pandas"

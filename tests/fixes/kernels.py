@@ -36,6 +36,12 @@ def returned(kernel, code):
     return (before - kernel.rss()) / MB
 
 
+def limit_leaving(kernel, headroom):
+    """A MEM_LIMIT. Pages of files don't count against it, since the system can take them back."""
+    memory = kernel.process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0) + headroom
+
+
 def peak_of(kernel, code):
     """How far above its starting size the kernel went, by Linux's own high-water mark."""
     Path(f"/proc/{kernel.pid}/clear_refs").write_text("5")

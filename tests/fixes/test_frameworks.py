@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fixes.kernels import click, finding, refusal, returned, settle
+from tests.fixes.kernels import click, finding, limit_leaving, refusal, returned, settle
 from tests.support.kernel import MB, Kernel, wait_until
 
 KERAS = """
@@ -177,7 +177,7 @@ class TestOtherLibraries:
         nb.run("tensor = torch.ones(10**7, dtype=torch.float64); array = tensor.numpy()")
         assert "tensor (torch.Tensor) shares its memory" in refusal(nb, "%memwatch float32 array")
         nb.run("del tensor\n%memwatch free")
-        nb.run(f"import os; os.environ['MEM_LIMIT'] = '{nb.rss() + 20 * MB}'")
+        nb.run(f"import os; os.environ['MEM_LIMIT'] = '{limit_leaving(nb, 20 * MB)}'")
         try:
             assert "belongs to another library" in refusal(nb, "%memwatch float32 array")
         finally:

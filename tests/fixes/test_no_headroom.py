@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jupyter_memwatch.model import Ram
-from tests.fixes.kernels import is_close, peak_of, refusal
+from tests.fixes.kernels import is_close, limit_leaving, peak_of, refusal, settle
 from tests.support.kernel import MB, Kernel
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="releases pages with Linux's madvise")
@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="releases pages 
 PRELUDE = """
 import os, signal, threading, weakref, numpy as np, psutil
 def leave(headroom):
-    os.environ["MEM_LIMIT"] = str(psutil.Process().memory_info().rss + headroom)
+    memory = psutil.Process().memory_info()
+    os.environ["MEM_LIMIT"] = str(memory.rss - memory.shared + headroom)
 def filled():
     return np.arange(12_000_000.0)
 def is_intact(values, dtype):
@@ -37,8 +38,8 @@ def nb(shared_kernel):
 @pytest.mark.parametrize("order", "CF")
 def test_480_mb_convert_with_190_mb_of_headroom(start_kernel, order):
     kernel = start_kernel()
-    kernel.run("%memwatch free")
-    limit = kernel.rss() + (480 + 190) * MB
+    kernel.run("import numpy.random\n%memwatch free")
+    limit = limit_leaving(kernel, (480 + 190) * MB)
     kernel.close()
     kernel = start_kernel(env={"MEM_LIMIT": str(limit)})
     kernel.run(f"""
@@ -68,7 +69,7 @@ def test_480_mb_convert_with_190_mb_of_headroom(start_kernel, order):
     ],
 )
 def test_pages_that_others_can_see_are_never_released(nb, code, reason):
-    nb.run(f"stop = threading.Event()\n{code}\nleave(20_000_000)")
+    nb.run(f"stop = threading.Event()\n{code}\n%memwatch free\nleave(20_000_000)")
     try:
         assert reason in refusal(nb, "%memwatch float32 X")
     finally:
@@ -90,6 +91,7 @@ def test_an_interrupt_in_mid_copy_loses_nothing(nb, headroom, dtype):
                 yield copied
         Recast._copy = interrupted
         X = filled(); d = {{"view": X[::-1]}}
+        %memwatch free
         leave({headroom})
     """)
     assert nb.run("%memwatch float32 X", check=False).error == "KeyboardInterrupt"
@@ -98,6 +100,7 @@ def test_an_interrupt_in_mid_copy_loses_nothing(nb, headroom, dtype):
 
 def test_a_traceback_that_holds_the_array_is_dropped(nb):
     nb.run("def fail(a):\n    raise MemoryError\nX = filled()\nfail(X)", check=False)
+    settle(nb)
     nb.run("leave(20_000_000)")
     extra, returned, text = peak_of(nb, "%memwatch float32 X")
     assert (extra < 16 * MB, is_close(returned, 48 * MB), "%debug is gone" in text) == (True, True, True)

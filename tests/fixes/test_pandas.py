@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from jupyter_memwatch.errors import Refusal
-from tests.fixes.kernels import click, finding, is_close, peak_of, refusal, returned, settle
+from tests.fixes.kernels import click, finding, is_close, limit_leaving, peak_of, refusal, returned, settle
 from tests.heap.notebook import without_headroom
 from tests.support.kernel import MB, Kernel
 
@@ -52,7 +52,7 @@ def test_safe_columns_are_converted_and_the_others_leave_the_old_block(nb):
 @pytest.mark.parametrize("ids", ["", "table.loc[:, 'c'] = np.arange(3e8, 3e8 + len(table))"])
 def test_a_frame_converts_with_no_headroom(nb, ids):
     nb.run(f"table = load()\n{ids}\ncolumn = table['d']\n%memwatch free")
-    nb.run(f"import os; os.environ['MEM_LIMIT'] = '{nb.rss() + 60 * MB}'")
+    nb.run(f"import os; os.environ['MEM_LIMIT'] = '{limit_leaving(nb, 60 * MB)}'")
     try:
         extra, given_back, _ = peak_of(nb, "%memwatch float32 table")
     finally:

@@ -1,8 +1,10 @@
 """Situations that people report, in a real kernel, measured from outside. These need only numpy."""
 
+import re
+
 import pytest
 
-from tests.fixes.kernels import click, finding, refusal, returned, settle
+from tests.fixes.kernels import click, finding, refusal, returned
 from tests.support.kernel import MB, Kernel
 
 
@@ -170,7 +172,6 @@ def test_what_glibc_keeps(nb):
 def test_pythons_arenas_are_explained_and_nothing_is_promised(watched):
     watched.run("records = [{'id': f'row-{i}', 'score': i * 0.5} for i in range(1_000_000)]")
     watched.run("records = records[::500]")
-    settle(watched)
+    assert re.search(r"Python's arenas hold about [23]\d\d MB", watched.run("%memwatch free").text)
     found = finding(watched, "allocator")
     assert (found["fixes"], "Python's arenas" in found["message"]) == ([], True)
-    assert "Python's arenas hold about 2" in watched.run("%memwatch free").text
