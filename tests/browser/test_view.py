@@ -1,5 +1,6 @@
 """The built widget, fed made-up updates by a stand-in for anywidget's model."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -197,6 +198,10 @@ def test_ten_thousand_cells_stay_bounded_and_keep_their_peak(widget):
     assert max(widget.traces("Peak")[0]["y"]) == 3 * GB
     assert sum(len(trace["x"]) for trace in figure["data"]) < 2500
     assert len(figure["layout"]["shapes"]) < 5
+    axis, [peaks] = figure["layout"]["xaxis"], widget.traces("Peak")
+    assert max(axis["tickvals"]) > 0.9 * axis["range"][1]  # labels reach the newest cells
+    labelled = [x for x, text in zip(peaks["x"], peaks["text"], strict=True) if text]
+    assert all(right - left > axis["range"][1] / 30 for left, right in itertools.pairwise(labelled))
     widget.open_tab("Cells")
     expect(widget.rows).to_have_count(100)
     expect(widget.rows.first).to_contain_text("[10000]")

@@ -189,7 +189,9 @@ function peakMarks(
   const room = LABEL_WIDTH * scene.pixel;
   const crowded = (mark: (typeof marks)[number]): boolean =>
     mark.x > scene.range[1] - room * 0.8 ||
-    marks.some((other) => other.peak > mark.peak && Math.abs(other.x - mark.x) < room);
+    marks.some(
+      (other) => (other.peak - mark.peak || other.x - mark.x) > 0 && Math.abs(other.x - mark.x) < room,
+    );
   const labelled = highest(
     marks.filter((mark) => !crowded(mark)),
     MOST_PEAK_LABELS,
@@ -234,9 +236,7 @@ function bandShapes({ pixel, range }: Scene, bands: Band[], palette: Palette): P
 /** Labels the widest cells first, and as many as fit. */
 function cellAxis({ range, pixel }: Scene, bands: Band[]): Partial<LayoutAxis> {
   const labels: { at: number; half: number; text: string }[] = [];
-  for (const { cell, from, to } of highest(bands, 60, (band) => band.to - band.from).sort(
-    (a, b) => b.to - b.from - (a.to - a.from),
-  )) {
+  for (const { cell, from, to } of bands.toReversed().sort((a, b) => b.to - b.from - (a.to - a.from))) {
     const kind = to - from > 50 * pixel ? cell.runs[0]?.kind : undefined;
     const text = kind ? `${prompt(cell)} ${kind}` : prompt(cell);
     const half = ((text.length * CHARACTER_WIDTH + 4) / 2) * pixel;

@@ -169,7 +169,7 @@ function ResultCard({ store, result }: { store: Store; result: Result }) {
         <p>{summary}</p>
         {details.map((line) => (
           <p key={line} class="mw-note">
-            {line}
+            {line.startsWith(" ") ? <code>{line}</code> : line}
           </p>
         ))}
         {code && <Code code={code} insert={inserter(store, after_cell)} />}
