@@ -40,7 +40,9 @@ def interfaces() -> Iterator[str]:
     for module in (model, feed):
         for record in vars(module).values():
             if isinstance(record, type) and record.__module__ == module.__name__:
-                fields = (f"  readonly {name}: {typescript(hint)};\n" for name, hint in field_types(record).items())
+                fields = (
+                    f"  readonly {name}: {typescript(hint)};\n" for name, hint in field_types(record).items()
+                )
                 yield f"export interface {record.__name__} {{\n{''.join(fields)}}}\n"
 
 

@@ -31,12 +31,13 @@ def use_both_views(lab, kernel):
     lab.sidebar.button("[1]").click()
     assert lab.panel("panel.content.activeCellIndex") == 0
     lab.sidebar.button("Insert as code").click()
-    assert "float32" in lab.cells()[3]["source"]
+    assert "float32" in lab.cells()[1]["source"]  # right below the cell that made X
 
 
 def expect_restart_and_run_all_watched(lab):
     lab.edit(0, "again = 1")
-    lab.edit(3, "")
+    for index in (1, 2, 3):
+        lab.edit(index, "")
     lab.begin_command("notebook:restart-run-all")
     lab.answer_dialog()
     expect(lab.sidebar.rows.last).to_have_text(re.compile(r"\[1\]\s*again"))
