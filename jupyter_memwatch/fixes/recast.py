@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
+import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -56,8 +57,7 @@ class Recast:
 
     def fill(self, *, release: bool) -> None:
         """With `release`, the source's pages go back to the system as soon as they have been copied."""
-        # The last proof: after the rebinding, nothing but this object may be left with the source.
-        release = release and sys.getrefcount(self._source) == 2 and not weakref.getweakrefcount(self._source)
+        release = release and self._is_sole_holder()
         start = address(self._source)
         madvise = c_function("madvise", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
         released = whole_pages(start, 0)[0]
@@ -66,6 +66,15 @@ class Recast:
                 end = whole_pages(start, copied * self._source.itemsize)[1]
                 if release and end > released:
                     release, released = madvise(released, end - released, mmap.MADV_DONTNEED) == 0, end
+
+    def _is_sole_holder(self) -> bool:
+        """The last proof: after the rebinding, nothing but this object may be left with the source."""
+        # A thread that looks at our frames, as a profiler does, keeps their locals for a moment.
+        for _ in range(20 if self._source.size > 8 * _CHUNK else 1):
+            if sys.getrefcount(self._source) == 2:
+                return not weakref.getweakrefcount(self._source)
+            time.sleep(0.01)
+        return False
 
     def _copy(self) -> Iterator[int]:
         """Copies in memory order, and tells how many of the source's first values it has done with."""

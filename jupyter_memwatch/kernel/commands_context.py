@@ -78,12 +78,12 @@ class Context:
             yield Survey(graph)
 
     def _needs_closer_look(self, survey: Survey, names: Sequence[Name], every_array: bool) -> bool:
-        if survey.graph.complete and not survey.graph.is_sampled:
-            return False
         nodes = [self.node(survey, name) for name in names]
-        if any(node is None and name.steps for name, node in zip(names, nodes, strict=True)):
+        is_missed = any(node is None and name.steps for name, node in zip(names, nodes, strict=True))
+        if is_missed and (survey.graph.is_sampled or not survey.graph.complete):
             return True
-        arrays = [node for node in descendants(filter(None, nodes)) if node.adapter.is_array]
+        # An unexplained reference can also be fleeting, as when another thread is looking at our frames.
+        arrays = (node for node in descendants(filter(None, nodes)) if node.adapter.is_array)
         return every_array and any(node.weight > 1 or node.outside or node.unread for node in arrays)
 
     def keep_promise(self, gain: float) -> None:
