@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.environments import ROOT
 from tests.support.kernel import MB
 from tests.support.main_job import run_main_job, show_widget
 
@@ -27,6 +28,14 @@ def test_the_main_job(environment, start_kernel, python, requirements):
     before = kernel.rss()
     kernel.run("%memwatch free")
     assert before - kernel.rss() == pytest.approx(160 * MB, abs=16 * MB)
+
+
+def test_the_frame_fixes_on_pandas_2(environment, tmp_path):
+    programs = environment("pandas<3", "pyarrow", "ipykernel", "hypothesis", "pytest", "pytest-timeout", "uv")
+    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
+    command = [programs / "pytest", *options, "tests/fixes/test_pandas.py"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_a_kernel_without_jupyterlab_or_numpy(environment, start_kernel):

@@ -20,9 +20,9 @@ from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.heap.walk import no_collection, walk
 from jupyter_memwatch.kernel import commands, roots
-from jupyter_memwatch.kernel.commands_context import Context
-from jupyter_memwatch.kernel.inspector_scan import MAX_VARIABLES, Scan, Scanner
+from jupyter_memwatch.kernel.commands.context import Context
 from jupyter_memwatch.kernel.ledger import Ledger
+from jupyter_memwatch.kernel.scanner import MAX_VARIABLES, Scan, Scanner
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.model import Cell, Finding, Fix, FixView, Variable
 from jupyter_memwatch.plans.damage import Judge, Verdict

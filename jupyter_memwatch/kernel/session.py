@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from jupyter_memwatch.advice.ranking import rank
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.faults import Faults
 from jupyter_memwatch.feed import Outcome, Update
 from jupyter_memwatch.kernel import host
 from jupyter_memwatch.kernel.channel import Channel
 from jupyter_memwatch.kernel.coach import Coach
-from jupyter_memwatch.kernel.faults import Faults
 from jupyter_memwatch.kernel.hooks import Hooks
 from jupyter_memwatch.kernel.inspector import Inspector
 from jupyter_memwatch.kernel.ledger import Ledger
@@ -62,7 +62,9 @@ class Session:
         self.ledger = Ledger()
         self.recorder = Recorder(kernel_id=self.kernel_id, notebook=self.notebook)
         self.inspector = Inspector(shell, self.settings, self.ledger)
-        self.coach = Coach(shell, self.settings, self.recorder, self.inspector, self.ledger, self.publish)
+        self.coach = Coach(
+            shell, self.settings, self.recorder, self.inspector, self.ledger, self.faults, self.publish
+        )
         self.hooks = Hooks(shell, self, self.faults)
         self.channels: set[Channel] = set()
         self.display: Display | None = None

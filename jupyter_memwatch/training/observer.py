@@ -7,11 +7,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol
 
+from jupyter_memwatch.faults import Faults
 from jupyter_memwatch.model import Epoch, RunKind
 from jupyter_memwatch.training.stack import frames, run_kind
 from jupyter_memwatch.training.taps import Taps, Target
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Listener(Protocol):
-    """Called on the thread that trains. What it raises is dropped."""
+    """Called on the thread that trains. What it raises never reaches the user's run."""
 
     def call_begins(self, frame: FrameType) -> None:
         """`frame` is a fit or an evaluate that has not yet touched its data."""
@@ -40,8 +40,8 @@ class _Run:
 class Observer:
     """Records one run at a time: a run inside another, or beside it, counts as part of the first."""
 
-    def __init__(self, recorder: Recorder, listener: Listener) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, listener: Listener, faults: Faults) -> None:
+        self._recorder, self._faults = recorder, faults
         self._listener = listener
         self._lock = threading.RLock()
         self._process: int | None = None  # None while stopped; a forked child must record nothing
@@ -55,7 +55,8 @@ class Observer:
                 Target("keras.src.callbacks.callback_list", "CallbackList", "set_params", self._join),
                 Target("tf_keras.src.engine.training", "Model", "_assert_compile_was_called", self._announce),
                 Target("tf_keras.src.callbacks", "CallbackList", "set_params", self._join),
-            ]
+            ],
+            faults,
         )
 
     def start(self) -> None:
@@ -90,14 +91,15 @@ class Observer:
         kind = run_kind(caller.f_back) if caller.f_back and caller.f_code.co_name == "__init__" else None
         if kind and self._process == os.getpid() and _runs_on(threading.get_ident()) == 1:
             callback = _callback_class(caller.f_globals["Callback"])()
-            callback.signal = functools.partial(self._signal, _Run(kind, threading.get_ident()))
+            run = _Run(kind, threading.get_ident())
+            callback.signal = functools.partial(self._faults.shielded(self._signal), run)
             callback.kind = kind
             callbacks.callbacks.append(callback)
 
     def _signal(self, run: _Run, event: str, epoch: int = 0) -> None:
         if self._process != os.getpid():
             return
-        with suppress(Exception), self._lock:
+        with self._lock:
             if event == "begin":
                 self._begin(run)
             elif self._open is not run:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
+
+from jupyter_memwatch.faults import Faults
 
 Listener = Callable[[Any, FrameType], None]
 
@@ -32,16 +33,15 @@ class _Tap:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is not None and self.listener is not None:
-            with suppress(Exception):
-                self.listener(instance, sys._getframe(1))
+            self.listener(instance, sys._getframe(1))
         return self.original.__get__(instance, owner)
 
 
 class Taps:
     """Taps its targets at once, or as they are imported. It never imports them itself."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
-        self._targets = targets
+    def __init__(self, targets: Sequence[Target], faults: Faults) -> None:
+        self._targets, self._faults = targets, faults
         self._packages = tuple({target.module.partition(".")[0] + "." for target in targets})
         self._placed: dict[Target, tuple[type, _Tap]] = {}
 
@@ -65,8 +65,7 @@ class Taps:
         Keras imports hundreds of modules after ours, so no loader has to be wrapped.
         """
         if name.startswith(self._packages):
-            with suppress(Exception):
-                self._place()
+            self._faults.shield(self._place)
 
     def _place(self) -> None:
         for target in self._targets:
@@ -74,6 +73,6 @@ class Taps:
                 continue
             owner = vars(module).get(target.owner)
             if isinstance(owner, type) and target.method in vars(owner):
-                tap = _Tap(vars(owner)[target.method], target.listener)
+                tap = _Tap(vars(owner)[target.method], self._faults.shielded(target.listener))
                 self._placed[target] = (owner, tap)
                 setattr(owner, target.method, tap)

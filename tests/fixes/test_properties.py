@@ -151,7 +151,7 @@ def test_a_reference_that_the_plan_missed_still_keeps_its_values(notebook, monke
     notebook.run("X = np.full(10**6, 0.5)")
     late = []
     monkeypatch.setattr(
-        "jupyter_memwatch.kernel.commands_float32.keras_casts", lambda: late.append(notebook.eval("X[::2]"))
+        "jupyter_memwatch.kernel.commands.float32.keras_casts", lambda: late.append(notebook.eval("X[::2]"))
     )
     notebook.command("float32 X")
     assert (late[0] == 0.5).all()

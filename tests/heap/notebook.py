@@ -88,5 +88,5 @@ def notebook(shell, tmp_path, monkeypatch):
 
 def without_headroom(monkeypatch):
     """Makes float32 release pages as it goes. The test runner's own threads would otherwise forbid that."""
-    monkeypatch.setattr("jupyter_memwatch.kernel.commands_float32.headroom", lambda: 0)
-    monkeypatch.setattr("jupyter_memwatch.kernel.commands_float32.objection_in_this_process", lambda: None)
+    monkeypatch.setattr("jupyter_memwatch.kernel.commands.float32.headroom", lambda: 0)
+    monkeypatch.setattr("jupyter_memwatch.kernel.commands.float32.objection_in_this_process", lambda: None)

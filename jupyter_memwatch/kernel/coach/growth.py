@@ -12,8 +12,8 @@ from jupyter_memwatch.advice import growth
 from jupyter_memwatch.advice.growth import RAM, WORKERS, Rise
 from jupyter_memwatch.advice.phrases import matters
 from jupyter_memwatch.advice.trend import PARTS, Point, steady_rise
-from jupyter_memwatch.kernel.coach_board import Board, running_origin
-from jupyter_memwatch.kernel.coach_context import Context
+from jupyter_memwatch.kernel.coach.board import Board, running_origin
+from jupyter_memwatch.kernel.coach.context import Context
 from jupyter_memwatch.model import Cell, Epoch, Finding, RunKind, Variable
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.training.levels import Workers, after_epoch, floors

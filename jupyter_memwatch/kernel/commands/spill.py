@@ -8,8 +8,8 @@ from jupyter_memwatch.advice.offers import listing
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes import spill as fix
 from jupyter_memwatch.heap import peek
-from jupyter_memwatch.kernel.commands_context import Context, Done
-from jupyter_memwatch.kernel.commands_line import Arguments
+from jupyter_memwatch.kernel.commands.context import Context, Done
+from jupyter_memwatch.kernel.commands.line import Arguments
 from jupyter_memwatch.plans.rebinding import Blocked
 from jupyter_memwatch.plans.spill import Spill, check_folder, plan_spill
 

@@ -11,13 +11,13 @@ from jupyter_memwatch.feed import Outcome
 from jupyter_memwatch.fixes.caches import release_gpu_caches, settle
 from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.kernel import roots
-from jupyter_memwatch.kernel.commands_compact import compact
-from jupyter_memwatch.kernel.commands_context import Context, Done
-from jupyter_memwatch.kernel.commands_float32 import float32
-from jupyter_memwatch.kernel.commands_free import free
-from jupyter_memwatch.kernel.commands_line import Arguments, parse_arguments
-from jupyter_memwatch.kernel.commands_spill import spill
-from jupyter_memwatch.kernel.commands_why import why
+from jupyter_memwatch.kernel.commands.compact import compact
+from jupyter_memwatch.kernel.commands.context import Context, Done
+from jupyter_memwatch.kernel.commands.float32 import float32
+from jupyter_memwatch.kernel.commands.free import free
+from jupyter_memwatch.kernel.commands.line import Arguments, parse_arguments
+from jupyter_memwatch.kernel.commands.spill import spill
+from jupyter_memwatch.kernel.commands.why import why
 from jupyter_memwatch.plans.rebinding import Blocked
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.units import format_change, format_size

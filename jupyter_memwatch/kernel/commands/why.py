@@ -13,8 +13,8 @@ from jupyter_memwatch.heap.paths import chains_to, describe_chain
 from jupyter_memwatch.heap.referrers import find_outside_holders
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.kernel import roots
-from jupyter_memwatch.kernel.commands_context import Context
-from jupyter_memwatch.kernel.inspector_scan import describe
+from jupyter_memwatch.kernel.commands.context import Context
+from jupyter_memwatch.kernel.scanner import describe
 from jupyter_memwatch.plans.free import DATA, plan_deletion
 from jupyter_memwatch.units import format_size
 

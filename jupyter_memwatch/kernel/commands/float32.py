@@ -15,9 +15,9 @@ from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.survey import Survey
-from jupyter_memwatch.kernel.commands_context import Context, Done, headroom, why_hint
-from jupyter_memwatch.kernel.commands_line import Arguments
-from jupyter_memwatch.kernel.inspector_scan import describe, keras_casts
+from jupyter_memwatch.kernel.commands.context import Context, Done, headroom, why_hint
+from jupyter_memwatch.kernel.commands.line import Arguments
+from jupyter_memwatch.kernel.scanner import describe, keras_casts
 from jupyter_memwatch.plans.damage import REASONS, Judge
 from jupyter_memwatch.plans.float32 import Damaging, Narrowing, Pointless, is_float64, plan_narrowing
 from jupyter_memwatch.plans.rebinding import Blocked

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 from jupyter_memwatch.advice import gpu, neighbours, oom
 from jupyter_memwatch.advice.oom_messages import Shortage
-from jupyter_memwatch.kernel.coach_board import Board
-from jupyter_memwatch.kernel.coach_context import Context
-from jupyter_memwatch.kernel.coach_copies import Copies
-from jupyter_memwatch.kernel.coach_growth import Growth
-from jupyter_memwatch.kernel.coach_kept import Kept
+from jupyter_memwatch.faults import Faults
+from jupyter_memwatch.kernel.coach.board import Board
+from jupyter_memwatch.kernel.coach.context import Context
+from jupyter_memwatch.kernel.coach.copies import Copies
+from jupyter_memwatch.kernel.coach.growth import Growth
+from jupyter_memwatch.kernel.coach.kept import Kept
 from jupyter_memwatch.model import Cell, Epoch, Finding, Gpu, Origin, RunKind
 from jupyter_memwatch.probes.neighbours import largest
 from jupyter_memwatch.training import arguments, errors, frameworks, weights
@@ -40,11 +41,12 @@ class Coach:
         recorder: Recorder,
         inspector: Inspector,
         ledger: Ledger,
+        faults: Faults,
         changed: Callable[[], None],
     ) -> None:
         self._context = Context(shell, settings, recorder, inspector, ledger, changed)
         self._board = Board()
-        self._observer = Observer(recorder, self)
+        self._observer = Observer(recorder, self, faults)
         self._copies = Copies(self._context, self._board)
         self._growth = Growth(self._context, self._board)
         self._kept = Kept(self._context, self._board)

@@ -9,8 +9,8 @@ from typing import Any
 
 from jupyter_memwatch.advice import growth_kept
 from jupyter_memwatch.advice.phrases import matters
-from jupyter_memwatch.kernel.coach_board import Board, running_origin
-from jupyter_memwatch.kernel.coach_context import Context
+from jupyter_memwatch.kernel.coach.board import Board, running_origin
+from jupyter_memwatch.kernel.coach.context import Context
 from jupyter_memwatch.model import Cell, Variable
 from jupyter_memwatch.training import weights
 from jupyter_memwatch.training.frameworks import kept_steps

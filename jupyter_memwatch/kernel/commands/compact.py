@@ -9,8 +9,8 @@ from jupyter_memwatch.fixes import compact as fix
 from jupyter_memwatch.heap.families import Family
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.survey import Survey
-from jupyter_memwatch.kernel.commands_context import Context, Done, headroom, why_hint
-from jupyter_memwatch.kernel.commands_line import Arguments
+from jupyter_memwatch.kernel.commands.context import Context, Done, headroom, why_hint
+from jupyter_memwatch.kernel.commands.line import Arguments
 from jupyter_memwatch.plans.compact import (
     Compaction,
     Detachment,

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from jupyter_memwatch.advice import fit_copy
 from jupyter_memwatch.advice.calls import Call
 from jupyter_memwatch.advice.phrases import matters
-from jupyter_memwatch.kernel.coach_board import Board, running_origin
-from jupyter_memwatch.kernel.coach_context import Context
+from jupyter_memwatch.kernel.coach.board import Board, running_origin
+from jupyter_memwatch.kernel.coach.context import Context
 from jupyter_memwatch.model import Cell, Finding, Origin
 from jupyter_memwatch.training.frameworks import embedded_bytes
 

@@ -15,9 +15,9 @@ from jupyter_memwatch.heap.names import Name, Step
 from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.kernel import roots
-from jupyter_memwatch.kernel.commands_context import Context, Done
-from jupyter_memwatch.kernel.commands_line import Arguments
-from jupyter_memwatch.kernel.commands_why import holders
+from jupyter_memwatch.kernel.commands.context import Context, Done
+from jupyter_memwatch.kernel.commands.line import Arguments
+from jupyter_memwatch.kernel.commands.why import holders
 from jupyter_memwatch.plans.free import DATA, plan_deletion, survivors
 from jupyter_memwatch.units import format_size
 

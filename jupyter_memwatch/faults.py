@@ -29,5 +29,8 @@ class Faults:
             )
             return None
 
+    def shielded(self, step: Callable[Arguments, Value]) -> Callable[Arguments, Value | None]:
+        return lambda *args, **kwargs: self.shield(step, *args, **kwargs)
+
     def notes(self) -> tuple[str, ...]:
         return tuple(self._by_place.values())
