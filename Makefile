@@ -3,6 +3,8 @@ BIN := $(CURDIR)/.venv/bin
 
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(BIN):$(PATH)
+# The tests start hundreds of kernels, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 # uv ignores pip's settings; pass on a local wheel folder if there is one.
 ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import compileall
 import time
 from pathlib import Path
 from statistics import median
 
 import psutil
 
+import jupyter_memwatch
 from benchmarks.harness import Table, kernel, seconds
 
 _STARTS = 7
@@ -16,6 +18,7 @@ _WINDOW_SECONDS = 30
 
 def measure() -> Table:
     table = Table("Figure", "Measured", "Target")
+    compileall.compile_dir(Path(jupyter_memwatch.__file__).parent, quiet=1)  # as pip does on install
     for magic in ("%memwatch on", "%memwatch"):
         times, sizes = zip(*(_start(magic) for _ in range(_STARTS)), strict=True)
         table.add_target(f"`{magic}`: time to start", median(times) * 1000, 300, "{:.0f} ms")

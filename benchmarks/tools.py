@@ -35,8 +35,10 @@ def _printed(pattern: str) -> Callable[[Any, str], float]:
 
 
 def _memray_rise(kernel: Any, _output: str) -> float:
-    newest = max(kernel.folder.glob("memray-results/*/memray.dump"), key=lambda path: path.stat().st_mtime)
-    return float(kernel.eval(f"__import__('memray').FileReader({str(newest)!r}).metadata.peak_memory"))
+    newest = max(kernel.folder.glob("memray-results/*/*.html"), key=lambda path: path.stat().st_mtime)
+    match = re.search(r"Peak memory usage: ([\d.]+) (\w+)", newest.read_text())
+    assert match
+    return float(match[1]) * {"Bytes": 1.0, "kB": 1e3, "MB": 1e6, "GB": 1e9}[match[2]]
 
 
 NO_TOOL = Tool("no tool", "pass")
