@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,11 +15,14 @@ from jupyter_memwatch.model import Origin
 
 MAX_LINEAGE = 12
 
+_HELD_OUT = re.compile(r"test|hold_?out|(?<![a-z])(val|valid|validation|dev|eval)(?![a-z])", re.IGNORECASE)
+
 
 @dataclass
 class _Binding:
     lineage: tuple[Origin, ...]
     made: Origin | None = None  # the statement that last read it, if that made something from it
+    made_paths: Collection[str] = ()  # what that statement bound
     dropped_by: Origin | None = None  # its cell, run again after an edit that no longer binds it
 
 
@@ -88,9 +92,17 @@ class Ledger:
             for path, product in self._bindings.get(other, {}).items()
             if any(step is binding.made for step in product.lineage)
         ]
-        if binding.made is None or not products:
+        if _HELD_OUT.search(name):  # it awaits evaluation, unless it has a successor for that
+            products = list(filter(_HELD_OUT.search, products))
+        if binding.made is None or not products or self._made_a_summary(binding, large):
             return None
         return f"was last read in {_cell_name(binding.made)} to make {' and '.join(sorted(products)[:2])}"
+
+    def _made_a_summary(self, binding: _Binding, large: Collection[str]) -> bool:
+        """Such as a mean or a threshold. Large data made with its help is no new form of the source."""
+        return all(
+            self.origin(path) is binding.made and root_name(path) not in large for path in binding.made_paths
+        )
 
     def _is_awaited(self, name: str) -> bool:
         wanted = (*self._deferred_by_cell.values(), *self._pending_cells.values())
@@ -113,7 +125,7 @@ class Ledger:
         for name in self._bindings if statement.opaque else statement.reads:
             if binding := self._bindings.get(name, {}).get(name):
                 binding.made = here if name in statement.feeds else None
-                binding.dropped_by = None
+                binding.made_paths, binding.dropped_by = statement.binds, None
         ancestors = {id(step): step for name in sorted(statement.feeds) for step in self.lineage(name)}
         newest_first = sorted(
             ancestors.values(), key=lambda o: (o.execution_count or 0, o.line), reverse=True

@@ -20,6 +20,10 @@ _METADATA = {"shape", "dtype", "dtypes", "ndim", "size", "columns", "index", "nb
 _USES_A_MODEL = re.compile(
     r"(partial_)?fit|(fit|train)_(model|generator|loop|epoch)|train|evaluate\w*|predict\w*|score|model"
 )
+# A mask or an order is made in order to index its input.
+_SELECTS = re.compile(
+    r"is(na|nan|null|inf|finite|in|close)|not(na|null)|duplicated|arg(sort|partition|where)|nonzero"
+)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -148,6 +152,10 @@ def _ingredients(node: ast.AST) -> Iterator[str]:
         case ast.Call(func=ast.Name(id=callee) | ast.Attribute(attr=callee)) if (
             callee == "len" or callee.endswith("_like") or _USES_A_MODEL.fullmatch(callee)
         ):
+            return
+        case ast.Call(func=ast.Attribute(attr=callee)) if _SELECTS.fullmatch(callee):
+            return
+        case ast.Compare():
             return
         case _:
             for child in ast.iter_child_nodes(node):

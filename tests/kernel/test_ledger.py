@@ -30,6 +30,7 @@ def evidence(ledger):
         "tmp = raw * 2\nX = tmp + 1\ndel tmp",
         "X, y = train_test_split(raw)",
         "X = scaler.fit_transform(raw)",
+        "X = raw[raw > 0]",
         "X = np.stack([resize(image) for image in raw])",
         "%%time\nX = raw / 255.0",
         "%time X = raw / 255.0",
@@ -62,6 +63,9 @@ def test_the_value_may_be_an_attribute():
         "X = model.fit(a, b, validation_data=(raw, c))",
         "X = np.ones(raw.shape) * len(raw)",
         "X = np.zeros_like(raw)",
+        "X = ~np.isnan(raw) & (raw > 0)",
+        "X = raw.argsort(axis=0)",
+        "mean, std = raw.mean(0), raw.std(0)\nX = (other - mean) / std",
         "def show(i):\n    return raw[i]\nX = raw / 255.0",
         "def show():\n    def inner(raw): pass\n    return [raw for _ in ()]\nX = raw / 255.0",
         "def reload():\n    global raw\n    raw = 1\nX = raw / 255.0",
@@ -72,6 +76,13 @@ def test_the_value_may_be_an_attribute():
 )
 def test_no_leftover_without_evidence(later):
     assert evidence(after("raw = load()", later)) is None
+
+
+@pytest.mark.parametrize("name", ["X_test", "testX", "val_df"])
+def test_held_out_data_is_a_leftover_only_once_it_has_a_successor(name):
+    cells, large = [f"{name} = load()", f"both = concat([train, {name}])"], {name, "both", f"{name}_scaled"}
+    assert after(*cells).leftover_evidence(name, large) is None
+    assert after(*cells, f"{name}_scaled = {name} / 255").leftover_evidence(name, large)
 
 
 def test_an_edited_cell_leaves_its_old_variable():
