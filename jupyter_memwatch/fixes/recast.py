@@ -14,7 +14,7 @@ from jupyter_memwatch.fixes.frames import Piece
 from jupyter_memwatch.heap.adapters.numpy import address
 from jupyter_memwatch.heap.pages import whole_pages
 from jupyter_memwatch.heap.pools import c_function
-from jupyter_memwatch.plans.layout import Split, as_slice, lanes_of, locate
+from jupyter_memwatch.plans.layout import Split, as_slice, lanes_of, locate, runs
 
 _CHUNK = 2**19  # values: 4 MiB of the source
 
@@ -134,8 +134,10 @@ class SplitRecast(Recast):
                     targets[lane][start : start + _CHUNK] = table[lane, start : start + _CHUNK]
                     yield lane * rows + min(start + _CHUNK, rows)
             return
+        # Only views: a temporary copy could fail for lack of room, after pages have been released.
+        pairs = [(side[run], table[as_slice(lanes[run])]) for side, lanes in sides for run in runs(lanes)]
         step = max(1, _CHUNK // count)
         for start in range(0, rows, step):
-            for side, lanes in sides:
-                side[:, start : start + step] = table[lanes, start : start + step]
+            for target, source in pairs:
+                target[:, start : start + step] = source[:, start : start + step]
             yield min(start + step, rows) * count
