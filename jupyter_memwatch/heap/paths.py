@@ -31,17 +31,18 @@ class Paths:
         self._spread(graph, (root for root in roots if root.kind != "variable"))
 
     def _spread(self, graph: Graph, roots: Iterable[Root]) -> None:
-        queue = deque[Node]()
+        # Arrays come last, so that a frame's block is reached through the frame and not through a view of it.
+        queue, arrays = deque[Node](), deque[Node]()
         for root in roots:
             if (node := graph.roots[root]) not in self.parent:
                 self.parent[node], self._root[node] = None, root
-                queue.append(node)
-        while queue:
-            node = queue.popleft()
+                (arrays if node.adapter.is_array else queue).append(node)
+        while queue or arrays:
+            node = (queue or arrays).popleft()
             for child in node.children:
                 if child not in self.parent:
                     self.parent[child], self._root[child] = node, self._root[node]
-                    queue.append(child)
+                    (arrays if child.adapter.is_array else queue).append(child)
 
     def root(self, node: Node) -> Root:
         return self._root[node]

@@ -56,7 +56,10 @@ class Survey:
         variables = (root.label for node in nodes for root in node.roots if root.kind == "variable")
         names = sorted(filter(is_identifier, variables))
         for node in nodes[:_MAX_NAMES]:
-            if found := self.paths.name(self.whole(node)):
+            whole = self.whole(node)
+            if not any(map(is_library_object, self.paths.chain(whole)[:-1])) and (
+                found := self.paths.name(whole)
+            ):
                 names.append(str(found[0]))
         return list(dict.fromkeys(names))[:_MAX_NAMES]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import secrets
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -20,20 +19,18 @@ from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.heap.walk import no_collection, walk
 from jupyter_memwatch.kernel import commands, roots
-from jupyter_memwatch.kernel.commands.context import Context
+from jupyter_memwatch.kernel.commands.context import ROOM_FOR_NUMPY, ROOM_TO_WALK, Context, address_space
 from jupyter_memwatch.kernel.ledger import Ledger
 from jupyter_memwatch.kernel.scanner import MAX_VARIABLES, Scan, Scanner
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.model import Cell, Finding, Fix, FixView, Variable
 from jupyter_memwatch.plans.damage import Judge, Verdict
 from jupyter_memwatch.plans.idle import IdleMeter
-from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.probes.process import resident
 
 MAX_FINDINGS = 24
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.005, 0.25, 0.15  # for the rules, after the walk
-_ROOM_TO_WALK, _ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched
 
@@ -104,17 +101,17 @@ class Inspector:
 
     @no_collection()
     def _scan(self, *, quick: bool) -> None:
-        room, min_bytes = _address_space(), self._settings.min_bytes
-        if room < _ROOM_TO_WALK:
+        room, min_bytes = address_space(), self._settings.min_bytes
+        if room < ROOM_TO_WALK:
             return
-        quick = quick or room < _ROOM_FOR_NUMPY
+        quick = quick or room < ROOM_FOR_NUMPY
         seconds = _SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND
         known = [variable.name for variable in self.variables if variable.name in self._large]
         first = [*roots.largest_first(self._shell, self._ledger.touched)[:_MAX_TOUCHED], *known]
         start = roots.gather(self._shell, first, newest=_NEWEST if quick else None)
         with walk(start, AFTER_CELL if quick else ON_DEMAND) as graph:
             judge = (
-                Judge(self._verdicts, 0 if quick else _SECONDS_JUDGING) if room >= _ROOM_FOR_NUMPY else None
+                Judge(self._verdicts, 0 if quick else _SECONDS_JUDGING) if room >= ROOM_FOR_NUMPY else None
             )
             still_there = {name for name in self._large_data if self._is_unchanged(name)}
             scan = Scanner(Survey(graph), self._ledger, min_bytes).scan(judge, seconds, still_there)
@@ -217,13 +214,6 @@ class Inspector:
         ):
             return False
         return all(self._identity((name,)) for name in finding.names if name.startswith("Out["))
-
-
-def _address_space() -> float:
-    """What is left under an rlimit, which fails small allocations too."""
-    ram = read_ram()
-    is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
-    return ram.available if is_rlimit and ram.available is not None else math.inf
 
 
 def _subjects(finding: Finding) -> tuple[str, ...]:

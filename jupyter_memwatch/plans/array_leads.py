@@ -14,7 +14,15 @@ from jupyter_memwatch.heap.paths import without_instance_dicts
 from jupyter_memwatch.heap.survey import Survey, is_library_object
 from jupyter_memwatch.plans.compact import is_pinned, plan_compaction, used_bytes
 from jupyter_memwatch.plans.damage import Verdict
-from jupyter_memwatch.plans.float32 import Damaging, Judge, Pointless, is_float64, plan_narrowing
+from jupyter_memwatch.plans.float32 import (
+    Damaging,
+    Judge,
+    Narrowing,
+    Pointless,
+    is_float64,
+    kept_labels,
+    plan_narrowing,
+)
 from jupyter_memwatch.plans.leads import Float64, Lead, Pinned, WideInts
 from jupyter_memwatch.plans.rebinding import Blocked, HeldOutside
 
@@ -47,6 +55,9 @@ class ArrayLeads:
                 largest = max(largest, sizes[subject])
             seen.add(family)
         subjects = [subject for subject, size in sizes.items() if size >= self._min_bytes]
+        # A frame made of others goes before them, or their buffers would each be told of twice.
+        for frame in [node for node in subjects if node.adapter.kind == "pandas"][:_CROWD]:
+            sizes[frame] = sum(family.resident for family in self._survey.families_under(frame))
         subjects.sort(key=lambda node: (not ownership.masks[node] & urgent, -sizes[node]))
         for subject in subjects[:_MAX_SUBJECTS]:
             if found := self._survey.paths.name(subject):
@@ -80,7 +91,7 @@ class ArrayLeads:
         if sum(family.resident for family in families if family not in self._claimed) < self._min_bytes:
             return [], 1
         self._claimed.update(families)
-        planned = families if node.adapter.kind == "pandas" else families[:_MAX_PLANNED]  # columns all differ
+        planned = families[:_MAX_PLANNED] if _are_alike(node, families) else families
         return planned, sum(one.resident for one in families) / sum(one.resident for one in planned)
 
     def _common(
@@ -118,21 +129,22 @@ class ArrayLeads:
         families, scale = self._families(
             node, lambda one: is_float64(one) and one.resident > 0.9 * one.allocated
         )
-        gain, kept, objections = 0.0, list[str](), list[tuple[Family, Blocked]]()
-        is_partial = _is_unread(node)
+        gain, plans, objections = 0.0, list[Narrowing](), list[tuple[Family, Blocked]]()
+        is_partial, are_alike = _is_unread(node), scale > 1 or _are_alike(node, families)
         for index, family in enumerate(families):
             if index >= _MAX_JUDGED and self._deadline.passed:
-                is_partial |= node.adapter.kind == "pandas"
+                is_partial |= not are_alike
                 gain *= sum(one.resident for one in families) / sum(one.resident for one in families[:index])
                 break
             # Among many arrays of one kind, a few judge for the rest.
-            trusted = index >= _MAX_JUDGED and not objections and node.adapter.kind != "pandas"
+            trusted = index >= _MAX_JUDGED and not objections and are_alike
             try:
                 plan = plan_narrowing(self._survey, family, _passes if trusted else self._judge)
             except Blocked as blocked:
                 objections.append((family, blocked.with_traceback(None)))
             else:
-                gain, kept = gain + plan.gain * scale, kept + plan.kept_columns
+                gain += plan.gain * scale
+                plans.append(plan)
         if not families or families[0].on_gpu:
             return None
         common = (*self._common(name, families, scale), node.adapter.kind)
@@ -143,6 +155,10 @@ class ArrayLeads:
             return Float64(*common)
         if gain >= self._min_bytes / 2:
             is_scattered = families[0].allocated / families[0].weight < SMALL_BLOCK
+            is_damaged = any(isinstance(why, Damaging) for _, why in objections) or any(
+                one.kept for one in plans
+            )
+            kept = kept_labels(self._survey, families, plans) if is_damaged else []
             return Float64(*common, gain=None if is_scattered else int(gain), kept_columns=tuple(kept))
         if not objections or isinstance(why := objections[0][1], Pointless):
             return None
@@ -156,9 +172,8 @@ class ArrayLeads:
         ranges = {}
         for family in self._survey.families_under(node)[:_MAX_PLANNED]:
             user = family.users[0]
-            is_data = user is node or any(holder.adapter.kind == "block" for holder in user.holders)
             if (
-                is_data
+                (user is node or _is_block(user))
                 and user.adapter.dtype(user.obj) == "int64"
                 and family.resident > 0.9 * family.allocated
             ):
@@ -171,6 +186,17 @@ class ArrayLeads:
         lows, highs = zip(*ranges.values(), strict=True)
         ndim = manager(node.obj).ndim if node.adapter.kind == "pandas" else 0
         return WideInts(*self._common(name, families, 1), min(lows), max(highs), ndim == 2, ndim == 1)
+
+
+def _are_alike(node: Node, families: list[Family]) -> bool:
+    """Whether a few can stand for all, as images can. A frame's columns and a few named arrays all differ."""
+    if any(map(_is_block, (family.users[0] for family in families))):
+        return False
+    return node.adapter.kind == "list" or sum(family.weight for family in families) > _MAX_PLANNED
+
+
+def _is_block(array: Node) -> bool:
+    return any(holder.adapter.kind == "block" for holder in array.holders)
 
 
 def _is_unread(node: Node) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import compress, repeat
 from typing import Any
 
 from jupyter_memwatch.heap import peek
@@ -47,10 +48,7 @@ class Narrowing:
     largest_error: float | None
     parent: Node | None = None  # for numpy: the array that is copied, in memory order
     blocks: list[Node] = field(default_factory=list)  # the arrays that are pandas blocks
-    kept: dict[int, str] = field(
-        default_factory=dict
-    )  # lanes that stay float64, and the test that each failed
-    kept_columns: list[str] = field(default_factory=list)
+    kept: dict[int, str] = field(default_factory=dict)  # lanes that stay float64, and the test each failed
 
     @property
     def gain(self) -> float:
@@ -139,24 +137,33 @@ def _keep_damaged_lanes(plan: Narrowing, table: Any, verdict: Verdict) -> None:
         place = locate(node.obj, table)
         if not place or place.lanes_first != (node.obj.ndim == 2):  # such as a row, which is copied out
             plan.new_bytes += visible(node)
-    plan.kept_columns = _column_labels(plan, table)
 
 
-def _column_labels(plan: Narrowing, table: Any) -> list[str]:
-    widest = plan.blocks[0].obj
-    place = locate(widest, table)
-    for frame in plan.rebinding.frames:
-        for block in manager(frame.obj).blocks:
-            if block.values is widest and widest.ndim == 2 and place:
-                columns = dict(zip(place.lanes, block.mgr_locs.as_array.tolist(), strict=True))
-                labels = {
-                    lane: manager(frame.obj).items[columns[lane]] for lane in plan.kept if lane in columns
-                }
-                return [
-                    repr(label) if is_plain_key(label) else f"#{columns[lane]}"
-                    for lane, label in labels.items()
-                ]
-    return []
+def columns_left(frame: Any, plans: Iterable[Narrowing]) -> dict[int, str]:
+    """The columns that will still be float64 after these plans: by position, as labels to show."""
+    converting = {id(node.obj): plan for plan in plans for node in plan.blocks}
+    positions: list[int] = []
+    for block in manager(frame).blocks if manager(frame).ndim == 2 else ():
+        if type(block.values) is not sys.modules["numpy"].ndarray or block.values.dtype != "float64":
+            continue
+        columns, plan = block.mgr_locs.as_array.tolist(), converting.get(id(block.values))
+        positions += columns if plan is None else compress(columns, _kept_in(plan, block.values))
+    labels = {position: manager(frame).items[position] for position in sorted(positions)}
+    return {at: repr(label) if is_plain_key(label) else f"#{at}" for at, label in labels.items()}
+
+
+def _kept_in(plan: Narrowing, block: Any) -> Iterable[bool]:
+    if not plan.kept or not plan.parent:
+        return ()
+    place = locate(block, lanes_of(plan.parent.adapter.values(plan.parent.obj), plan.blocks[0].obj))
+    return map(plan.kept.__contains__, place.lanes) if place and place.lanes_first else repeat(True)
+
+
+def kept_labels(survey: Survey, families: Iterable[Family], plans: list[Narrowing]) -> list[str]:
+    """`columns_left`, of the frames that these buffers are part of. Each label comes once."""
+    wholes = {survey.whole(family.users[0]): None for family in families}
+    frames = [node.obj for node in wholes if node.adapter.kind == "pandas"]
+    return list({label: None for frame in frames for label in columns_left(frame, plans).values()})
 
 
 def _plan_tensors(

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jupyter_memwatch.model import Ram
-from tests.fixes.kernels import is_close, limit_leaving, peak_of, refusal, settle
+from tests.fixes.kernels import is_close, limit_leaving, peak_of, refusal, returned, settle
 from tests.support.kernel import MB, Kernel
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="releases pages with Linux's madvise")
@@ -49,10 +49,10 @@ def test_480_mb_convert_with_190_mb_of_headroom(start_kernel, order):
         tail = X[::-7, 5]
         sums = [float(X[i].astype("float32").sum()) for i in range(0, 6000, 50)]
     """)
-    extra, returned, text = peak_of(kernel, "%memwatch float32 X")
+    extra, given_back, text = peak_of(kernel, "%memwatch float32 X")
     assert "released as it was read" in text
     assert extra < 0.05 * 480 * MB
-    assert is_close(returned, 240 * MB)
+    assert is_close(given_back, 240 * MB)
     assert kernel.eval("[float(X[i].copy().sum()) for i in range(0, 6000, 50)] == sums")
     assert kernel.eval("np.shares_memory(tail, X) and np.array_equal(tail, X[::-7, 5])")
 
@@ -102,27 +102,53 @@ def test_a_traceback_that_holds_the_array_is_dropped(nb):
     nb.run("def fail(a):\n    raise MemoryError\nX = filled()\nfail(X)", check=False)
     settle(nb)
     nb.run("leave(20_000_000)")
-    extra, returned, text = peak_of(nb, "%memwatch float32 X")
-    assert (extra < 16 * MB, is_close(returned, 48 * MB), "%debug is gone" in text) == (True, True, True)
+    extra, given_back, text = peak_of(nb, "%memwatch float32 X")
+    assert (extra < 16 * MB, is_close(given_back, 48 * MB), "%debug is gone" in text) == (True, True, True)
     assert nb.eval("is_intact(X, 'float32')")
 
 
 def test_no_address_space_for_the_result(watched):
     watched.run("""
         import psutil, resource
-        X = np.arange(16_000_000.0)
+        X = np.arange(20_000_000.0)  # half of it is more than the 64 MiB that malloc reserves for a thread
         %memwatch vars
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 40_000_000, -1))
     """)
     assert "othing was changed" in refusal(watched, "%memwatch float32 X")
-    assert watched.eval("[str(X.dtype), X[-1]]") == ["float64", 15_999_999]
+    assert watched.eval("[str(X.dtype), X[-1]]") == ["float64", 19_999_999]
+
+
+def test_free_works_after_a_cell_has_used_up_the_address_space(watched):
+    watched.run("""
+        import psutil, resource
+        def leave(room):
+            resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + room, -1))
+    """)
+    watched.run("raise MemoryError", check=False)  # IPython imports much for its first traceback
+    watched.run("leave(80_000_000)")
+    filling = "kept = []\nfor i in range(999): kept.append(np.ones(1_000_000))"
+    assert watched.run(filling, check=False).error == "MemoryError"
+    watched.run("leave(3_000_000)")  # the cell left anything up to 8 MB
+    assert "no room to work in" in refusal(watched, "%memwatch float32 kept")
+    assert returned(watched, "%memwatch free kept") > 48
+    assert watched.eval("'kept' not in globals()")
+
+
+def test_a_fix_that_cant_be_measured_still_says_what_it_did(notebook, monkeypatch):
+    def fail():
+        raise MemoryError
+
+    notebook.run("X = np.random.rand(10**6)")
+    monkeypatch.setattr("jupyter_memwatch.kernel.commands.settle", fail)
+    assert notebook.command("free X").message == "Deleted X."
+    assert notebook.eval("'X' not in globals()")
 
 
 def test_a_scan_reads_no_values_once_address_space_has_run_out(notebook, monkeypatch):
     notebook.run("X = np.random.rand(10**6)")
     before = notebook.findings()
     ram = Ram(rss=0, children=None, limit=10**9, limit_source="RLIMIT_AS", available=10 * MB)
-    monkeypatch.setattr("jupyter_memwatch.kernel.inspector.read_ram", lambda: ram)
+    monkeypatch.setattr("jupyter_memwatch.kernel.commands.context.read_ram", lambda: ram)
     monkeypatch.setattr("jupyter_memwatch.plans.damage.glance", lambda table: pytest.fail("it read values"))
     notebook.run("Y = np.random.rand(10**6)")
     assert (notebook.findings(), notebook.variables().keys()) == (before, {"X", "Y"})

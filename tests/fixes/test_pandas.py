@@ -244,3 +244,67 @@ def test_a_short_scan_of_many_blocks_promises_the_whole_gain_or_nothing(notebook
     [short] = [finding for finding in notebook.inspector.findings if finding.kind == "float64"]
     assert short.fixes[0].bytes in (None, pytest.approx(48 * MB, rel=0.1))
     assert notebook.findings()["float64:t"].fixes[0].bytes == pytest.approx(48 * MB, rel=0.1)
+
+
+MIXED = """
+import pandas as pd
+def mixed(rows=100_000, key="id"):
+    columns = {key: 3e8 + np.arange(rows), **{name: np.random.rand(rows) for name in "abcd"}}
+    return pd.DataFrame(columns)
+def apart(table):  # a block for each column, as read_csv can leave them
+    return pd.concat([table[name].copy() for name in table], axis=1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("made", "frames"),
+    [
+        ("apart(mixed())", "[data]"),
+        ("mixed(key=pd.Timestamp(0))", "[data]"),
+        ("mixed(); groups = data.groupby(data.index % 9); groups.first()", "[data]"),
+        ("[mixed(), apart(mixed(key='time'))]", "data"),
+    ],
+)
+def test_the_permanent_code_leaves_the_columns_that_the_fix_left(notebook, made, frames):
+    notebook.run(f"{MIXED}\ndata = {made};")
+    code = notebook.command("float32 data").code
+    dtypes = f"[list(map(str, frame.dtypes)) for frame in {frames}]"
+    converted = notebook.eval(dtypes)
+    assert converted[-1] == ["float64"] + ["float32"] * 4
+    notebook.run(f"data = {made};\n{code}")
+    assert notebook.eval(dtypes) == converted
+
+
+def test_a_damaged_column_with_a_block_of_its_own_is_named(notebook):
+    notebook.run(f"{MIXED}\ntable = apart(mixed())")
+    assert "stay as they are: 'id'." in notebook.findings()["float64:table"].message
+    assert "Left 'id' of table as it is" in notebook.command("float32 table").message
+
+
+@pytest.mark.parametrize(
+    ("made", "megabytes"),
+    [
+        (
+            "[pd.DataFrame(np.random.rand(50_000, 4) + 3e8 * (i > 2) * np.tri(4)[2]) for i in range(9)]",
+            3.6,
+        ),
+        ("{i: np.random.rand(200_000) + 3e8 * (i > 3) for i in range(10)}", 3.2),
+    ],
+)
+def test_the_first_few_of_unlike_parts_dont_vouch_for_the_rest(notebook, made, megabytes):
+    notebook.run(f"import pandas as pd\ndata = {made}")
+    assert notebook.findings()["float64:data"].fixes[0].bytes == pytest.approx(megabytes * MB, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "table = pd.DataFrame(np.random.rand(100_000, 8)).copy(); column = table[0].values",
+        "a, b = (pd.DataFrame(np.random.rand(100_000, 4)) for _ in 'ab'); table = pd.concat([a, b], axis=1)",
+    ],
+)
+def test_a_finding_names_the_frame_and_not_its_parts(notebook, code):
+    notebook.run(f"import pandas as pd\n{code}")
+    found = {key for key in notebook.findings() if key.startswith("float64")}
+    # pandas 2 copies when it concatenates.
+    assert found == {"float64:table"} or (pd.__version__ < "3" and "float64:table" in found)

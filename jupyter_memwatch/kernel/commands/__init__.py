@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from jupyter_memwatch.advice.offers import listing
@@ -11,13 +12,9 @@ from jupyter_memwatch.feed import Outcome
 from jupyter_memwatch.fixes.caches import release_gpu_caches, settle
 from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.kernel import roots
-from jupyter_memwatch.kernel.commands.compact import compact
+from jupyter_memwatch.kernel.commands import compact, float32, free, spill, why
 from jupyter_memwatch.kernel.commands.context import Context, Done
-from jupyter_memwatch.kernel.commands.float32 import float32
-from jupyter_memwatch.kernel.commands.free import free
 from jupyter_memwatch.kernel.commands.line import Arguments, parse_arguments
-from jupyter_memwatch.kernel.commands.spill import spill
-from jupyter_memwatch.kernel.commands.why import why
 from jupyter_memwatch.plans.rebinding import Blocked
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.units import format_change, format_size
@@ -31,10 +28,10 @@ class _Fix(NamedTuple):
 
 
 _FIXES = {
-    "free": _Fix(free),
-    "float32": _Fix(float32, ("--force",)),
-    "compact": _Fix(compact),
-    "spill": _Fix(spill, ("--dir",)),
+    "free": _Fix(free.free),
+    "float32": _Fix(float32.float32, ("--force",)),
+    "compact": _Fix(compact.compact),
+    "spill": _Fix(spill.spill, ("--dir",)),
 }
 
 
@@ -46,7 +43,7 @@ def run(context: Context, command: str, line: str) -> Outcome:
     except Blocked as blocked:
         message = f"Nothing was changed, because {blocked}. %memwatch why NAME shows who holds it."
     except MemoryError:
-        message = "There was no room to work in, so nothing was changed. Delete something with del first."
+        message = "There was no room to work in, so nothing was changed. Use %memwatch free NAME first."
     # Raised afresh, since the first one's traceback holds the frames that held the user's data.
     raise Refusal(message)
 
@@ -58,24 +55,34 @@ def _run(context: Context, command: str, line: str) -> Outcome:
     for name in arguments.names:
         context.slot(name)
     if command == "why":
-        return Outcome("\n\n".join(why(context, name) for name in arguments.names))
-    start, before = resident(), settle()  # first, so that what it returns is not put down to the fix
-    context.idle.note_release()
+        return Outcome("\n\n".join(why.why(context, name) for name in arguments.names))
+    earlier = None
+    # A lack of room to measure must neither stop a deletion, nor pass for a fix that changed nothing.
+    with suppress(MemoryError):
+        earlier = resident(), settle()  # first, so that what it returns is not put down to the fix
+        context.idle.note_release()
     done = _FIXES[command].apply(context, arguments)
-    notes = [*done.notes, *_forget(context, done)]
-    after, vram = settle(), release_gpu_caches()
-    context.idle.note_release()
+    headline, notes = f"{done.summary}.", done.notes
+    with suppress(MemoryError):
+        notes += _forget(context, done)
+        after, vram = settle(), release_gpu_caches()
+        context.idle.note_release()
+        headline = _measured(done.summary, *earlier, after, vram) if earlier else headline
+        notes += done.closing_notes()
+    message = "\n".join([headline, *notes])
+    return Outcome(message, code="\n".join(done.code) or None, after_cell=done.after_cell)
+
+
+def _measured(summary: str, start: int, before: int, after: int, vram: int) -> str:
     sentences = [
-        f"{done.summary}: {format_change(after - before) if abs(after - before) >= _NOISE else 'no change'}."
+        f"{summary}: {format_change(after - before) if abs(after - before) >= _NOISE else 'no change'}."
     ]
     if start - before >= _NOISE:
         sentences.append(f"Garbage and allocator caches: {format_change(before - start)}.")
     sentences.append(f"RAM went from {format_size(start)} to {format_size(after)}.")
     if vram:
         sentences.append(f"GPU caches: {format_change(-vram)} of VRAM.")
-    notes += done.closing_notes()
-    message = "\n".join([" ".join(sentences), *notes])
-    return Outcome(message, code="\n".join(done.code) or None, after_cell=done.after_cell)
+    return " ".join(sentences)
 
 
 def _forget(context: Context, done: Done) -> list[str]:

@@ -24,6 +24,8 @@ from jupyter_memwatch.plans.idle import IdleMeter
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.units import format_size
 
+ROOM_TO_WALK, ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
+
 _SPARE = 32 * 2**20
 
 
@@ -68,6 +70,8 @@ class Context:
     @contextmanager
     def survey(self, names: Sequence[Name], *, every_array: bool = False) -> Iterator[Survey]:
         """With `every_array`, it looks again in full if sampling may have hidden an array or a holder."""
+        if address_space() < (ROOM_FOR_NUMPY if every_array else ROOM_TO_WALK):
+            raise MemoryError
         first = [*(name.variable for name in names), *self.known]
         with walk(roots.gather(self.shell, first), FOR_A_FIX) as graph:
             survey = Survey(graph)
@@ -98,6 +102,13 @@ def headroom() -> float:
     """What a fix may allocate."""
     available = read_ram().available
     return float("inf") if available is None else max(available - _SPARE, available / 2)
+
+
+def address_space() -> float:
+    """What is left under an rlimit, which fails small allocations too."""
+    ram = read_ram()
+    is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
+    return ram.available if is_rlimit and ram.available is not None else float("inf")
 
 
 def why_hint(name: Name) -> str:

@@ -14,12 +14,21 @@ from jupyter_memwatch.heap import peek
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family
 from jupyter_memwatch.heap.names import Name
+from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.kernel.commands.context import Context, Done, headroom, why_hint
 from jupyter_memwatch.kernel.commands.line import Arguments
 from jupyter_memwatch.kernel.scanner import describe, keras_casts
 from jupyter_memwatch.plans.damage import REASONS, Judge
-from jupyter_memwatch.plans.float32 import Damaging, Narrowing, Pointless, is_float64, plan_narrowing
+from jupyter_memwatch.plans.float32 import (
+    Damaging,
+    Narrowing,
+    Pointless,
+    columns_left,
+    is_float64,
+    kept_labels,
+    plan_narrowing,
+)
 from jupyter_memwatch.plans.rebinding import Blocked
 from jupyter_memwatch.plans.release import objection_in_this_process, objection_to_releasing
 from jupyter_memwatch.units import format_size
@@ -99,6 +108,12 @@ def _refusal(name: Name, why: Blocked) -> str:
 
 def _label(survey: Survey, family: Family, name: Name) -> str:
     label = next(iter(survey.names_of(family.users)), str(name))
+    whole = survey.whole(family.users[0])
+    if whole.adapter.kind == "pandas" and manager(whole.obj).ndim == 2:
+        own, left = {id(user.obj) for user in family.users}, columns_left(whole.obj, ())
+        blocks = [block for block in manager(whole.obj).blocks if id(block.values) in own]
+        if columns := [left[at] for block in blocks for at in block.mgr_locs if at in left]:
+            return f"{listing(columns)} of {label}"
     return f"a part of {name}" if label == str(name) else label
 
 
@@ -123,13 +138,13 @@ def _choose_releasing(survey: Survey, plans: list[Narrowing]) -> set[int]:
 
 
 def _report(context: Context, survey: Survey, names: list[Name], plans: list[Narrowing], done: Done) -> None:
-    typed = list(map(str, names))
+    typed, has_left_some = list(map(str, names)), bool(done.notes)
     shared = [other for plan in plans[:_MAX_LINES] for other in survey.names_of(plan.family.users)]
     inside = tuple(f"{name}{mark}" for name in typed for mark in ".[")
     everyone = dict.fromkeys([*typed, *(other for other in shared if not other.startswith(inside))])
     done.summary = f"Converted {listing(list(everyone))} to float32"
-    kept = [label for plan in plans for label in plan.kept_columns]
     if tests := [test for plan in plans for test in plan.kept.values()]:
+        kept = kept_labels(survey, (plan.family for plan in plans if plan.kept), plans)
         done.notes.append(f"Kept {listing(kept) or 'some columns'} as float64: {REASONS[tests[0]]}.")
     if errors := [plan.largest_error for plan in plans if plan.largest_error is not None]:
         change = (
@@ -144,36 +159,35 @@ def _report(context: Context, survey: Survey, names: list[Name], plans: list[Nar
         lineage = context.ledger.lineage(str(name))
         if traced := trace(lineage):
             done.notes.append(f"The float64 is {made_by(traced[0])}")
-        if traced and traced[1].code and not tests:  # the better line would narrow every column
+        # The better line would narrow what was left too.
+        if traced and traced[1].code and not (tests or has_left_some):
             # It replaces a line. The outcome's code gets run after that line, so it might divide twice.
             done.notes += [traced[1].text, textwrap.indent(traced[1].code, "    ")]
-        done.code += _conversions(context, survey, name, plans, kept)
+        done.code += _conversions(context, survey, name, plans)
         if lineage and len(names) == 1:
             done.after_cell = lineage[0].cell_id
 
 
-def _conversions(
-    context: Context, survey: Survey, name: Name, plans: list[Narrowing], kept: list[str]
-) -> list[str]:
+def _conversions(context: Context, survey: Survey, name: Name, plans: list[Narrowing]) -> list[str]:
     node = context.node(survey, name)
     assert node
     if node.adapter.is_array or node.adapter.kind in ("pandas", "sparse"):
-        is_series = node.adapter.kind == "pandas" and manager(node.obj).ndim == 1
-        return [permanent_code(str(name), node.adapter.kind, kept, is_series=is_series)]
-    arrays = {survey.whole(plan.family.users[0]): None for plan in plans}
-    kinds = {array.adapter.kind for array in arrays}
-    if (
-        type(node.obj) is list
-        and len(arrays) == len(node.obj)
-        and arrays.keys() == set(node.children)
-        and len(kinds) == 1
-    ):
-        each = permanent_code("item", kinds.pop(), kept).removeprefix("item = ")
-        return [f"{name} = [{each} for item in {name}]"]
+        return [_code(str(name), node, plans)]
+    own = set(survey.families_under(node))
+    arrays = {survey.whole(plan.family.users[0]): None for plan in plans if plan.family in own}
+    if type(node.obj) is list and len(arrays) == len(node.obj) and arrays.keys() == set(node.children):
+        each = {_code("item", array, plans).removeprefix("item = ") for array in arrays}
+        if len(each) == 1:
+            return [f"{name} = [{each.pop()} for item in {name}]"]
     named = ((survey.paths.name(array), array) for array in list(arrays)[:_MAX_LINES])
-    lines = [
-        permanent_code(str(found[0]), array.adapter.kind, kept)
-        for found, array in named
-        if found and found[1] is array
-    ]
+    lines = [_code(str(found[0]), array, plans) for found, array in named if found and found[1] is array]
     return lines + (["# and so on"] if len(arrays) > len(lines) > 0 else [])
+
+
+def _code(name: str, node: Node, plans: list[Narrowing]) -> str:
+    """It must leave every column that the fix left, for whatever reason."""
+    if node.adapter.kind != "pandas":
+        return permanent_code(name, node.adapter.kind, ())
+    left = columns_left(node.obj, plans).items()
+    kept = [f"{name}.columns[{at}]" if label.startswith("#") else label for at, label in left]
+    return permanent_code(name, "pandas", kept, is_series=manager(node.obj).ndim == 1)

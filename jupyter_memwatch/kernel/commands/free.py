@@ -35,24 +35,34 @@ def free(context: Context, arguments: Arguments) -> Done:
         drop(history)
         return Done("Dropped the output history", dropped=errors, closing_notes=partial(_unreturned, context))
     names = arguments.names
-    code = f"del {', '.join(map(str, _slots(context, names)))}"
+    slots = _slots(context, names)
+    done = Done(f"Deleted {listing(list(map(str, names)))}", code=[f"del {', '.join(map(str, slots))}"])
+    try:
+        _look_for_holders(context, names, list(slots.values()), done)
+    except MemoryError:  # which is when deleting matters most
+        done.notes = [
+            "There was no room to look for other holders. %memwatch advice shows any that are left."
+        ]
+    delete(list(slots.values()), done.dropped)
+    return done
+
+
+def _look_for_holders(context: Context, names: list[Name], slots: list[Slot], done: Done) -> None:
     with context.survey(names) as survey:
-        slots = list(_slots(context, names).values())
         deletion = plan_deletion(survey.graph, slots)
         context.keep_promise(deletion.freed.ram + deletion.held_outside.ram)
-        notes = _caveats(context, deletion.freed)
+        done.dropped, done.notes = deletion.hidden, _caveats(context, deletion.freed)
         if left := survivors(deletion):
             going = set(deletion.ownership.roots_in(deletion.bits))
             size = format_size(sum(node.size for node in left))
             chains = [
                 chain for chain in holders(context, survey, left, going) if not _is_through(chain, names)
             ]
-            notes.append(f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}.")
-        delete(slots, deletion.hidden)
-    closing = partial(_arenas, context) if deletion.freed.objects >= context.min_bytes else list
-    return Done(
-        f"Deleted {listing(list(map(str, names)))}", notes, [code], deletion.hidden, closing_notes=closing
-    )
+            done.notes.append(
+                f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}."
+            )
+        if deletion.freed.objects >= context.min_bytes:
+            done.closing_notes = partial(_arenas, context)
 
 
 def _slots(context: Context, names: list[Name]) -> dict[Name, Slot]:
