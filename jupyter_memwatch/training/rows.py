@@ -7,12 +7,14 @@ import numbers
 import operator
 import os
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 _FORMS = "an array, list or data frame with one sample a row, or a tuple or dict of them"
+_FIRST = np.arange(1)
+_NESTED = (list, tuple, np.ndarray)
 
 
 class Rows:
@@ -36,11 +38,15 @@ class Rows:
         if load is not None and not callable(load):
             raise TypeError(f"load must be a function that reads one path, not {type(load).__name__}.")
         self._load = load
-        self._x, self._y = x, y
-        self._count = _common_length([*_columns("x", x), *(() if y is None else _columns("y", y))])
-        if load is not None:
-            for name, paths in _columns("x", x):
-                _check_first_path(name, _take(paths, np.arange(1))[0])
+        self._x, self._y = _map("x", x, _by_rows), _map("y", y, _by_rows)
+        inputs, targets = _columns("x", self._x), [] if y is None else _columns("y", self._y)
+        self._count = _common_length(inputs + targets)
+        for name, paths in inputs if load else []:
+            _check_first_path(name, _take(paths, _FIRST)[0])
+        # Keras takes each input's type from the first batches, and would cut later floats to integers.
+        self._floats = {
+            name for name, data in (targets if load else inputs + targets) if _has_floats(name, data)
+        }
         self.batch_count = -(-self._count // self._batch_size)
         self._random = None
         if shuffle:
@@ -66,13 +72,9 @@ class Rows:
         return x, _map("y", self._y, lambda name, data: self._read(name, data, rows, None))
 
     def _read(self, name: str, data: Any, rows: Any, load: Callable[[Any], Any] | None) -> Any:
-        taken = _take(data, rows)
-        if load is not None:
-            taken = _stack([_load(load, path) for path in taken], lambda at: repr(str(taken[at])))
-        elif isinstance(taken, list):
-            taken = _stack(taken, lambda at: f"{name}[{rows[at]}]")
-        if taken.dtype == object:
-            taken = _from_objects(name, taken)
+        taken = _numbers(name, data, rows, load)
+        if name in self._floats and taken.dtype.kind in "biu":
+            taken = taken.astype("float64")
         if taken.dtype.kind == "f" and self._dtype is not None:
             return taken.astype(self._dtype, copy=False)
         return taken
@@ -108,12 +110,17 @@ def _map(name: str, data: Any, function: Callable[[str, Any], Any]) -> Any:
     return function(name, data)
 
 
-def _columns(name: str, data: Any) -> Iterator[tuple[str, Any]]:
+def _columns(name: str, data: Any) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
     _map(name, data, lambda label, column: found.append((label, column)))
     if not found:
         raise ValueError(f"{name} is empty. Pass {_FORMS}.")
-    return iter(found)
+    return found
+
+
+def _by_rows(_name: str, data: Any) -> Any:
+    """Only this form of sparse matrix can be cut into rows without being converted whole."""
+    return data.tocsr() if hasattr(data, "tocsr") else data
 
 
 def _length(name: str, data: Any) -> int:
@@ -123,7 +130,8 @@ def _length(name: str, data: Any) -> int:
             return len(data)
         if shape is not None and len(shape) > 0:
             return int(shape[0])
-    raise TypeError(f"{name} must be {_FORMS}; it is a single {type(data).__name__}.")
+    hint = " A tuple is read as several inputs: pass samples as a list." if name.endswith("[0]") else ""
+    raise TypeError(f"{name} must be {_FORMS}; it is a single {type(data).__name__}.{hint}")
 
 
 def _common_length(columns: list[tuple[str, Any]]) -> int:
@@ -145,12 +153,41 @@ def _take(data: Any, rows: Any) -> Any:
     if hasattr(data, "iloc"):  # pandas, where [] would go by label
         return data.iloc[rows].to_numpy()
     if hasattr(data, "tocsr"):
-        return data.tocsr()[rows].toarray()
+        return data[rows].toarray()
     if not hasattr(data, "shape"):
         return [data[row] for row in rows.tolist()]
     if type(data).__module__.startswith("tensorflow"):  # its tensors take no array as an index
         return np.stack([data[row] for row in rows.tolist()])
     return np.asarray(data[rows])
+
+
+def _numbers(name: str, data: Any, rows: Any, load: Callable[[Any], Any] | None = None) -> Any:
+    taken = _take(data, rows)
+    if load is not None:
+        taken = _stack([_load(load, path) for path in taken], lambda at: repr(str(taken[at])))
+    elif isinstance(taken, list):
+        taken = _stack(taken, lambda at: f"{name}[{rows[at]}]")
+    return _from_objects(name, taken) if taken.dtype.kind in "OSUTMm" else taken
+
+
+def _has_floats(name: str, data: Any) -> bool:
+    """Whether any batch will. In a list or a column of objects, the first row doesn't tell."""
+    kind = _numbers(name, data, _FIRST).dtype.kind
+    if kind not in "biu":
+        return bool(kind == "f")
+    if hasattr(data, "iloc"):
+        columns = [data] if data.ndim == 1 else [column for _, column in data.items()]
+        return any(_any_float(one.tolist()) if one.dtype == object else one.hasnans for one in columns)
+    return isinstance(data, list) and _any_float(data)
+
+
+def _any_float(values: Any) -> bool:
+    if isinstance(values, np.ndarray):
+        return bool(values.dtype.kind == "f")
+    kinds = set(map(type, values))
+    if any(issubclass(kind, _NESTED) for kind in kinds):
+        return any(_any_float(value) for value in values if isinstance(value, _NESTED))
+    return any(issubclass(kind, float | np.floating) for kind in kinds)
 
 
 def _stack(samples: list[Any], label: Callable[[int], str]) -> Any:
@@ -172,15 +209,17 @@ def _stack(samples: list[Any], label: Callable[[int], str]) -> Any:
 
 def _from_objects(name: str, taken: Any) -> Any:
     """Frames that mix column types, and columns of arrays, arrive as objects."""
-    if all(isinstance(value, str | bytes) for value in taken.flat):
-        return taken
     try:
-        converted = np.array(taken.tolist())
+        converted = np.array(taken.tolist()) if taken.dtype == object else taken
     except ValueError:
         raise ValueError(f"The samples of {name} differ in shape. Pad or resize them to one.") from None
     if converted.dtype.kind not in "biufc":
         odd = next((value for value in taken.flat if not isinstance(value, numbers.Number | np.bool_)), None)
-        raise TypeError(f"{name} holds {odd!r:.60}, which is no number. Encode, fill or drop that column.")
+        odd = str(odd) if isinstance(odd, np.generic) else odd
+        hint = " If these are file paths, pass load too." if isinstance(odd, str | os.PathLike) else ""
+        raise TypeError(
+            f"{name} holds {odd!r:.60}, which is no number. Encode, fill or drop that column.{hint}"
+        )
     return converted
 
 

@@ -76,6 +76,34 @@ def test_a_frame_of_mixed_numbers_becomes_floats_and_text_is_named():
         rows(frame.assign(colour="red")).batch(0)
 
 
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        [1, 1, 0.5],
+        [0.5, 1, 1],
+        [[1, 2], [3, 4], [5, 0.5]],
+        [np.array([1]), np.array([1]), np.array([0.5])],
+        pd.Series([1, 1, 0.5], dtype=object),
+        pd.Series([1, 1, None], dtype="Int64"),
+        pd.DataFrame({"a": [True] * 3, "b": pd.Series([1, 1, 0.5], dtype=object)}),
+    ],
+    ids=lambda mixed: type(mixed).__name__,
+)
+def test_one_float_makes_every_batch_float(mixed):
+    """Keras goes by the first batches, and would silently cut the later 0.5 to 0."""
+    assert {part.dtype.name for batch in epoch(rows(mixed, mixed, batch_size=1)) for part in batch} == {
+        "float32"
+    }
+    assert rows([[1, 2], [3, 4]]).batch(0)[0].dtype.kind == "i"
+
+
+def test_an_npz_file_is_read_once(tmp_path):
+    np.savez(tmp_path / "inputs.npz", a=X)
+    with np.load(tmp_path / "inputs.npz") as inputs:
+        data = rows(inputs, dtype=None)
+    assert np.array_equal(data.batch(0)[0]["a"], X)
+
+
 def test_only_floats_are_cast_and_a_batch_is_the_callers_to_change():
     assert rows(X.astype("uint8")).batch(0)[0].dtype == "uint8"
     assert rows(X, dtype="float16").batch(0)[0].dtype == "float16"
@@ -164,6 +192,10 @@ def test_a_reader_that_returns_none_is_caught(paths):
         (({},), {}, ValueError, "x is empty"),
         ((None,), {}, TypeError, "x must be an array.*NoneType"),
         (("images/",), {}, TypeError, "x must be an array.*str"),
+        ((["a.png"],), {}, TypeError, "x holds 'a.png'.*pass load too"),
+        ((("a.png", "b.png"),), {"load": np.load}, TypeError, "pass samples as a list"),
+        ((X, pd.Series(["cat"] * 10)), {}, TypeError, "y holds 'cat', which is no number"),
+        ((X, Y.astype("datetime64[D]")), {}, TypeError, "y holds '1970-01-01', which is no number"),
         ((iter(X),), {}, TypeError, "x must be an array"),
         ((X, np.float64(1)), {}, TypeError, "y must be an array"),
         ((X,), {"batch_size": 0}, ValueError, "batch_size must be at least 1"),
