@@ -22,6 +22,12 @@ class Array:
     cast: bool
 
 
+def names_of(arrays: tuple[Array, ...]) -> tuple[str, ...]:
+    """Of those large enough to mention, largest first."""
+    ranked = sorted(arrays, key=lambda array: -array.bytes)
+    return tuple(dict.fromkeys(a.name for a in ranked if a.name and a.bytes * 10 >= ranked[0].bytes))
+
+
 @dataclass(frozen=True)
 class Weights:
     """What a model holds while it trains."""
@@ -47,9 +53,7 @@ class Call:
 
     @property
     def names(self) -> tuple[str, ...]:
-        ranked = sorted((*self.arrays, *self.validation), key=lambda array: -array.bytes)
-        largest = ranked[0].bytes if ranked else 0
-        return tuple(dict.fromkeys(a.name for a in ranked if a.name and a.bytes * 10 >= largest))
+        return names_of((*self.arrays, *self.validation))
 
     @property
     def copy_bytes(self) -> int:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 
 from jupyter_memwatch.advice import rewrite
-from jupyter_memwatch.advice.calls import Call
-from jupyter_memwatch.advice.phrases import in_cell, listed
+from jupyter_memwatch.advice.calls import Array, Call, names_of
+from jupyter_memwatch.advice.offers import listing
+from jupyter_memwatch.advice.phrases import in_cell
 from jupyter_memwatch.model import Finding, FindingView, Origin, Remedy
 from jupyter_memwatch.units import format_size
 
@@ -15,14 +16,20 @@ _WARM_UP = 300 * 10**6  # a first run also traces and compiles the model
 
 def wont_fit(call: Call, available: int | None, min_bytes: int, origin: Origin | None) -> Finding | None:
     """Before the copy."""
-    if available is None or call.copy_bytes < max(min_bytes, 0.9 * available):
+    message = _warning(call.kind, (*call.arrays, *call.validation), call.copy_bytes, available, min_bytes)
+    return _finding(call, message, origin, call.copy_bytes, urgent=True) if message else None
+
+
+def slices_wont_fit(
+    arrays: tuple[Array, ...], available: int | None, min_bytes: int, origin: Origin | None, statement: str
+) -> Finding | None:
+    """Before from_tensor_slices, which makes two copies and keeps one."""
+    size, names = 2 * sum(array.bytes for array in arrays), names_of(arrays)
+    message = _warning("from_tensor_slices", arrays, size, available, min_bytes)
+    if not message:
         return None
-    message = (
-        f"{call.kind} is about to copy {describe_input(call)}. "
-        f"That takes about {format_size(call.copy_bytes)} "
-        f"more, and {format_size(available)} is free. A smaller batch size won't help."
-    )
-    return _finding(call, message, origin, call.copy_bytes, urgent=True)
+    view = FindingView(origin, (_without_slices(statement),), size, urgent=True)
+    return Finding(f"fit-copy:slices:ahead:{','.join(names)}", "fit-copy", names, message, (), view)
 
 
 def set_the_peak(call: Call, rise: int, origin: Origin | None) -> Finding | None:
@@ -44,20 +51,12 @@ def tensor_slices(name: str, size: int, origin: Origin, statement: str) -> Findi
         f"{name} holds its own copy of the data, {format_size(size)}: "
         "from_tensor_slices and from_tensors copy what they are given, and keep its dtype."
     )
-    remedy = Remedy(
-        "Read the arrays a batch at a time instead, and pass this to fit. It takes the place of shuffle and "
-        "batch; any other step of the pipeline has to move into the model.",
-        _instead_of_slices(name, statement),
-    )
-    return Finding(
-        f"fit-copy:dataset:{name}", "fit-copy", (name,), message, (), FindingView(origin, (remedy,), size)
-    )
+    view = FindingView(origin, (_without_slices(statement),), size)
+    return Finding(f"fit-copy:dataset:{name}", "fit-copy", (name,), message, (), view)
 
 
 def describe_input(call: Call) -> str:
-    arrays = (*call.arrays, *call.validation)
-    size, largest = sum(array.bytes for array in arrays), max(arrays, key=lambda array: array.bytes)
-    return f"{listed(call.names or ['its input'])} ({format_size(size)} of {largest.dtype})"
+    return _describe((*call.arrays, *call.validation))
 
 
 def remedies(call: Call) -> tuple[Remedy, ...]:
@@ -78,12 +77,31 @@ def remedies(call: Call) -> tuple[Remedy, ...]:
         names = list(dict.fromkeys(array.name or "" for array in wide))
         found.append(
             Remedy(
-                f"Or make {listed(names)} float32, as Keras does anyway. That frees "
+                f"Or make {listing(names)} float32, as Keras does anyway. That frees "
                 f"{format_size(sum(array.bytes for array in wide) // 2)} and saves the cast.",
                 f"%memwatch float32 {' '.join(names)}",
             )
         )
     return tuple(found)
+
+
+def _describe(arrays: tuple[Array, ...]) -> str:
+    names = names_of(arrays)
+    # The size is that of what it names, as other findings give it: not with the labels, nor twice.
+    shown = list({array.name: array for array in arrays if array.name in names}.values()) or arrays
+    size, largest = sum(array.bytes for array in shown), max(shown, key=lambda array: array.bytes)
+    return f"{listing(names or ['its input'])} ({format_size(size)} of {largest.dtype})"
+
+
+def _warning(
+    who: str, arrays: tuple[Array, ...], size: int, available: int | None, min_bytes: int
+) -> str | None:
+    if not arrays or available is None or size < max(min_bytes, 0.9 * available):
+        return None
+    return (
+        f"{who} is about to copy {_describe(arrays)}. That takes about {format_size(size)} more, "
+        f"and {format_size(available)} is free. A smaller batch size won't help."
+    )
 
 
 def _finding(call: Call, message: str, origin: Origin | None, gain: int, *, urgent: bool) -> Finding:
@@ -93,19 +111,27 @@ def _finding(call: Call, message: str, origin: Origin | None, gain: int, *, urge
     )
 
 
-def _instead_of_slices(name: str, source: str) -> str | None:
+def _without_slices(statement: str) -> Remedy:
+    return Remedy(
+        "Give fit jupyter_memwatch.batches(x, y) instead, which reads the arrays a batch at a time. It takes "
+        "the place of shuffle and batch; any other step of the pipeline has to move into the model.",
+        _instead_of_slices(statement),
+    )
+
+
+def _instead_of_slices(source: str) -> str | None:
     """Only for a pipeline that batches() replaces in full."""
     tree = rewrite.parse(source)
     if tree is None or not tree.body or not isinstance(tree.body[0], ast.Assign):
         return None
-    node = tree.body[0].value
+    name, node = ast.unparse(tree.body[0].targets[0]), tree.body[0].value
     options: dict[str, str] = {}
     while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
         step = node.func.attr
         first = next(iter([*node.args, *(keyword.value for keyword in node.keywords)]), None)
         if step == "from_tensor_slices" and first is not None:
             data = first.elts if isinstance(first, ast.Tuple) else [first]
-            if len(data) > 2:
+            if len(data) > 2 or "batch_size" not in options:  # else a later line goes on with it
                 return None
             arguments = [*map(ast.unparse, data), *(f"{key}={value}" for key, value in options.items())]
             return f"{rewrite.IMPORT_BATCHES}\n\n{name} = batches({', '.join(arguments)})"

@@ -16,6 +16,14 @@ SOON = 3600  # seconds
 # One of these is made whole. A leak collects in something that can take more.
 _MADE_WHOLE = ("ndarray", "memmap", "DataFrame", "Series", "Tensor", "EagerTensor", "ArrayImpl", "Table")
 
+_LOOK_FOR_A_LIST = Remedy(
+    "Look for a list or cache that a callback, layer, generator or function adds to at each step."
+)
+_TF_DATA = Remedy(
+    "With tf.data, cache() and a large shuffle buffer hold the data set: "
+    "cache to a file, and shrink the buffer."
+)
+
 
 @dataclass(frozen=True)
 class Rise:
@@ -61,8 +69,18 @@ def rising(rise: Rise, headroom: int | None) -> Finding:
     return Finding(finding_id(rise.pool, rise.origin), "growth", (), message, (), view)
 
 
-def rose(rise: Rise, culprit: Culprit | None, *, strings: str | None = None) -> Finding:
-    """Afterwards. `strings` names a large list of strings, which workers copy by reading it."""
+def rose(
+    rise: Rise,
+    culprit: Culprit | None,
+    *,
+    strings: str | None = None,
+    shuffled: tuple[str, int] | None = None,
+) -> Finding:
+    """Afterwards. With no culprit, there may be a suspect.
+
+    `strings` names a large list of strings, which workers copy by reading it. `shuffled` is a
+    tf.data.Dataset that the cell used, and the size of its shuffle buffer.
+    """
     message = f"{rise.label} rose by {_rate(rise)}{in_cell(rise.origin)}"
     message += "" if culprit else f", {format_size(rise.trend.grown)} or more in all."
     if culprit:
@@ -85,18 +103,18 @@ def rose(rise: Rise, culprit: Culprit | None, *, strings: str | None = None) -> 
         ]
     else:
         message += " No variable in the notebook grew with it."
-        remedies = [
-            Remedy(
-                "Look for a list or cache that a callback, layer, generator or function adds to at each step."
-            ),
-            Remedy(
-                "With tf.data, cache() and a large shuffle buffer hold the data set: "
-                "cache to a file, and shrink the buffer."
-            ),
-        ]
+        remedies = [_shrink_buffer(*shuffled), _LOOK_FOR_A_LIST] if shuffled else [_LOOK_FOR_A_LIST, _TF_DATA]
     names = (culprit.name,) if culprit else ()
     view = FindingView(rise.origin, tuple(remedies), rise.trend.grown)
     return Finding(finding_id(rise.pool, rise.origin), "growth", names, message, (), view)
+
+
+def _shrink_buffer(name: str, size: int) -> Remedy:
+    text = (
+        f"Shrink the shuffle buffer of {name}, which takes up to {format_size(size)}. "
+        "Each epoch fills a new one, and the C allocator often keeps the last. To get that back:"
+    )
+    return Remedy(text, "%memwatch free")
 
 
 def vram_headroom(now: GpuReading) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from jupyter_memwatch.advice.phrases import listed
+from jupyter_memwatch.advice.offers import listing
 from jupyter_memwatch.model import Finding, FindingView, Gpu, Ram, Remedy
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.units import format_size
@@ -77,7 +77,7 @@ def describe(neighbours: Sequence[Neighbour], ram: Ram, gpu: Gpu | None, *, on_g
         for size, other in ranked
         if size >= _NOTABLE * (whole or 0)
     ]
-    return f"Other processes hold {format_size(others)}{f', above all {listed(named)}' if named else ''}."
+    return f"Other processes hold {format_size(others)}{f', above all {listing(named)}' if named else ''}."
 
 
 def remedy(neighbours: Sequence[Neighbour]) -> Remedy:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from jupyter_memwatch.advice import fit_copy, neighbours, oom_training
 from jupyter_memwatch.advice.calls import Call, Weights
 from jupyter_memwatch.advice.growth import vram_headroom
+from jupyter_memwatch.advice.offers import listing
 from jupyter_memwatch.advice.oom_messages import Shortage
-from jupyter_memwatch.advice.phrases import listed
 from jupyter_memwatch.model import Finding, FindingView, Gpu, Origin, Ram, Remedy, Variable
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.units import format_size
@@ -84,6 +84,8 @@ def _headline(shortage: Shortage, gpu: Gpu | None, total: int | None, free: int 
     else:
         shape = f" for {shortage.dtype or 'shape'} {shortage.shape}" if shortage.shape else ""
         what = f"{format_size(shortage.size)}{shape}"
+    if shortage.too_big:
+        what = "more bytes than an address can count"
     if what:
         return f"Out of {pool}: it asked for {what}{f', with {room}' if room else ''}."
     return f"Out of {pool}. The error gives no size{f'; there is now {room}' if room else ''}."
@@ -122,8 +124,7 @@ def _wrong_shape(shortage: Shortage, scene: Scene, total: int | None) -> tuple[s
     elif len(shape) >= 2 and shape[0] == shape[1]:
         remedies.append(
             Remedy(
-                f"Shapes ({shape[0]},) and ({shape[0]}, 1) broadcast to ({shape[0]}, {shape[0]}): "
-                "flatten the "
+                f"If shapes ({shape[0]},) and ({shape[0]}, 1) meet here, they broadcast to this: flatten the "
                 "column with .ravel(). If you do mean every pair, work through the rows in chunks."
             )
         )
@@ -151,7 +152,8 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         causes.append(scene.growth.message)
         remedies += scene.growth._view.remedies
 
-    if shortage.whole_input or (call and _was_copying(shortage, scene, call)):
+    slicing = call is None and "from_tensor_slices" in scene.functions
+    if shortage.whole_input or slicing or (call and _was_copying(shortage, scene, call)):
         verb = "sending" if on_gpu else "copying"
         whole = f"all of {fit_copy.describe_input(call)}" if call and call.arrays else "a whole array"
         causes.append(
@@ -216,10 +218,10 @@ def _rest(scene: Scene, gpu: Gpu | None, holders: tuple[Variable, ...], *, on_gp
     sentences = []
     if ours:
         sentences.append(
-            f"This kernel holds {format_size(ours)}{f', including {listed(named)}' if named else ''}."
+            f"This kernel holds {format_size(ours)}{f', including {listing(named)}' if named else ''}."
         )
     elif named:
-        sentences.append(f"This kernel holds {listed(named)}.")
+        sentences.append(f"This kernel holds {listing(named)}.")
     if others := neighbours.describe(scene.neighbours, scene.ram, gpu, on_gpu=on_gpu):
         sentences.append(others)
     return " ".join(sentences)

@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from jupyter_memwatch.model import Origin
 
 
 def matters(size: int, available: int | None, min_bytes: int) -> bool:
     """Whether memory that is only taken for a while is worth a word: it is large, or room is short."""
     return size >= min_bytes and (size >= 8 * min_bytes or (available is not None and size * 20 >= available))
-
-
-def listed(items: Iterable[str]) -> str:
-    *rest, last = items
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def in_cell(origin: Origin | None) -> str:

@@ -20,9 +20,8 @@ def from_stack(run: FrameType, namespace: Mapping[str, Any]) -> tuple[Call, Any]
     """The call that the frame `run` is serving, and its model."""
     caller = next(frame for frame in frames(run) if not in_keras(frame))
     arguments = run.f_locals
-    return _describe(run_kind(run) or "fit", arguments, run, (caller, caller.f_lineno), namespace), arguments[
-        "self"
-    ]
+    call = _describe(run_kind(run) or "fit", arguments, run, (caller, caller.f_lineno), namespace)
+    return call, arguments["self"]
 
 
 def from_traceback(
@@ -45,7 +44,12 @@ def from_traceback(
     return None
 
 
-def name_of(value: Any, namespace: Mapping[str, Any]) -> str | None:
+def arrays_in(data: Any, namespace: Mapping[str, Any], floatx: str = "float32") -> tuple[Array, ...]:
+    found = (_array(leaf, floatx, namespace) for leaf in islice(_leaves(data), _MAX_ARRAYS))
+    return tuple(filter(None, found))
+
+
+def _name_of(value: Any, namespace: Mapping[str, Any]) -> str | None:
     return next((name for name, held in list(namespace.items()) if held is value and name[:1] != "_"), None)
 
 
@@ -58,20 +62,15 @@ def _describe(
 ) -> Call:
     legacy = module_of(keras_frame).startswith("tf_keras")
     config = sys.modules["tf_keras.src.backend_config" if legacy else "keras.src.backend.config"]
-
-    def arrays(*parts: Any) -> tuple[Array, ...]:
-        found = (_array(leaf, config.floatx(), namespace) for leaf in islice(_leaves(parts), _MAX_ARRAYS))
-        return tuple(filter(None, found))
-
     x, y, held_out = arguments.get("x"), arguments.get("y"), arguments.get("validation_data")
-    inputs, size = arrays(x, y), arguments.get("batch_size")
+    inputs, size = arrays_in((x, y), namespace, config.floatx()), arguments.get("batch_size")
     return Call(
         kind=kind,
         backend="tensorflow" if legacy else config.backend(),
         arrays=inputs,
-        validation=arrays(held_out),
+        validation=arrays_in(held_out, namespace, config.floatx()),
         batch_size=size if type(size) is int else 32 if inputs and size is None else None,
-        model=name_of(arguments["self"], namespace),
+        model=_name_of(arguments["self"], namespace),
         listed=tuple(name for name, part in (("x", x), ("y", y)) if type(part) is list),
         weighted=arguments.get("sample_weight") is not None
         or (type(held_out) in (tuple, list) and len(held_out or ()) > 2),
@@ -104,7 +103,7 @@ def _array(value: Any, floatx: str, namespace: Mapping[str, Any]) -> Array | Non
     cast = any(block.dtype.kind == "f" and block.dtype.name != floatx for block in blocks)
     size = sum(block.nbytes for block in blocks)
     return Array(
-        name=name_of(value, namespace),
+        name=_name_of(value, namespace),
         dtype=max(blocks, key=lambda block: block.nbytes).dtype.name,
         rows=blocks[0].shape[row_axis],
         bytes=size,

@@ -6,6 +6,7 @@ import importlib.util
 import math
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from jupyter_memwatch.advice.gpu import Framework
@@ -60,16 +61,38 @@ def _jax_is_restrained() -> bool:
 
 def embedded_bytes(value: Any) -> int:
     """The tensors that a tf.data.Dataset was made from; 0 for anything else."""
-    dataset = getattr(sys.modules.get("tensorflow.python.data.ops.dataset_ops"), "DatasetV2", None)
     eager = getattr(sys.modules.get("tensorflow.python.framework.ops"), "EagerTensor", None)
-    while dataset and issubclass(type(value), dataset):
-        if type(tensors := vars(value).get("_tensors")) is list:
+    for stage in _stages(value):
+        if type(tensors := vars(stage).get("_tensors")) is list:
             numeric = [
                 tensor for tensor in tensors if type(tensor) is eager and tensor.dtype.name != "string"
             ]
             return sum(math.prod(tensor.shape) * tensor.dtype.size for tensor in numeric)
-        value = vars(value).get("_input_dataset")
     return 0
+
+
+def shuffle_bytes(value: Any) -> int:
+    """What the largest shuffle buffer of a tf.data.Dataset holds when full; 0 if none, or unknown."""
+    stages, largest = list(_stages(value)), 0
+    if not all(type(stage).__module__.startswith("tensorflow.") for stage in stages):
+        return 0  # element_spec would be the user's code
+    for stage in stages:
+        count = vars(stage).get("_buffer_size")
+        if type(stage).__name__ == "_ShuffleDataset" and type(count).__name__ == "EagerTensor":
+            tensorflow = sys.modules["tensorflow"]
+            specs = tensorflow.nest.flatten(stage.element_spec)
+            dense = [s for s in specs if type(s) is tensorflow.TensorSpec and s.dtype.name != "string"]
+            element = sum((spec.shape.num_elements() or 0) * spec.dtype.size for spec in dense)
+            largest = max(largest, int(count) * element)
+    return largest
+
+
+def _stages(value: Any) -> Iterator[Any]:
+    """A tf.data.Dataset and those that it reads from, last first."""
+    dataset = getattr(sys.modules.get("tensorflow.python.data.ops.dataset_ops"), "DatasetV2", None)
+    while dataset and issubclass(type(value), dataset):
+        yield value
+        value = vars(value).get("_input_dataset")
 
 
 def kept_steps(value: Any) -> int:

@@ -11,12 +11,13 @@ import time
 from collections.abc import Mapping, Sequence
 
 from jupyter_memwatch.advice.growth import RAM, WORKERS
+from jupyter_memwatch.advice.trend import PARTS
 from jupyter_memwatch.feed import Sample
 from jupyter_memwatch.model import Epoch
 from jupyter_memwatch.probes.children import Children
 from jupyter_memwatch.probes.process import own_memory
 
-_REST_PER_WALK = 40
+_REST_PER_WALK, _REST_AT_FIRST = 40, 8  # times the walk's own cost
 
 
 def after_epoch(epoch: Epoch) -> dict[str, int]:
@@ -44,13 +45,14 @@ class Workers:
     def __init__(self) -> None:
         self._due = 0.0
 
-    def read(self) -> dict[str, int]:
-        """Empty while it rests."""
+    def read(self, known: int) -> dict[str, int]:
+        """Empty while it rests, which is briefly until the `known` readings are enough for a trend."""
         if time.monotonic() < self._due:
             return {}
         started = time.thread_time()
         children = Children(os.getpid()).read()
-        self._due = time.monotonic() + (time.thread_time() - started) * _REST_PER_WALK
+        rest = _REST_AT_FIRST if known < 2 * PARTS else _REST_PER_WALK
+        self._due = time.monotonic() + (time.thread_time() - started) * rest
         return _known({WORKERS: children.pss if children else None})
 
 

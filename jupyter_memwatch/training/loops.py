@@ -1,7 +1,7 @@
 """Which loop a thread is in, and what that loop seems to be for.
 
-It reads bytecode, since the body of `%%time` has no source. All that is known of a loop is the
-names in it, so its purpose is a guess, and decides only how much of a rise is worth a finding.
+It reads bytecode, since the body of `%%time` has no source. All that is known of a loop is its
+names and operators, so its purpose is a guess, and decides only how much of a rise is worth a finding.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ _MAX_FRAMES = 30
 _MAX_CODE_BYTES = 20_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _TRAINS = re.compile(
-    r"backward|gradient|GradientTape|(value_and_)?grad|loss(es)?|loss_fn|criterion|optimi[sz]er|epoch|step"
+    r"backward|backprop|gradients?|GradientTape|(value_and_)?grads?|(\w+_)?loss(es)?|loss_fn|criterion"
+    r"|optimi[sz]er|lr|learning_rate|partial_fit|epoch|step"
     r"|(\w+_)?(train|training|eval|test|val)_(step|on_batch|epoch|one_epoch|loop)|(data_?|\w+_)?loader",
     re.IGNORECASE,
 )
@@ -32,6 +33,14 @@ _LOADS = re.compile(
 _COLLECTS = frozenset({"append", "extend", "add", "insert", "appendleft", "concat", "concatenate"})
 _COUNTS = frozenset({"range", "trange", "count"})
 _BUILDS_ONE_VALUE = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_OPERATORS_BEFORE_3_11 = {
+    "INPLACE_ADD": "+=",
+    "INPLACE_SUBTRACT": "-=",
+    "BINARY_SUBTRACT": "-",
+    "BINARY_MULTIPLY": "*",
+    "BINARY_TRUE_DIVIDE": "/",
+    "BINARY_MATRIX_MULTIPLY": "@",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class _Span(NamedTuple):
     end: int
     names: frozenset[str]
     counted: bool  # over a range, or a while loop
+    descends: bool
 
 
 def current_loop(top: FrameType | None, namespace: Mapping[str, Any]) -> Loop | None:
@@ -64,7 +74,7 @@ def current_loop(top: FrameType | None, namespace: Mapping[str, Any]) -> Loop | 
     frame, outermost = found[0]
     return Loop(
         key=(id(frame.f_code), outermost.start),
-        trains=any(map(_TRAINS.fullmatch, names)),
+        trains=any(map(_TRAINS.fullmatch, names)) or any(span.descends for _, span in found),
         collects=outermost.counted and bool(names & _COLLECTS) and not any(map(_LOADS.fullmatch, names)),
     )
 
@@ -98,8 +108,31 @@ def _spans(code: CodeType) -> tuple[_Span, ...]:
         header = max((offset for offset in line_starts if offset <= target), default=target)
         is_for = any(step.opname == "FOR_ITER" for step in steps[index[target] : index[target] + 2])
         counted = not is_for or bool(_names(steps[index.get(header, 0) : index[target]]) & _COUNTS)
-        spans.append(_Span(target, steps[at].offset, _names(steps[index.get(header, 0) : at]), counted))
+        names, body = _names(steps[index.get(header, 0) : at]), steps[index[target] : at]
+        spans.append(_Span(target, steps[at].offset, names, counted, _descends(body)))
     return tuple(spans)
+
+
+def _descends(body: list[dis.Instruction]) -> bool:
+    """Whether it has a step like `w -= 0.1 * g`, which is all that marks training in plain numpy."""
+    signs = [
+        step.argrepr if step.opname == "BINARY_OP" else _OPERATORS_BEFORE_3_11.get(step.opname)
+        for step in body
+    ]
+    # A random walk adds a product too, but multiplies no matrices.
+    updates = ("-=", "-", "+=") if "@" in signs or "dot" in _names(body) else ("-=", "-")
+    for at in range(1, len(body) - 1):
+        if signs[at] not in updates or signs[at - 1] not in ("*", "/", "@"):
+            continue
+        if body[at + 1].opname.startswith("STORE_"):
+            name = body[at + 1].argval
+            name = name[0] if type(name) is tuple else name
+            first = next(step for step in body if name in _names([step]))
+            if first.opname.startswith("LOAD_"):  # carried over from the last round
+                return True
+        elif signs[at] != "-":  # an item or an attribute
+            return True
+    return False
 
 
 def _leaves_a_handler(steps: list[dis.Instruction], at: int) -> bool:

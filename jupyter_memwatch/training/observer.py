@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from jupyter_memwatch.faults import Faults
 from jupyter_memwatch.model import Epoch, RunKind
-from jupyter_memwatch.training.stack import frames, run_kind
+from jupyter_memwatch.training.stack import frames, module_of, run_kind
 from jupyter_memwatch.training.taps import Taps, Target
 
 if TYPE_CHECKING:
     from jupyter_memwatch.recorder.recorder import Recorder
+
+_SLICES = "tensorflow.python.data.ops.from_tensor_slices_op"
 
 
 class Listener(Protocol):
@@ -25,6 +27,9 @@ class Listener(Protocol):
 
     def call_begins(self, frame: FrameType) -> None:
         """`frame` is a fit or an evaluate that has not yet touched its data."""
+
+    def slicing_begins(self, data: Any) -> None:
+        """from_tensor_slices has been given `data`, and has not yet copied it."""
 
     def run_begins(self, kind: RunKind) -> None: ...
     def epoch_ends(self, epoch: Epoch) -> None: ...
@@ -55,6 +60,7 @@ class Observer:
                 Target("keras.src.callbacks.callback_list", "CallbackList", "set_params", self._join),
                 Target("tf_keras.src.engine.training", "Model", "_assert_compile_was_called", self._announce),
                 Target("tf_keras.src.callbacks", "CallbackList", "set_params", self._join),
+                Target(_SLICES, "_TensorSliceDataset", "__init__", self._announce_slices),
             ],
             faults,
         )
@@ -85,6 +91,10 @@ class Observer:
         if self._process == os.getpid() and run_kind(caller) and _runs_on(threading.get_ident()) == 1:
             self.cut_short = False
             self._listener.call_begins(caller)
+
+    def _announce_slices(self, _dataset: Any, caller: FrameType) -> None:
+        if self._process == os.getpid() and module_of(caller) == _SLICES:
+            self._listener.slicing_begins(caller.f_locals.get("tensors"))
 
     def _join(self, callbacks: Any, caller: FrameType) -> None:
         """Add our callback to a list that a run is building for itself; a user's list is left alone."""

@@ -2,6 +2,8 @@
 
 import pytest
 
+from jupyter_memwatch.advice.calls import Array, Call
+from jupyter_memwatch.advice.fit_copy import describe_input
 from tests.support.kernel import MB, wait_until
 from tests.training.helpers import (
     advice_text,
@@ -168,6 +170,26 @@ def test_from_tensor_slices_is_a_copy_too(tf):
     assert raised(tf, result) == []
 
 
+def test_a_pipeline_over_several_lines_gets_one_finding_and_no_code_that_would_break_it(tf):
+    tf.run(f"import tensorflow as tf\n{data(rows=40_000)}")
+    result = tf.run("rows = tf.data.Dataset.from_tensor_slices(X)\nrows = rows.take(9)\nds = rows.batch(512)")
+    (finding,) = raised(tf, result)
+    assert (finding["_view"]["origin"]["line"], snippets(finding), result.text) == (1, [], "")
+
+
+def test_from_tensor_slices_is_warned_of_and_its_traceback_is_untouched(tf):
+    tf.run(f"import sys, traceback, tensorflow as tf\n{data(rows=30_000)}")
+    measured = extra_peak(tf, "tf.data.Dataset.from_tensor_slices(X);")
+    leave_room(tf, 100 * MB)
+    text = tf.run("ds = tf.data.Dataset.from_tensor_slices((X, y[1:])).batch(512)", check=False).stderr
+    assert "from_tensor_slices is about to copy X (120 MB of float64). That takes about 240 MB more" in text
+    assert measured == pytest.approx(240 * MB, abs=30 * MB)
+    assert "ds = batches(X, y[1:], batch_size=512)" in text
+    files = tf.eval("[frame.filename for frame in traceback.extract_tb(sys.last_traceback)]")
+    assert any("from_tensor_slices_op" in name for name in files)
+    assert not any("jupyter_memwatch" in name for name in files)
+
+
 def test_batches_trains_to_the_same_weights_as_the_arrays(tf):
     tf.run("""
         from jupyter_memwatch import batches
@@ -215,3 +237,9 @@ def test_an_unreadable_file_is_named_in_the_error_from_fit(tf):
         check=False,
     )
     assert "Could not load '6.npy'" in result.reply["evalue"]
+
+
+def test_the_size_is_that_of_the_array_that_is_named():
+    x, y = (Array(name, "float32", 1, size, size, False) for name, size in (("X", 397 * MB), ("y", 9 * MB)))
+    for arrays in ((x, y), (x, x)):
+        assert describe_input(Call("fit", "tensorflow", arrays)) == "X (397 MB of float32)"

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.support.kernel import MB, wait_until
-from tests.training.helpers import keras_kernel, leave_room, published, raised, snippet, tidied
+from tests.training.helpers import advice_text, keras_kernel, leave_room, published, raised, snippet, tidied
 
 
 @pytest.fixture(scope="module")
@@ -121,14 +121,44 @@ def test_a_leak_that_no_variable_shows_stays_until_a_healthy_fit(tf):
         def leak(*_):
             blocks.append(libc.malloc(40_000_000))
             ctypes.memset(blocks[-1], 1, 40_000_000)
-        model.fit(few, few_y, epochs=6, verbose=0, callbacks=[each_epoch(leak)]);
+        shuffled = tf.data.Dataset.from_tensors((few, few_y)).shuffle(1000).prefetch(1)
+        model.fit(shuffled, epochs=6, shuffle=False, verbose=0, callbacks=[each_epoch(leak)]);
     """)
     (finding,) = raised(tf, result)
     assert finding["names"] == []
     assert "No variable" in finding["message"]
+    assert "shuffle buffer of shuffled, which takes up to 128 MB" in advice_text(finding)
     tf.run("model.fit(few, few_y, epochs=6, verbose=0);")
     assert raised(tf, result) == []
     tf.run("for block in blocks: libc.free(ctypes.c_void_p(block))")
+
+
+def test_gathering_predictions_is_no_leak(tf):
+    result = tf.run("""
+        outputs = []
+        for i in range(6):
+            outputs.append(np.tile(model.predict(few, verbose=0), 150_000))
+    """)
+    assert raised(tf, result) == []
+
+
+def test_a_full_shuffle_buffer(tf):
+    """Nothing holds the buffers but the C allocator. Three quick epochs may or may not show as growth."""
+    tf.run("""
+        def epoch(dataset):
+            for batch in dataset.batch(50):
+                pass
+        shuffled = tf.data.Dataset.range(4000).map(lambda i: tf.random.uniform((64, 64, 3))).shuffle(4000)
+        %memwatch free
+    """)
+    before = tf.rss()
+    result = tf.run("for i in range(3):\n    epoch(shuffled)")
+    kept = tf.rss() - before
+    assert all(found["names"] == [] for found in raised(tf, result))
+    (finding,) = [found for found in tf.findings("allocator") if found["fixes"]]
+    assert finding["_view"]["gain"] > 0.8 * kept > 100 * MB
+    tf.run(finding["fixes"][0]["command"])
+    assert tf.rss() - before < kept / 2
 
 
 def test_models_piling_up(tf):

@@ -1,11 +1,12 @@
 """Growth outside Keras: loops of the user's own, worker processes, and cells that run again."""
 
 import re
+from contextlib import closing
 
 import pytest
 
-from tests.support.kernel import MB, wait_until
-from tests.training.helpers import extra_peak, leave_room, published, raised, snippet
+from tests.support.kernel import MB, Kernel, wait_until
+from tests.training.helpers import advice_text, extra_peak, leave_room, published, raised, snippet
 
 LOAD = "def load():\n    return np.ones(31_250_000)"
 
@@ -39,16 +40,30 @@ def test_a_loop_is_flagged_while_it_runs_and_its_variable_named_after(watched, m
     "cell",
     [
         "parts = []\nfor i in range(30):\n    parts.append(read_part(i))",
+        "parts = []\nfor i in range(40):\n    parts.append(np.ones(1_000_000))\n    time.sleep(0.1)",
         "parts = [read_part(step) for step in range(30)]",
         "X = np.empty((30, 1_000_000))\nfor i in range(30):\n    X[i] = 1\n    time.sleep(0.1)",
         "for step in range(30):\n    batch = read_part(step)",
     ],
-    ids=["loading", "comprehension", "filling", "steady"],
+    ids=["loading", "making", "comprehension", "filling", "steady"],
 )
 def test_loading_data_is_no_growth(watched, cell):
     watched.run("import time\ndef read_part(i):\n    time.sleep(0.1)\n    return np.ones(1_000_000)")
     watched.run(cell)
     assert watched.findings("growth") == []
+
+
+def test_training_in_plain_numpy_is_still_training(watched):
+    result = watched.run("""
+        import time
+        X, w, outputs = np.ones((1_000_000, 2)), np.zeros(2), []
+        for i in range(40):
+            outputs.append(X @ w)
+            w -= 1e-9 * (X.T @ (outputs[-1] - 1))
+            time.sleep(0.1)
+    """)
+    (finding,) = raised(watched, result)
+    assert finding["names"] == ["outputs"]
 
 
 def test_loading_is_flagged_only_while_it_heads_for_the_limit(watched):
@@ -83,11 +98,18 @@ def test_a_second_run_that_needs_or_drops_the_old_value_is_left_alone(watched, c
     assert watched.findings("growth") == []
 
 
-def test_torch_losses(watched):
+@pytest.fixture(scope="module")
+def with_torch(tmp_path_factory):
+    with closing(Kernel(tmp_path_factory.mktemp("torch"))) as kernel:
+        kernel.run("import time, numpy as np, torch\n%memwatch on")
+        yield kernel
+
+
+def test_torch_losses(with_torch):
+    watched = with_torch
     watched.run("""
-        import torch
         net = torch.nn.Sequential(torch.nn.Linear(64, 2048), torch.nn.ReLU(), torch.nn.Linear(2048, 1))
-        x = torch.randn(1024, 64)
+        x = torch.randn(100_000, 64)[:1024]  # each graph reaches all 26 MB, which are not its doing
         net(x).mean().backward()
     """)
     watched.run("""
@@ -104,13 +126,16 @@ def test_torch_losses(watched):
         (finding,) = watched.findings("growth")
         assert "total keeps the autograd graph of 30 steps" in finding["message"]
         assert finding["_view"]["gain"] == pytest.approx(252 * MB, rel=0.1)
+        if start == "0":
+            (pinned,) = [other for other in watched.findings("pinned") if other["names"] == ["total"]]
+            assert re.search(r"\d+ MB", pinned["message"])[0] in finding["message"]
         watched.run(snippet(finding, "detach"))
         assert watched.findings("growth") == []
 
 
-def test_workers_that_copy_a_list_by_reading_it(watched):
+def test_workers_that_copy_a_list_by_reading_it(with_torch):
+    watched = with_torch
     watched.run("""
-        import time, torch
         class Paths(torch.utils.data.Dataset):
             def __init__(self, items):
                 self.items = items
@@ -124,8 +149,10 @@ def test_workers_that_copy_a_list_by_reading_it(watched):
                 pass
         paths = [f"/data/images/train/{i:030d}.jpg" for i in range(2_000_000)]
     """)
-    (finding,) = raised(watched, watched.run("pause = 0.18\nepoch(paths)"))
+    (early,) = watched.findings("python-list")  # all there is to go by, if the epoch is too short for a trend
+    assert "data-loader workers" in advice_text(early)
+    (finding,) = raised(watched, watched.run("for pause in (0.13, 0.03):\n    epoch(paths)"))
     assert finding["message"].startswith("The RAM of worker processes rose")
     watched.run(snippet(finding, "np.array(paths)"))
-    watched.run("pause = 0.07\nepoch(paths)")
+    watched.run("pause = 0.08\nepoch(paths)")
     assert watched.findings("growth") == []

@@ -225,6 +225,13 @@ def test_the_copy_fails_whatever_the_batch_size_and_batches_gets_through(tf, cal
     assert ram["peak"] - ram["start"] < 150 * MB
 
 
+def test_from_tensor_slices_that_fails_is_a_whole_copy_too(tf):
+    tf.run("X = np.ones((50_000, 500))\ncap(100 * 10**6)")
+    finding = card(tf, "tf.data.Dataset.from_tensor_slices(X)")
+    assert "copying a whole array" in finding["message"]
+    assert "batches(x, y)" in finding["_view"]["remedies"][0]["text"]
+
+
 def test_dst_tensor_means_the_whole_array_went_to_the_gpu(tf):
     message = (
         "Failed copying input tensor from /device:CPU:0 to /device:GPU:0: Dst tensor is not initialized."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jupyter_memwatch.advice import gpu, neighbours, oom
 from jupyter_memwatch.advice.oom_messages import Shortage
@@ -99,6 +99,9 @@ class Coach:
         self._copies.call_begins(call)
         if call.kind == "fit":
             self._kept.fit_begins(model)
+
+    def slicing_begins(self, data: Any) -> None:
+        self._copies.slicing_begins(arguments.arrays_in(data, self._context.namespace))
 
     def run_begins(self, kind: RunKind) -> None:
         self._growth.run_begins(kind)

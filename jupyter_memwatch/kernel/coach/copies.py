@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jupyter_memwatch.advice import fit_copy
-from jupyter_memwatch.advice.calls import Call
+from jupyter_memwatch.advice.calls import Array, Call
 from jupyter_memwatch.advice.phrases import matters
 from jupyter_memwatch.kernel.coach.board import Board, running_origin
 from jupyter_memwatch.kernel.coach.context import Context
@@ -41,11 +41,20 @@ class Copies:
         if origin and (self._largest is None or call.copy_bytes > self._largest.call.copy_bytes):
             peak = context.recorder.cells()[-1].ram.peak
             self._largest = _Copy(call, origin, ram.rss, peak, ram.available, self._ids(call))
-        warning = fit_copy.wont_fit(call, ram.available, context.min_bytes, origin)
+        self._warn(fit_copy.wont_fit(call, ram.available, context.min_bytes, origin))
+
+    def slicing_begins(self, arrays: tuple[Array, ...]) -> None:
+        context = self._context
+        if sum(array.bytes for array in arrays) >= context.min_bytes:
+            available, origin = context.recorder.ram().available, running_origin(context.recorder)
+            statement = context.statement(origin) if origin else ""
+            self._warn(fit_copy.slices_wont_fit(arrays, available, context.min_bytes, origin, statement))
+
+    def _warn(self, warning: Finding | None) -> None:
         if warning and warning.id not in self._warned:
             self._warned.add(warning.id)
             self._board.post("copy-ahead", warning)
-            context.changed()
+            self._context.changed()
             # Printed too, and at once, since the kernel may not outlive the copy.
             print(_as_text(warning), file=sys.stderr, flush=True)
 
@@ -66,17 +75,23 @@ class Copies:
 
     def _find_datasets(self, cell: Cell) -> None:
         context = self._context
-        for name in context.ledger.touched:
+        found: dict[Origin, Finding] = {}  # by the statement that copied, which several names may share
+        for name in sorted(context.ledger.touched):
             size = embedded_bytes(context.namespace.get(name))
-            origin = context.ledger.origin(name) if size >= context.min_bytes else None
-            if origin is None or origin.execution_count != cell.execution_count:
-                continue
-            statement = context.statement(origin)
-            if "from_tensor" in statement and matters(
+            if size < context.min_bytes or not matters(
                 size, context.recorder.ram().available, context.min_bytes
             ):
-                finding = fit_copy.tensor_slices(name, size, origin, statement)
-                self._board.post(finding.id, finding, self._still_embeds(name))
+                continue
+            # A pipeline is often built over several lines.
+            for origin in context.ledger.lineage(name):
+                statement = (
+                    context.statement(origin) if origin.execution_count == cell.execution_count else ""
+                )
+                if "from_tensor" in statement:
+                    found.setdefault(origin, fit_copy.tensor_slices(name, size, origin, statement))
+                    break
+        for finding in found.values():
+            self._board.post(finding.id, finding, self._still_embeds(finding.names[0]))
 
     def _still_embeds(self, name: str) -> Callable[[], bool]:
         return lambda: embedded_bytes(self._context.namespace.get(name)) >= self._context.min_bytes

@@ -16,6 +16,7 @@ from jupyter_memwatch.kernel.coach.board import Board, running_origin
 from jupyter_memwatch.kernel.coach.context import Context
 from jupyter_memwatch.model import Cell, Epoch, Finding, RunKind, Variable
 from jupyter_memwatch.probes.process import own_memory
+from jupyter_memwatch.training.frameworks import shuffle_bytes
 from jupyter_memwatch.training.levels import Workers, after_epoch, floors
 from jupyter_memwatch.training.loops import Loop, current_loop, is_importing
 
@@ -94,7 +95,7 @@ class Growth:
                 self._sampled_to = samples[-1].t + 1e-3
                 levels = floors(samples)
                 if series.trains and levels.pop(WORKERS, 0) >= self._context.min_bytes:
-                    levels |= self._workers.read()
+                    levels |= self._workers.read(len(series.points.get(WORKERS, ())))
                 self._add(series, levels, step=samples[-1].t)
 
     def end_cell(self, cell: Cell, *, explained: bool) -> list[Finding]:
@@ -123,12 +124,13 @@ class Growth:
 
     def _restart(self, name: str, series: _Series) -> None:
         if finished := self._series.get(name):
-            self._earlier |= {
-                pool: (finished, rise)
-                for pool, rise in finished.rises.items()
-                if self._is_leak(finished, rise)
-            }
+            for rise in finished.rises.values():
+                self._remember(finished, rise)
         self._series[name] = series
+
+    def _remember(self, series: _Series, rise: Rise) -> None:
+        if series.trains and self._is_leak(series, rise):
+            self._earlier[rise.pool] = (series, rise)
 
     def _add(self, series: _Series, levels: Mapping[str, int], step: float | None = None) -> None:
         series.steps += 1
@@ -146,6 +148,9 @@ class Growth:
             elif trend:
                 origin = running_origin(self._context.recorder)
                 series.rises[pool] = Rise(pool, self._label(pool), series.unit, trend, origin)
+            elif known and pool == WORKERS and level < points[-2].level - known.trend.grown / 2:
+                # They end with each epoch, which hides the rise from the next reading on.
+                self._remember(series, known)
         due = time.monotonic() >= self._report_due or not self._shown or had != set(series.rises)
         if (series.rises or self._shown) and due:
             self._report()
@@ -186,11 +191,16 @@ class Growth:
     def _conclude(self, series: _Series, rise: Rise, *, failed: bool) -> Finding | None:
         context, pool = self._context, rise.pool
         culprit = growth.find_culprit(rise, self._before, context.inspector.variables)
-        if culprit and (failed or series.trains or series.collects or series.loop is None):
+        # Making data, or gathering predictions, is what such a loop is for.
+        crowds = (series.collects or series.loop is None) and _nears(rise, self._headroom(pool))
+        if culprit and (failed or series.trains or crowds):
             finding = growth.rose(rise, culprit)
             self._board.post(f"kept:{pool}", finding, self._still_large(culprit.name, pool))
-        elif failed or (series.trains and self._is_leak(series, rise)):
-            finding = growth.rose(rise, None, strings=self._strings() if pool == WORKERS else None)
+        elif failed or (
+            not culprit and (series.trains or series.loop is None) and self._is_leak(series, rise)
+        ):
+            shuffled = self._shuffled() if pool == RAM else None
+            finding = growth.rose(rise, None, strings=self._strings(), shuffled=shuffled)
             self._board.post(f"unexplained:{pool}", finding, self._still_high(series, rise))
         else:
             return None
@@ -222,6 +232,14 @@ class Growth:
             ):
                 return variable.name
         return None
+
+    def _shuffled(self) -> tuple[str, int] | None:
+        context = self._context
+        sizes = (
+            (name, shuffle_bytes(context.namespace.get(name))) for name in sorted(context.ledger.touched)
+        )
+        large = (pair for pair in sizes if pair[1] >= context.min_bytes)
+        return max(large, key=lambda pair: pair[1], default=None)
 
     def _label(self, pool: str) -> str:
         labels = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from jupyter_memwatch.advice import growth_kept
@@ -16,6 +15,7 @@ from jupyter_memwatch.training import weights
 from jupyter_memwatch.training.frameworks import kept_steps
 
 _MANY_STEPS = 8  # fewer may be the terms of one loss
+_LOOPED = 0.02  # seconds; a quicker cell only looked at the tensor
 
 
 class Kept:
@@ -53,10 +53,11 @@ class Kept:
         named: list[str] = []
         if context.inspector.variables is self._before:  # nothing large changed
             return named
-        if cell.ram.end - cell.ram.start >= context.min_bytes or cell.vram:
-            sums = (context.namespace.get(v.name) for v in context.inspector.variables if v.estimated)
-            if "torch" in sys.modules and any(kept_steps(value) >= _MANY_STEPS for value in sums):
-                context.inspector.rescan()  # the scan after a cell stops short of a long graph's end
+        if (
+            cell.seconds >= _LOOPED
+            and max(map(self._steps, context.ledger.touched), default=0) >= _MANY_STEPS
+        ):
+            context.inspector.rescan()  # the scan after a cell stops short of a long graph's end
         old = {variable.name: variable for variable in self._before}
         for variable in context.inspector.variables:
             if variable.name in context.ledger.touched:
@@ -67,20 +68,21 @@ class Kept:
         return named
 
     def _keeps_graphs(self, variable: Variable) -> bool:
-        name, size = variable.name, variable.bytes + variable._view.gpu_bytes
-        if size < self._context.min_bytes or "torch" not in sys.modules:
+        context, name = self._context, variable.name
+        if (steps := self._steps(name)) < _MANY_STEPS:
             return False
-        value = self._context.namespace.get(name)
-        if (steps := kept_steps(value)) < _MANY_STEPS:
+        # Not the variable's size: a graph also reaches the weights and the input, which stay anyway.
+        pinned = next((found for found in context.inspector.findings if found.id == f"pinned:{name}"), None)
+        size = pinned._view.gain if pinned else variable.reclaimable or 0
+        if size < context.min_bytes:
             return False
-        finding = growth_kept.graphs_kept(
-            name, steps, size, is_list=type(value) is list, origin=variable._view.origin
-        )
-        self._board.post(finding.id, finding, self._still_keeps_graphs(name))
+        is_list = type(context.namespace.get(name)) is list
+        finding = growth_kept.graphs_kept(name, steps, size, is_list=is_list, origin=variable._view.origin)
+        self._board.post(finding.id, finding, lambda: self._steps(name) >= _MANY_STEPS)
         return True
 
-    def _still_keeps_graphs(self, name: str) -> Callable[[], bool]:
-        return lambda: kept_steps(self._context.namespace.get(name)) >= _MANY_STEPS
+    def _steps(self, name: str) -> int:
+        return kept_steps(self._context.namespace.get(name)) if "torch" in sys.modules else 0
 
     def _check_rerun(self, cell: Cell, old: Variable, new: Variable) -> None:
         context, overlap = self._context, min(old.bytes, new.bytes)
