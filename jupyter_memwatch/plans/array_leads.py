@@ -144,6 +144,7 @@ class ArrayLeads:
                 objections.append((family, blocked.with_traceback(None)))
             else:
                 gain += plan.gain * scale
+                is_partial |= plan.may_keep_more
                 plans.append(plan)
         if not families or families[0].on_gpu:
             return None

@@ -33,6 +33,7 @@ class Verdict:
     failed: dict[int, str]  # the first test that each column failed
     largest_error: float | None = None  # among the columns that passed; None if only a sample was read
     largest_forced_error: float | None = None  # among all
+    skipped_columns: bool = False
 
     @property
     def reason(self) -> str:
@@ -61,7 +62,8 @@ def glance(table: Any) -> tuple[Any, Any]:
 
 def judge_glance(sample: Any, columns: Any, width: int) -> Verdict:
     found = judge(sample.reshape(-1, len(columns)), sample, whole_rows=len(columns) == width)
-    return Verdict(width, {int(columns[index]): test for index, test in found.failed.items()})
+    failed = {int(columns[index]): test for index, test in found.failed.items()}
+    return Verdict(width, failed, skipped_columns=len(columns) < width)
 
 
 def judge(table: Any, sample: Any = None, *, whole_rows: bool = True) -> Verdict:

@@ -49,6 +49,7 @@ class Narrowing:
     parent: Node | None = None  # for numpy: the array that is copied, in memory order
     blocks: list[Node] = field(default_factory=list)  # the arrays that are pandas blocks
     kept: dict[int, str] = field(default_factory=dict)  # lanes that stay float64, and the test each failed
+    may_keep_more: bool = False  # some lanes failed, and others were not looked at
 
     @property
     def gain(self) -> float:
@@ -131,7 +132,7 @@ def _keep_damaged_lanes(plan: Narrowing, table: Any, verdict: Verdict) -> None:
     places = [locate(node.obj, table) for node in plan.rebinding.arrays]
     if not split.lanes[0] or not all(place and len(split.pieces(place)) == 1 for place in places):
         raise Damaging(verdict)
-    plan.kept = verdict.failed
+    plan.kept, plan.may_keep_more = verdict.failed, verdict.skipped_columns
     plan.new_bytes += table[0].nbytes / 2 * len(plan.kept) * plan.family.weight
     for node in plan.blocks:
         place = locate(node.obj, table)

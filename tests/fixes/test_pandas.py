@@ -308,3 +308,11 @@ def test_a_finding_names_the_frame_and_not_its_parts(notebook, code):
     found = {key for key in notebook.findings() if key.startswith("float64")}
     # pandas 2 copies when it concatenates.
     assert found == {"float64:table"} or (pd.__version__ < "3" and "float64:table" in found)
+
+
+def test_a_glance_at_some_columns_of_a_partly_damaged_frame_promises_nothing(notebook):
+    notebook.run("import pandas as pd")
+    notebook.run("t = pd.DataFrame(np.random.rand(1000, 1000) + 3e8 * (np.arange(1000) < 500))")
+    [short] = [finding for finding in notebook.inspector.findings if finding.kind == "float64"]
+    assert short.fixes[0].bytes is None
+    assert notebook.findings()["float64:t"].fixes[0].bytes == pytest.approx(2 * MB, rel=0.1)
