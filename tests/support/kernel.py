@@ -78,11 +78,19 @@ class Kernel:
         self.manager.start_kernel(
             cwd=str(self.folder), env=inherited | isolated | (env or {}), stderr=subprocess.DEVNULL
         )
+        try:
+            self._connect()
+        except RuntimeError:  # the other test worker can take a port between its choice and its use
+            self.client.stop_channels()
+            self.manager.restart_kernel(now=True, newports=True)
+            self._connect()
+        self.process = psutil.Process(self.manager.provisioner.pid)
+        self.pid = self.process.pid
+
+    def _connect(self):
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(timeout=120)
-        self.process = psutil.Process(self.manager.provisioner.pid)
-        self.pid = self.process.pid
 
     def send(self, code, *, cell_id=None, silent=False, expressions=None):
         """Submit a cell as JupyterLab does, without waiting. Pass the return value to `wait`."""
