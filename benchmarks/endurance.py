@@ -93,7 +93,7 @@ def _redraw_times(*reports: Path) -> list[float]:
         for tab, report in zip(tabs, reports, strict=True):
             tab.goto(report.as_uri())
             tab.wait_for_function(latest)
-        for width in range(900, 1110, 10):
+        for width in range(700, 910, 10):
             for tab, durations in zip(tabs, times, strict=True):
                 before = tab.evaluate(f"{latest}.startTime")
                 tab.set_viewport_size({"width": width, "height": 800})

@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.harness import Table, kernel, seconds
 
 TARGET = 1.02
-_PAIRS = 40
+_PAIRS = 30
 _MODEL = """
     import keras, numpy as np
     X = np.random.default_rng(0).random((40_000, 200), dtype="float32")

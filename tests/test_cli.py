@@ -21,6 +21,7 @@ def memwatch(tmp_path):
             nbformat.write(notebook, tmp_path / "é.ipynb")
         environment = os.environ | {
             "JUPYTER_RUNTIME_DIR": str(tmp_path / "runtime"),
+            "JUPYTER_PATH": str(tmp_path),
             "IPYTHONDIR": str(tmp_path / "ipython"),
         }
         command = [PROGRAMS / "jupyter", "memwatch", *arguments]
@@ -71,6 +72,17 @@ def test_a_budget_is_not_passed_unwatched(memwatch):
     done = memwatch("run", "é.ipynb", "--budget", "300MB", cells=["%memwatch off", SPIKE])
     assert done.returncode == 2
     assert "turns watching off" in done.stderr
+
+
+@pytest.mark.parametrize("program", ["false", "no-such-python"])
+def test_a_kernel_that_cant_start(memwatch, tmp_path, program):
+    spec = tmp_path / "kernels/broken/kernel.json"
+    spec.parent.mkdir(parents=True)
+    spec.write_text(json.dumps({"argv": [program], "display_name": "broken", "language": "python"}))
+    done = memwatch("run", "é.ipynb", cells=["1"], kernel="broken")
+    assert done.returncode == 2
+    assert "The kernel didn't start" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 @pytest.mark.parametrize(

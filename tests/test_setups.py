@@ -58,7 +58,7 @@ def test_terminal_ipython_prints_text(tmp_path):
     environment = os.environ | {"IPYTHONDIR": str(tmp_path), "JUPYTER_RUNTIME_DIR": str(tmp_path / "runtime")}
 
     def ipython(lines):
-        command = [sys.executable, "-m", "IPython", "--simple-prompt", "--no-confirm-exit"]
+        command = [sys.executable, "-m", "IPython", "--simple-prompt", "--no-confirm-exit", "--no-banner"]
         text = "\n".join([*lines, "exit", ""])
         return subprocess.run(
             command, input=text, env=environment, capture_output=True, text=True, check=True

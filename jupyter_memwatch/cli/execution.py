@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,8 +44,12 @@ def execute(notebook: NotebookNode, path: Path) -> Execution:
         if spec is not None and spec.language.lower() != "python":
             raise Refusal(f"{path.name} runs on {spec.display_name}, and only Python kernels can be watched.")
         environment = os.environ | {"JPY_SESSION_NAME": str(path)}
-        with client.setup_kernel(cwd=str(path.parent), env=environment, cleanup_kc=True):
-            started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
+        with ExitStack() as running:
+            try:
+                running.enter_context(client.setup_kernel(cwd=path.parent, env=environment, cleanup_kc=True))
+                started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
+            except (RuntimeError, OSError) as error:
+                raise Refusal(f"The kernel didn't start: {error}. Check its kernelspec.") from None
             if not started.ok:
                 raise Refusal(f"Install jupyter-memwatch in the kernel's environment ({started.message}).")
             try:

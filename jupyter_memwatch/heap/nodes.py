@@ -84,7 +84,7 @@ class Effort:
     owners: int  # how many roots are told apart
 
 
-AFTER_CELL = Effort(0.007, survey=1024, objects=48, arrays=48, exact_pages=2**22, owners=128)
+AFTER_CELL = Effort(0.006, survey=1024, objects=48, arrays=48, exact_pages=2**22, owners=128)
 ON_DEMAND = Effort(0.25, survey=50_000, objects=512, arrays=4096, exact_pages=2**30, owners=1024)
 FOR_A_FIX = Effort(1.0, survey=50_000, objects=512, arrays=4096, exact_pages=2**34, owners=1024)
 UNSAMPLED = Effort(10.0, survey=10**6, objects=10**6, arrays=10**6, exact_pages=2**34, owners=1024)

@@ -30,7 +30,7 @@ from jupyter_memwatch.probes.process import resident
 
 MAX_FINDINGS = 24
 
-_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.005, 0.25, 0.15  # for the rules, after the walk
+_SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND, _SECONDS_JUDGING = 0.004, 0.25, 0.15  # for the rules, after the walk
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched
 
@@ -80,6 +80,10 @@ class Inspector:
 
     def rescan(self) -> None:
         self._scan(quick=False)
+
+    def leftover_evidence(self) -> dict[str, str | None]:
+        """What the ledger now says of each variable that held large data at the last scan."""
+        return {name: self._ledger.leftover_evidence(name, self._large_data) for name in self._large_data}
 
     def run(self, command: str, arguments: str) -> Outcome:
         return commands.run(self._context(), command, arguments)

@@ -60,11 +60,9 @@ class Ledger:
             self._apply(statement if finished else Statement(statement.line, "", reads=statement.reads))
         self._ahead.clear()
 
-    def expect(self, cells: Iterable[NotebookCell]) -> bool:
-        """Take note of the cells that the notebook has yet to run. True if they read other variables now."""
-        before = _union(self._pending_cells.values())
+    def expect(self, cells: Iterable[NotebookCell]) -> None:
+        """Take note of the cells that the notebook has yet to run."""
         self._pending_cells = {cell.cell_id: _wanted_by(cell.source) for cell in cells if cell.pending}
-        return not self._bindings.keys().isdisjoint(before ^ _union(self._pending_cells.values()))
 
     def origin(self, path: str) -> Origin | None:
         """The statement that last bound this path, or else its variable."""

@@ -61,8 +61,7 @@ def _perform(session: Session, request: Request) -> Outcome:
         case "dismiss":
             session.dismiss(request.target)
         case "sources":
-            if session.ledger.expect(request.cells):
-                session.rescan()
+            session.expect(request.cells)
         case "rescan":
             session.rescan()
     return Outcome("")

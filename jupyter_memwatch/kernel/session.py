@@ -6,6 +6,7 @@ import atexit
 import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from jupyter_memwatch.advice.ranking import rank
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.faults import Faults
-from jupyter_memwatch.feed import Outcome, Update
+from jupyter_memwatch.feed import NotebookCell, Outcome, Update
 from jupyter_memwatch.kernel import host
 from jupyter_memwatch.kernel.channel import Channel
 from jupyter_memwatch.kernel.coach import Coach
@@ -144,6 +145,13 @@ class Session:
 
     def measure(self) -> AbstractContextManager[Measurement]:
         return self.recorder.measure(reset_peak=self.settings.reset_peak)
+
+    def expect(self, cells: Iterable[NotebookCell]) -> None:
+        """These arrive just ahead of a cell, so scan only if they change what is a leftover."""
+        evidence = self.inspector.leftover_evidence()
+        self.ledger.expect(cells)
+        if self.inspector.leftover_evidence() != evidence:
+            self.rescan()
 
     def dismiss(self, finding_id: str) -> None:
         self._dismissed.add(finding_id)

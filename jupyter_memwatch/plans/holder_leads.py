@@ -127,7 +127,8 @@ def pinned_models(survey: Survey, min_bytes: int) -> Iterator[Pinned]:
 
 def pinned_graphs(survey: Survey, min_bytes: int) -> Iterator[Pinned]:
     steps = [node for node in survey.graph.nodes if node.adapter.kind == "autograd"]
-    roots = {survey.paths.root(node) for node in steps if survey.ownership.totals[node] >= min_bytes}
+    # Many small graphs add up, as in a list of losses.
+    roots = {survey.paths.root(node) for node in steps if survey.ownership.totals[node] >= min_bytes / 64}
     for root in sorted(roots, key=lambda root: root.label)[:_MAX_EACH]:
         tensors = tensors_with_graphs(survey.graph.roots[root]) if root.kind == "variable" else []
         if not tensors or not is_identifier(root.label):

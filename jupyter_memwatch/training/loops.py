@@ -16,7 +16,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from jupyter_memwatch.training.stack import frames, in_keras, module_of
+from jupyter_memwatch.training.stack import in_keras, module_of
 
 _MAX_FRAMES = 30
 _MAX_CODE_BYTES = 20_000
@@ -58,8 +58,8 @@ class _Span(NamedTuple):
     descends: bool
 
 
-def current_loop(top: FrameType | None, namespace: Mapping[str, Any]) -> Loop | None:
-    stack = list(frames(top))[::-1]
+def current_loop(innermost_first: list[FrameType], namespace: Mapping[str, Any]) -> Loop | None:
+    stack = innermost_first[::-1]
     first = next((at for at, frame in enumerate(stack) if frame.f_globals is namespace), len(stack))
     found: list[tuple[FrameType, _Span]] = []
     for frame in stack[first : first + _MAX_FRAMES]:
@@ -79,8 +79,8 @@ def current_loop(top: FrameType | None, namespace: Mapping[str, Any]) -> Loop | 
     )
 
 
-def is_importing(top: FrameType | None) -> bool:
-    return any(module_of(frame).startswith("importlib._bootstrap") for frame in frames(top))
+def is_importing(stack: list[FrameType]) -> bool:
+    return any(module_of(frame).startswith("importlib._bootstrap") for frame in stack)
 
 
 def _is_library(frame: FrameType) -> bool:

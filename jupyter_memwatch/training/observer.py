@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from jupyter_memwatch.faults import Faults
 from jupyter_memwatch.model import Epoch, RunKind
-from jupyter_memwatch.training.stack import frames, module_of, run_kind
+from jupyter_memwatch.training.stack import may_be_in_a_run, module_of, run_kind, runs_in
 from jupyter_memwatch.training.taps import Taps, Target
 
 if TYPE_CHECKING:
@@ -84,11 +83,11 @@ class Observer:
     def close_abandoned(self) -> None:
         """Keras says nothing when an error or an interrupt ends a run, so look for its frame."""
         with self._lock:
-            if self._open is not None and _runs_on(self._open.thread) == 0:
+            if self._open is not None and not may_be_in_a_run(self._open.thread):
                 self._close()
 
     def _announce(self, _model: Any, caller: FrameType) -> None:
-        if self._process == os.getpid() and run_kind(caller) and _runs_on(threading.get_ident()) == 1:
+        if self._process == os.getpid() and run_kind(caller) and runs_in(caller) == 1:
             self.cut_short = False
             self._listener.call_begins(caller)
 
@@ -99,7 +98,7 @@ class Observer:
     def _join(self, callbacks: Any, caller: FrameType) -> None:
         """Add our callback to a list that a run is building for itself; a user's list is left alone."""
         kind = run_kind(caller.f_back) if caller.f_back and caller.f_code.co_name == "__init__" else None
-        if kind and self._process == os.getpid() and _runs_on(threading.get_ident()) == 1:
+        if kind and self._process == os.getpid() and runs_in(caller) == 1:
             callback = _callback_class(caller.f_globals["Callback"])()
             run = _Run(kind, threading.get_ident())
             callback.signal = functools.partial(self._faults.shielded(self._signal), run)
@@ -126,7 +125,7 @@ class Observer:
 
     def _begin(self, run: _Run) -> None:
         if self._open is not None:
-            if self._open.thread != run.thread and _runs_on(self._open.thread):
+            if self._open.thread != run.thread and may_be_in_a_run(self._open.thread):
                 return
             self._close()
         self._open, self.cut_short = run, True
@@ -142,12 +141,6 @@ class Observer:
     def _close(self) -> None:
         self._open = None
         self._recorder.end_run()
-
-
-def _runs_on(thread: int) -> int:
-    """How many Keras runs that thread is inside."""
-    top = sys._getframe(1) if thread == threading.get_ident() else sys._current_frames().get(thread)
-    return sum(run_kind(frame) is not None for frame in frames(top))
 
 
 class _Hooks:

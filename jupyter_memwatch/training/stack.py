@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Iterator
 from types import FrameType
 
 from jupyter_memwatch.model import RunKind
 
 _KINDS: dict[str, RunKind] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def frames(frame: FrameType | None) -> Iterator[FrameType]:
@@ -32,3 +35,22 @@ def run_kind(frame: FrameType) -> RunKind | None:
     if kind and in_keras(frame) and module_of(frame).endswith((".trainer", ".training")):
         return kind
     return None
+
+
+def runs_in(frame: FrameType | None) -> int:
+    """How many Keras runs this frame is inside."""
+    return sum(run_kind(caller) is not None for caller in frames(frame))
+
+
+def stack_of(thread: int) -> list[FrameType] | None:
+    """Innermost first, or None if it was cut short.
+
+    The thread runs on while we look, and a generator forgets its caller when it yields.
+    """
+    stack = list(frames(sys._current_frames().get(thread)))
+    return None if stack and stack[-1].f_code.co_flags & _RESUMABLE else stack
+
+
+def may_be_in_a_run(thread: int) -> bool:
+    stack = stack_of(thread)
+    return stack is None or any(map(run_kind, stack))

@@ -236,6 +236,8 @@ class TestOtherLibraries:
         nb.run("total = sum(net(x).pow(2).mean() for i in range(30)); value = total.item()")
         click(nb, finding(nb, "pinned", "total"), 252)
         assert nb.eval("total.item() == value")
+        nb.run("kept = [net(x).pow(2).mean() for i in range(30)]")
+        click(nb, finding(nb, "pinned", "kept"), 252)
 
     def test_polars_returns_memory_in_its_own_time(self, nb):
         nb.run(

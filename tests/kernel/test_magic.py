@@ -142,3 +142,14 @@ def test_the_sidebar_respects_off(kernel):
     assert kernel.request("start")["ok"]
     assert len(kernel.process.children()) == 1
     assert "can't read this request" in kernel.request("eval", "1/0")["message"]
+
+
+def test_cells_not_yet_run_cause_a_scan_only_if_they_change_a_leftover(watched):
+    watched.run("raw = np.ones(40_000_000, 'uint8')\nX = raw + 1")
+    session = "get_ipython()._memwatch_session"
+    watched.run(f"scans, scan = [], {session}.rescan\n{session}.rescan = lambda: scans.append(scan())")
+    for source, scans, kinds in [("np.sum(X)", 0, ["leftover"]), ("raw[0]", 1, []), ("1", 2, ["leftover"])]:
+        assert watched.request("sources", cells=[{"cell_id": "below", "source": source, "pending": True}])[
+            "ok"
+        ]
+        assert watched.eval(f"[len(scans), [f.kind for f in {session}.inspector.findings]]") == [scans, kinds]

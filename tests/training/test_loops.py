@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from jupyter_memwatch.training.loops import current_loop
+from jupyter_memwatch.training.stack import frames
 
 LOOPS = [
     ("for epoch in [0]:\n    look()", (True, False)),
@@ -30,7 +31,7 @@ LOOPS = [
 def seen_by(code):
     seen = []
     namespace = {"kept": [], "loss": type("Loss", (), {"backward": staticmethod(lambda: None)})}
-    namespace["look"] = lambda: seen.append(current_loop(sys._getframe(), namespace))
+    namespace["look"] = lambda: seen.append(current_loop(list(frames(sys._getframe())), namespace))
     exec(compile(code, "<cell>", "exec"), namespace)
     return seen[0] and (seen[0].trains, seen[0].collects)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -19,6 +18,7 @@ from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.training.frameworks import shuffle_bytes
 from jupyter_memwatch.training.levels import Workers, after_epoch, floors
 from jupyter_memwatch.training.loops import Loop, current_loop, is_importing
+from jupyter_memwatch.training.stack import stack_of
 
 _MAX_POINTS = 400
 _LONG = 30  # seconds, after which a rise is no warm-up
@@ -76,12 +76,11 @@ class Growth:
             self._add(self._series.setdefault(kind, _Series(unit, trains=kind != "predict")), self._levels)
 
     def tick(self, *, in_run: bool) -> None:
-        if time.time() - self._began < _QUICK_CELL:
+        if time.time() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
             return
-        top = sys._current_frames().get(self._thread)
-        loop = current_loop(top, self._context.namespace) or Loop((0, 0), trains=False, collects=False)
-        importing = is_importing(top)
-        del top
+        loop = current_loop(stack, self._context.namespace) or Loop((0, 0), trains=False, collects=False)
+        importing = is_importing(stack)
+        del stack
         samples = self._context.recorder.samples(self._sampled_to)
         with self._lock:
             series = self._series.get("seconds")
