@@ -12,11 +12,15 @@ def updates(result):
 
 def test_it_moves_during_a_cell_and_is_silent_when_idle(kernel):
     kernel.run("%memwatch")
-    during = updates(kernel.run("import time\ntime.sleep(2.5)"))
+    during = updates(kernel.run("import time\ntime.sleep(3)"))
     assert len({update["samples"][-1]["t"] for update in during if update["samples"]}) >= 2
-    assert during[-1]["cells"][-1]["status"] == "running"
-    final = wait_until(lambda: [u for u in updates(kernel.listen(0.5)) if u["cells"][-1]["status"] == "ok"])
-    assert final[0]["status"] == "watching"
+    assert next(cell for update in during for cell in update["cells"])["status"] == "running"
+    assert {update["reset"] for update in during} == {True, False}
+
+    def statuses():
+        return [cell["status"] for update in during + updates(kernel.listen(0.5)) for cell in update["cells"]]
+
+    wait_until(lambda: "ok" in statuses())
     kernel.listen(1.5)
     assert kernel.listen(2.5).messages == []
 

@@ -22,11 +22,14 @@ def show_widget(kernel):
     return shown.displays[0]["application/vnd.jupyter.widget-view+json"]["model_id"]
 
 
-def click(kernel, widget, op, target=""):
-    """Send what the widget sends for a click, and return the outcome."""
-    content = {"type": "request", "id": 1, "request": {"op": op, "target": target}}
+def tell(kernel, widget, content):
     message = {"comm_id": widget, "data": {"method": "custom", "content": content}}
     kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", message))
+
+
+def click(kernel, widget, op, target=""):
+    """Send what the widget sends for a click, and return the outcome."""
+    tell(kernel, widget, {"type": "request", "id": 1, "request": {"op": op, "target": target}})
 
     def outcomes():
         sent = [content["data"].get("content", {}) for content in kernel.listen(0.2).contents("comm_msg")]
