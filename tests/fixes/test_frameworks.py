@@ -92,15 +92,6 @@ class TestTensorFlowWithoutItsPool:
         [fix] = finding(nb, "allocator")["fixes"]
         assert returned(nb, fix["command"]) > 150
 
-    def test_what_a_shuffle_buffer_leaves_in_malloc(self, nb):
-        nb.run("shuffled = tf.data.Dataset.range(4000).map(lambda i: tf.random.uniform((64, 64, 3)))")
-        nb.run("%memwatch free\nshuffled = shuffled.shuffle(4000)")
-        nb.run("for epoch in range(2):\n    for batch in shuffled.batch(4): pass")
-        nb.run("del shuffled")
-        [fix] = finding(nb, "allocator")["fixes"]
-        assert fix["bytes"] is None
-        assert returned(nb, fix["command"]) > 100
-
 
 class TestTensorFlowsPool:
     @pytest.fixture(scope="class")

@@ -39,7 +39,8 @@ def test_with_no_folder_a_kernel_is_measured_and_guarded_from_memory(start_kerne
 def test_a_disk_that_fills_fails_no_cell_and_a_shutdown_stays_clean(watched):
     watched.run("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, resource.RLIM_INFINITY))")
     for number in range(15):
-        assert watched.run(f"print({number})").stdout.endswith(f"{number}\n")
+        # IPython's history thread prints its own complaint about the disk, at a moment of its choosing.
+        assert f"<{number}>" in watched.run(f"print('<{number}>')").stdout
     assert "File too large" in watched.snapshot()["_view"]["notes"][0]
     assert read_update(watched.id).cells[0].status == "ok"
     watched.run("%memwatch off")
