@@ -116,8 +116,7 @@ def _crash(session: Session) -> None:
 
 
 def _guard(session: Session, arguments: str) -> None:
-    size = _without_comment(arguments)
-    size = {"": "90%", "on": "90%"}.get(size.lower(), size)
+    size = _without_comment(arguments) or "90%"
     print(session.guard(None if size.lower() == "off" else size).message)
 
 

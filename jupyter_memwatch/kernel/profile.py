@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from jupyter_memwatch.kernel.line_trace import LineTrace
 
 _MAX_ARGUMENTS_LENGTH = 1000
-_ARGUMENTS = re.compile(r"(?:-f\s+[^\W\d][\w.]*(?:\s+|$))*")
+_ARGUMENTS = re.compile(r"(?:-f\s+[^\W\d][\w.]*)?")
 
 
 def profile_cell(session: Session, arguments: str, text: str) -> object:
