@@ -68,6 +68,16 @@ def test_a_click_during_a_cell_acts_only_after_it(lab, tmp_path, pause):
     assert lab.evaluate("X.dtype.name") == "'float32'"
 
 
+def test_a_card_that_goes_leaves_the_active_cell_alone(lab):
+    lab.new_notebook("%memwatch", FLOAT64, "X.mean()")
+    lab.run(0)
+    lab.run(1)
+    lab.widget.button("Convert to float32").click()
+    lab.select(2)
+    expect(lab.widget.results).to_be_focused()
+    assert lab.panel("panel.content.activeCellIndex") == 2
+
+
 def test_a_saved_notebook_keeps_a_picture(lab):
     name = lab.new_notebook("%memwatch", FLOAT64)
     lab.run(0)

@@ -53,5 +53,9 @@ function keepingFocus(container: HTMLElement, redraw: () => void): void {
     card?.querySelector<HTMLElement>(".mw-fixes button") ??
     card ??
     container.querySelector<HTMLElement>(".mw-panel");
+  // A notebook activates the cell that gains the focus, and the user may have moved on to another.
+  const conceal = (event: Event): void => event.stopPropagation();
+  container.addEventListener("focusin", conceal);
   (focused.isConnected ? focused : heir)?.focus({ preventScroll: true });
+  container.removeEventListener("focusin", conceal);
 }
