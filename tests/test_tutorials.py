@@ -100,7 +100,8 @@ def test_bigger_than_memory(kernel):
 
 def test_a_leak_in_training(kernel, start_kernel):
     steps = run(kernel, cells(4))
-    assert re.search(r"an epoch.*activations grew", tagged(steps, "leak")[0].result.text)
+    leak = re.search(r"([\d.]+) MB an epoch.*activations grew", tagged(steps, "leak")[0].result.text)
+    assert float(leak[1]) == pytest.approx(32, rel=0.2)
     (stopped,) = tagged(steps, "raises-exception")
     assert stopped.result.error == "KeyboardInterrupt"
     assert "guard" in stopped.result.text

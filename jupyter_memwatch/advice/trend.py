@@ -15,6 +15,7 @@ class Point(NamedTuple):
     step: float  # an epoch, a call or a second
     t: float
     level: int
+    allocated: int | None = None  # of RAM, what malloc has handed out
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,23 @@ class Trend:
 
 
 def steady_rise(points: Sequence[Point], least: int) -> Trend | None:
-    """The longest stretch, up to the last point, in which the level rose steadily by `least` or more."""
+    """The longest stretch, up to the last point, in which the level rose steadily by `least` or more.
+
+    Blocks that malloc keeps and reuses move the resident size in leaps, which can hide a leak or double
+    its rate. Its count of bytes in use has no such noise, so that decides where it explains the rise.
+    """
+    resident = _climb(points, least)
+    counted = [(point, point.allocated) for point in points if point.allocated is not None]
+    exact = _climb([point._replace(level=allocated) for point, allocated in counted], least)
+    if exact is None:
+        return resident
+    lowest = min(point.level for point in points if point.t >= counted[-1][0].t - exact.seconds - 1e-6)
+    unwritten = points[-1].level - lowest < exact.grown / 2
+    elsewhere = _climb([point._replace(level=point.level - allocated) for point, allocated in counted], least)
+    return resident if unwritten or (resident and elsewhere) else exact
+
+
+def _climb(points: Sequence[Point], least: int) -> Trend | None:
     if not points or points[-1].level - min(point.level for point in points) < least:
         return None
     for length in _window_lengths(len(points)):

@@ -13,11 +13,13 @@ from collections.abc import Mapping, Sequence
 from jupyter_memwatch.advice.growth import RAM, WORKERS
 from jupyter_memwatch.advice.trend import PARTS
 from jupyter_memwatch.feed import Sample
+from jupyter_memwatch.heap.pools import read_malloc
 from jupyter_memwatch.model import Epoch
 from jupyter_memwatch.probes.children import Children
 from jupyter_memwatch.probes.process import own_memory
 
 _REST_PER_WALK, _REST_AT_FIRST = 40, 8  # times the walk's own cost
+_MALLOC_SHARE, _MALLOC_CREDIT = 0.002, 0.02  # of the time that passes; seconds
 
 
 def after_epoch(epoch: Epoch) -> dict[str, int]:
@@ -34,6 +36,24 @@ def floors(samples: Sequence[Sample]) -> dict[str, int]:
         ).items():
             lowest[pool] = min(level, lowest.get(pool, level))
     return lowest
+
+
+class Allocated:
+    """What malloc has handed out. It walks every free block to say, so the readings are rationed."""
+
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def read(self) -> int | None:
+        now, started = time.monotonic(), time.thread_time()
+        if now < self._due:
+            return None
+        malloc = read_malloc()
+        self._due = (
+            max(self._due, now - _MALLOC_CREDIT / _MALLOC_SHARE)
+            + (time.thread_time() - started) / _MALLOC_SHARE
+        )
+        return malloc.in_use + malloc.mapped if malloc else None
 
 
 class Workers:

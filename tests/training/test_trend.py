@@ -1,5 +1,6 @@
 import math
 import random
+from itertools import accumulate
 
 import pytest
 from hypothesis import given
@@ -52,3 +53,32 @@ def test_a_rise_ends_when_it_levels_off_or_is_collected():
     assert rise([30 * min(step, 10) for step in range(11)])
     assert not rise([30 * min(step, 10) for step in range(20)])
     assert not any(rise([30 * (step % 8) for step in range(count)]) for count in range(11, 60))
+
+
+def rise_with_count(levels, counts):
+    pairs = enumerate(zip(levels, counts, strict=False))
+    return steady_rise([Point(step, step * 2.0, level, count) for step, (level, count) in pairs], LEAST)
+
+
+@pytest.mark.parametrize(
+    "steps",  # of the resident size, in MB, in fits whose callback kept 32 MB an epoch
+    [
+        [36, 64, 34, 1, 96, 32, 32],
+        [98, 35, 65, 0, 0, 96, 0],
+        [100, 33, 33, 32, 33, 0, 32],
+        [67, 65, 65, 33, 32, 32, 32],
+    ],
+    ids=str,
+)
+def test_mallocs_count_shows_a_leak_through_the_blocks_that_it_keeps(steps):
+    levels = list(accumulate(steps, initial=0))
+    for count in range(5, len(levels) + 1):
+        assert rise_with_count(levels[:count], range(0, 1000, 32)).per_step == 32
+
+
+def test_mallocs_count_does_not_overrule_the_resident_size():
+    handed_out = range(0, 240, 30)
+    assert rise_with_count([0] * 8, handed_out) is None  # never written
+    assert rise_with_count(range(0, 800, 100), handed_out).per_step == 100  # Python's arenas grow too
+    assert rise_with_count(range(0, 800, 100), [0] * 8).per_step == 100
+    assert rise_with_count(range(0, 800, 100), [0, *[None] * 7]).per_step == 100

@@ -16,7 +16,7 @@ from jupyter_memwatch.kernel.coach.context import Context
 from jupyter_memwatch.model import Cell, Epoch, Finding, RunKind, Variable
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.training.frameworks import shuffle_bytes
-from jupyter_memwatch.training.levels import Workers, after_epoch, floors
+from jupyter_memwatch.training.levels import Allocated, Workers, after_epoch, floors
 from jupyter_memwatch.training.loops import Loop, current_loop, is_importing
 from jupyter_memwatch.training.stack import stack_of
 
@@ -48,8 +48,9 @@ class Growth:
         self._series: dict[str, _Series] = {}
         self._earlier: dict[str, tuple[_Series, Rise]] = {}  # of this cell's finished loops and fits
         self._shown: set[str] = set()
-        self._workers = Workers()
+        self._workers, self._malloc = Workers(), Allocated()
         self._levels: dict[str, int] = {}  # at the end of the latest epoch
+        self._allocated: int | None = None  # likewise
         self._began = self._sampled_to = self._report_due = 0.0
 
     def begin_cell(self) -> None:
@@ -66,14 +67,14 @@ class Growth:
 
     def epoch_ends(self, epoch: Epoch, kind: RunKind | None) -> None:
         with self._lock:
-            self._levels = after_epoch(epoch)
+            self._levels, self._allocated = after_epoch(epoch), self._malloc.read()
             if kind == "fit":
-                self._add(self._series.setdefault("epochs", _Series("an epoch")), self._levels)
+                self._add_step("epochs", _Series("an epoch"))
 
     def run_ends(self, kind: RunKind) -> None:
         with self._lock:
             unit = f"{'an' if kind == 'evaluate' else 'a'} {kind} call"
-            self._add(self._series.setdefault(kind, _Series(unit, trains=kind != "predict")), self._levels)
+            self._add_step(kind, _Series(unit, trains=kind != "predict"))
 
     def tick(self, *, in_run: bool) -> None:
         if time.time() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
@@ -95,7 +96,7 @@ class Growth:
                 levels = floors(samples)
                 if series.trains and levels.pop(WORKERS, 0) >= self._context.min_bytes:
                     levels |= self._workers.read(len(series.points.get(WORKERS, ())))
-                self._add(series, levels, step=samples[-1].t)
+                self._add(series, levels, samples[-1].t)
 
     def end_cell(self, cell: Cell, *, explained: bool) -> list[Finding]:
         """Turns what was rising into what rose, unless another finding has `explained` it."""
@@ -131,14 +132,20 @@ class Growth:
         if series.trains and self._is_leak(series, rise):
             self._earlier[rise.pool] = (series, rise)
 
-    def _add(self, series: _Series, levels: Mapping[str, int], step: float | None = None) -> None:
+    def _add_step(self, name: str, if_new: _Series) -> None:
+        series = self._series.setdefault(name, if_new)
+        self._add(series, self._levels, series.steps + 1, self._allocated)
+
+    def _add(
+        self, series: _Series, levels: Mapping[str, int], step: float, allocated: int | None = None
+    ) -> None:
         series.steps += 1
         had = set(series.rises)
         # Fewer steps show less, so they must show more.
         least = self._context.min_bytes * (4 if series.steps < 4 * PARTS else 1)
         for pool, level in levels.items():
             points = series.points.setdefault(pool, [])
-            points.append(Point(series.steps if step is None else step, time.time(), level))
+            points.append(Point(step, time.time(), level, allocated if pool == RAM else None))
             if len(points) > _MAX_POINTS:  # thin the older half, so that a slow leak still shows
                 del points[1 : _MAX_POINTS // 2 : 2]
             trend, known = steady_rise(points, least), series.rises.pop(pool, None)
