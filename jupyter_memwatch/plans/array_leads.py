@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from jupyter_memwatch.heap.adapters.pandas import manager
-from jupyter_memwatch.heap.families import Family
+from jupyter_memwatch.heap.families import Family, visible
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Deadline, Node
 from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.paths import without_instance_dicts
@@ -38,6 +38,7 @@ class ArrayLeads:
         self._survey, self._judge, self._min_bytes, self._deadline = survey, judge, min_bytes, deadline
         self._claimed: set[Family] = set()
         self._crowded: dict[Node, bool] = {}
+        self._frame_sizes: dict[Node, float] = {}
 
     def by_subject(self, first: Collection[str]) -> Iterator[list[Lead]]:
         """Largest first, but what the `first` variables hold before anything else."""
@@ -57,7 +58,7 @@ class ArrayLeads:
         subjects = [subject for subject, size in sizes.items() if size >= self._min_bytes]
         # A frame made of others goes before them, or their buffers would each be told of twice.
         for frame in [node for node in subjects if node.adapter.kind == "pandas"][:_CROWD]:
-            sizes[frame] = sum(family.resident for family in self._survey.families_under(frame))
+            sizes[frame] = self._frame_size(frame)
         subjects.sort(key=lambda node: (not ownership.masks[node] & urgent, -sizes[node]))
         for subject in subjects[:_MAX_SUBJECTS]:
             if found := self._survey.paths.name(subject):
@@ -68,7 +69,7 @@ class ArrayLeads:
         """What a finding would name: the array, or the frame or collection that it is one part of."""
         survey = self._survey
         users = [user for user in family.users[:_CROWD] if survey.paths.root(user).kind == "variable"]
-        for user in users:
+        for user in sorted(users, key=self._precedence) if users[1:] else users:
             chain = survey.paths.chain(survey.whole(user))
             if any(map(is_library_object, chain[:-1])):
                 continue
@@ -77,6 +78,17 @@ class ArrayLeads:
             is_small = family.resident < self._min_bytes and chain[-1] is user
             return chain[-2] if is_small and len(chain) > 1 else chain[-1]
         return None
+
+    def _precedence(self, user: Node) -> tuple[float, float, str]:
+        """Among arrays that see as much of a buffer, the walk's order must not decide which is named."""
+        whole = self._survey.whole(user)
+        frame_size = self._frame_size(whole) if whole.adapter.kind == "pandas" else 0
+        return -visible(user), -frame_size, self._survey.paths.root(user).label
+
+    def _frame_size(self, frame: Node) -> float:
+        if frame not in self._frame_sizes:
+            self._frame_sizes[frame] = sum(one.resident for one in self._survey.families_under(frame))
+        return self._frame_sizes[frame]
 
     def _is_crowded(self, node: Node) -> bool:
         if node not in self._crowded:

@@ -13,7 +13,6 @@ from tests.fixes.kernels import click, finding, is_close, limit_leaving, peak_of
 from tests.heap.notebook import without_headroom
 from tests.support.kernel import MB, Kernel
 
-_CONCAT_NAMES = (("a", "b"), ("a", "table"), ("table", "b"))
 PRELUDE = """
 import numpy as np, pandas as pd
 rng = np.random.default_rng(0)
@@ -305,13 +304,15 @@ def test_the_first_few_of_unlike_parts_dont_vouch_for_the_rest(notebook, made, m
         "a, b = (pd.DataFrame(np.random.rand(100_000, 4)) for _ in 'ab'); table = pd.concat([a, b], axis=1)",
     ],
 )
-def test_a_finding_names_the_frame_and_not_its_parts(notebook, code):
-    notebook.run(f"import pandas as pd\n{code}")
+@pytest.mark.parametrize("last_read", ["table", "a", "b"])  # the walk starts there
+def test_a_finding_names_the_frame_and_not_its_parts(notebook, code, last_read):
+    notebook.run(f"import pandas as pd\na = b = 0\n{code}")
+    notebook.run(f"id({last_read}); id(0)")
     found = {key for key in notebook.findings() if key.startswith("float64")}
     if "concat" in code and pd.__version__ < "3":  # it copies, so there are three frames' worth
         assert "float64:table" in found
-    else:  # a shared buffer is named once, after either of the frames that use it
-        assert found in ({"float64:table"}, *({f"float64:{a}", f"float64:{b}"} for a, b in _CONCAT_NAMES))
+    else:
+        assert found == {"float64:table"}
 
 
 def test_a_glance_at_some_columns_of_a_partly_damaged_frame_promises_nothing(notebook):
