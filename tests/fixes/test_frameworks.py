@@ -86,7 +86,7 @@ class TestTensorFlowWithoutItsPool:
         assert nb.eval("float(grid[-1, -1]) == float(np.float32(last))")
 
     def test_what_a_dataset_cache_leaves_in_malloc(self, nb):
-        nb.run("cached = tf.data.Dataset.range(6000).map(lambda i: tf.random.uniform((64, 64, 3))).cache()")
+        nb.run("cached = tf.data.Dataset.range(10000).map(lambda i: tf.random.uniform((64, 64, 3))).cache()")
         nb.run("%memwatch free\nfor batch in cached.batch(4): pass")
         nb.run("del cached")
         [fix] = finding(nb, "allocator")["fixes"]

@@ -169,6 +169,21 @@ def test_what_glibc_keeps(nb):
     assert nb.findings("allocator") == []
 
 
+def test_what_glibc_keeps_again_after_it_was_returned(watched):
+    for _ in range(2):  # the second round reuses the first one's blocks, so malloc's counts stay the same
+        watched.run("""
+            chunks, summaries = [], []
+            for i in range(3000):
+                chunks.append(np.ones(8000))
+                summaries.append(chunks[-1][:200].copy())
+            del chunks
+        """)
+        assert returned(watched, finding(watched, "allocator")["fixes"][0]["command"]) > 150
+        assert watched.findings("allocator") == []
+    watched.run("import polars as pl\nalive = pl.int_range(20_000_000, eager=True)")
+    assert watched.findings("allocator") == []
+
+
 def test_pythons_arenas_are_explained_and_nothing_is_promised(watched):
     watched.run("records = [{'id': f'row-{i}', 'score': i * 0.5} for i in range(1_000_000)]")
     watched.run("records = records[::500]")

@@ -148,18 +148,17 @@ def test_a_full_shuffle_buffer(tf):
         def epoch(dataset):
             for batch in dataset.batch(50):
                 pass
-        shuffled = tf.data.Dataset.range(4000).map(lambda i: tf.random.uniform((64, 64, 3))).shuffle(4000)
+        shuffled = tf.data.Dataset.range(4000).map(lambda i: tf.random.uniform((96, 96, 3))).shuffle(4000)
         %memwatch free
     """)
     before = tf.rss()
     result = tf.run("for i in range(3):\n    epoch(shuffled)")
     kept = tf.rss() - before
     assert all(found["names"] == [] for found in raised(tf, result))
-    # How much malloc keeps, and how much of that it can tell us, depends on which threads did the work.
-    if kept > 300 * MB:
-        assert {"allocator", "growth"} & {found["kind"] for found in tf.findings()}
-    tf.run("del shuffled\n%memwatch free")
-    assert tf.rss() - before < max(kept / 2, 60 * MB)
+    (finding,) = [found for found in tf.findings("allocator") if found["fixes"]]
+    assert finding["_view"]["gain"] > kept / 2 > 100 * MB
+    tf.run(finding["fixes"][0]["command"])
+    assert before + kept - tf.rss() > 150 * MB  # glibc can't trim the top of another thread's heap
 
 
 def test_models_piling_up(tf):
