@@ -11,7 +11,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"batches() needs Keras 3 and one of its backends ({error}). "
-        'Install them with: pip install "jupyter-memwatch[tensorflow]"'
+        "Install them with: pip install keras tensorflow"
     ) from error
 
 

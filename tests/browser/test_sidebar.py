@@ -274,7 +274,7 @@ def test_empty_states_give_the_cause_and_the_remedy(lab):
     lab.server.add_kernel("other", [sys.executable, "-m", "ipykernel_launcher"], language="R")
     lab.page.evaluate("jupyterapp.serviceManager.kernelspecs.refreshSpecs()")
     lab.new_notebook("del sys.modules['jupyter_memwatch']", kernel="bare")
-    expect(notice).to_contain_text("%pip install jupyter-memwatch")
+    expect(notice).to_contain_text("%pip install path/to/jupyter-memwatch")
     assert lab.evaluate("hasattr(sys, 'last_value')") == "False"
     lab.run(0)
     lab.sidebar.button("Try again").click()

@@ -46,8 +46,8 @@ export function notPython(language: string): Notice {
 export function notInstalled(retry: () => void): Notice {
   return {
     title: "The kernel lacks jupyter-memwatch",
-    text: "It runs in a different environment from Jupyter. Install the package there by running this in a cell:",
-    code: "%pip install jupyter-memwatch",
+    text: "It runs in a different environment from Jupyter. Install the package there from a cell, with the path of your clone or its git URL:",
+    code: "%pip install path/to/jupyter-memwatch",
     action: { label: "Try again", run: retry },
   };
 }
