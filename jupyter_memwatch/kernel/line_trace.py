@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from types import CodeType, FrameType
 from typing import Any
@@ -52,10 +52,9 @@ class LineTrace(LineProfiler):  # type: ignore[misc]
         super().__init__()
         self.code_map = _Costs(measure)
 
-    def follow(self, codes: Iterable[CodeType]) -> None:
-        for code in codes:
-            if code not in self.code_map:
-                self.code_map.add(code)
+    def follow(self, code: CodeType) -> None:
+        if code not in self.code_map:
+            self.code_map.add(code)
 
     def results(self) -> Iterator[tuple[str, list[LineCost]]]:
         for code, costs in self.code_map.items():

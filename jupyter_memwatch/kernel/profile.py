@@ -32,7 +32,7 @@ def profile_cell(session: Session, arguments: str, text: str) -> object:
     shell = session.shell
     outer = session.hooks.source
     source = Source(text, outer.body().first_line if outer else 2)
-    wanted = _function_names(arguments, source, shell.user_ns)
+    wanted = _function_name(arguments, source, shell.user_ns)
     program = _compile(session, source)
     trace = _line_trace(session) if wanted else None
     costs: list[LineCost] = []
@@ -44,13 +44,14 @@ def profile_cell(session: Session, arguments: str, text: str) -> object:
                 measuring.enter_context(session.hooks.statement(costs[-1].line))
                 measuring.enter_context(_measured(session, costs[-1]))
                 if trace:
-                    trace.follow(filter(None, (_code_of(name, shell.user_ns) for name in wanted)))
+                    if function := _code_of(wanted, shell.user_ns):  # the cell may be about to define it
+                        trace.follow(function)
                     measuring.enter_context(trace)
                 value = eval(code, shell.user_global_ns, shell.user_ns)
     finally:
         by_function = [tables.lines(lines, title=title) for title, lines in trace.results()] if trace else []
         if trace and not by_function:
-            by_function = [paragraph(f"The cell never called {' or '.join(wanted)} on its own thread.")]
+            by_function = [paragraph(f"The cell never called {wanted} on its own thread.")]
         if costs:
             show(stack(tables.lines(costs), *by_function, gap="\n\n"))
     return None if text.rstrip().endswith(";") else value
@@ -71,19 +72,19 @@ def _line_trace(session: Session) -> LineTrace:
     return LineTrace(session.measure)
 
 
-def _function_names(arguments: str, source: Source, namespace: dict[str, Any]) -> list[str]:
+def _function_name(arguments: str, source: Source, namespace: dict[str, Any]) -> str:
+    """The FUNC of `-f FUNC`, or "" without the flag."""
     arguments = arguments.partition("#")[0].strip()
     if len(arguments) > _MAX_ARGUMENTS_LENGTH or not _ARGUMENTS.fullmatch(arguments):
         raise Refusal("Type `%%memwatch` alone, or `%%memwatch -f FUNC` to go inside a function by line.")
-    names = arguments.split()[1::2]
+    name = arguments.removeprefix("-f").strip()
     bound_here = {path for statement in analyse(source) for path in statement.binds}
-    for name in names:
-        if root_name(name) not in bound_here and _code_of(name, namespace) is None:
-            raise Refusal(
-                f"{name} is not a function written in Python. Define or import it, above or in this cell, "
-                "and name it like `-f load` or `-f Loader.read`."
-            )
-    return names
+    if name and root_name(name) not in bound_here and _code_of(name, namespace) is None:
+        raise Refusal(
+            f"{name} is not a function written in Python. Define or import it, above or in this cell, "
+            "and name it like `-f load` or `-f Loader.read`."
+        )
+    return name
 
 
 def _code_of(name: str, namespace: dict[str, Any]) -> CodeType | None:
