@@ -188,6 +188,7 @@ class SnapshotView:
     notebook: str | None = None
     guard: int | None = None  # the size at which a growing cell is interrupted
     notes: tuple[str, ...] = ()  # what is not working, and why
+    scan_cut_short: bool = False  # the last scan was a quick one, and a full one may find more
 
 
 @dataclass(frozen=True)

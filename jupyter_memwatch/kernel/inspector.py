@@ -52,6 +52,7 @@ class Inspector:
     def __init__(self, shell: InteractiveShell, settings: MemWatch, ledger: Ledger) -> None:
         self.variables: tuple[Variable, ...] = ()
         self.findings: tuple[Finding, ...] = ()
+        self.is_cut_short = False
         self._shell, self._settings, self._ledger = shell, settings, ledger
         self._verdicts: dict[int, Verdict] = {}
         self._idle = IdleMeter()
@@ -119,6 +120,7 @@ class Inspector:
             )
             still_there = {name for name in self._large_data if self._is_unchanged(name)}
             scan = Scanner(Survey(graph), self._ledger, min_bytes).scan(judge, seconds, still_there)
+        self.is_cut_short = quick and not (scan.is_finished and graph.complete)
         self._large_data = scan.large_data | (still_there - scan.read_in_full)
         variables = self._with_earlier_variables(scan)
         findings = [*scan.findings, *self._earlier_findings(scan, variables, quick=quick)]

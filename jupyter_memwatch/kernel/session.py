@@ -244,7 +244,9 @@ class Session:
             cells=(),
             variables=self.inspector.variables,
             findings=rank((*self.inspector.findings, *self.coach.findings), self._dismissed),
-            _view=SnapshotView(notebook=self.notebook, guard=self.recorder.guard, notes=self._notes()),
+            _view=SnapshotView(
+                self.notebook, self.recorder.guard, self._notes(), self.inspector.is_cut_short
+            ),
         )
 
     def _inputs(self) -> list[str]:

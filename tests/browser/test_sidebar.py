@@ -74,7 +74,7 @@ def test_a_killed_kernel_leaves_a_card_and_watching_resumes(lab, tmp_path):
     doomed = (
         f"import pathlib, time\nmore = X + 1\nlate = pathlib.Path({str(began)!r}).touch() or time.sleep(600)"
     )
-    watch(lab, FLOAT64, doomed, "after = b'x' * 50_000_000")
+    name = watch(lab, FLOAT64, doomed, "after = b'x' * 50_000_000")
     lab.run(0)
     lab.begin(1)
     wait_until(began.exists)
@@ -93,6 +93,11 @@ def test_a_killed_kernel_leaves_a_card_and_watching_resumes(lab, tmp_path):
     lab.sidebar.open_tab("Cells")
     expect(lab.sidebar.rows).to_have_text([re.compile(r"\[1\]\s*after")])
     lab.sidebar.button("Close the crash record").click()
+    expect(crash).to_have_count(0)
+    lab.command("docmanager:save")
+    lab.reload(current=name)
+    lab.sidebar.open_tab("Cells")
+    expect(lab.sidebar.rows).to_have_count(1)
     expect(crash).to_have_count(0)
 
 
@@ -177,6 +182,19 @@ def test_badges_and_clicks_find_their_cell_among_200(lab):
     lab.command("memwatch:toggle-badges")
     wait_until(lambda: badged() == [])
     lab.command("memwatch:toggle-badges")
+
+
+def test_a_scan_that_was_cut_short_says_so_and_can_go_deeper(lab):
+    # Each branch is short enough to be read whole, and the array is in the last to be reached.
+    sprawl = """import numpy as np
+tree = [[[[] for _ in range(24)] for _ in range(24)] for _ in range(24)]
+tree[-1][-1][-1].append(np.random.rand(10_000_000))"""
+    watch(lab, sprawl)
+    lab.run(0)
+    expect(lab.sidebar.root).to_contain_text("didn't reach everything")
+    lab.sidebar.button("Look deeper").click()
+    lab.sidebar.fix("Convert to float32", lab.kernel_process())
+    expect(lab.sidebar.root).to_contain_text("No waste found")
 
 
 def test_markup_in_a_line_or_a_key_is_text(lab):

@@ -140,6 +140,7 @@ export interface SnapshotView {
   readonly notebook: string | null;
   readonly guard: number | null;
   readonly notes: ReadonlyArray<string>;
+  readonly scan_cut_short: boolean;
 }
 
 export interface Snapshot {

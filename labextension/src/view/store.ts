@@ -1,3 +1,4 @@
+import { closedCrashes, rememberClosed } from "./closedCrashes";
 import { extend, NO_HISTORY } from "./history";
 import type { Crash, Finding, Fix, Outcome, Request, Update } from "./records";
 
@@ -55,9 +56,12 @@ export class Store {
   readonly explanations = new Map<string, Outcome | null>();
   private readonly unanswered = new Set<string>();
   private readonly listeners = new Set<() => void>();
-  private closedCrash: string | null = null;
+  private readonly closedCrashes: Set<string>;
 
-  constructor(readonly host: Host) {}
+  constructor(readonly host: Host) {
+    // A report is there to show its crash, so it does each time that it is opened.
+    this.closedCrashes = new Set(host.send ? closedCrashes() : []);
+  }
 
   get canAct(): boolean {
     return this.host.send !== undefined && this.history.status === "watching";
@@ -69,7 +73,7 @@ export class Store {
 
   get crash(): Crash | null {
     const { crash } = this.history;
-    return crash?.journal === this.closedCrash ? null : crash;
+    return crash && this.closedCrashes.has(crash.journal) ? null : crash;
   }
 
   /** The kernel's findings, less those being dismissed, plus any that vanished under a click. */
@@ -165,8 +169,9 @@ export class Store {
     this.notify();
   }
 
-  closeCrash(): void {
-    this.closedCrash = this.history.crash?.journal ?? null;
+  closeCrash({ journal }: Crash): void {
+    this.closedCrashes.add(journal);
+    if (this.host.send) rememberClosed(journal);
     this.notify();
   }
 

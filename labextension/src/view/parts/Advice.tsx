@@ -12,19 +12,40 @@ export function waitingText(store: Store): string {
 
 export function Advice({ store }: { store: Store }) {
   const { findings } = store;
-  if (findings.length === 0) {
-    const text =
-      store.history.cells.length > 0
-        ? "No waste found in what is in memory now."
-        : "Nothing yet. Advice appears once a cell makes large data.";
-    return <p class="mw-empty">{text}</p>;
-  }
+  if (findings.length === 0) return <NoAdvice store={store} />;
   return (
     <ul class="mw-cards">
       {findings.map((finding) => (
         <FindingCard key={finding.id} store={store} finding={finding} />
       ))}
     </ul>
+  );
+}
+
+function NoAdvice({ store }: { store: Store }) {
+  const { cells, state } = store.history;
+  if (state?._view.scan_cut_short) {
+    return (
+      <p class="mw-empty">
+        The quick scan after a cell found no waste, but didn't reach everything.{" "}
+        {store.awaits("rescan") ? (
+          <span class="mw-waiting">{waitingText(store)}</span>
+        ) : (
+          store.canAct && (
+            <button class="mw-link" onClick={() => void store.ask("rescan")}>
+              Look deeper
+            </button>
+          )
+        )}
+      </p>
+    );
+  }
+  return (
+    <p class="mw-empty">
+      {cells.length > 0
+        ? "No waste found in what is in memory now."
+        : "Nothing yet. Advice appears once a cell makes large data."}
+    </p>
   );
 }
 

@@ -17,7 +17,7 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
       <header>
         <Icon name="warning" />
         <strong>{crash.out_of_memory ? "Out of memory" : "The kernel died"}</strong>
-        <IconButton icon="close" label="Close the crash record" onClick={() => store.closeCrash()} />
+        <IconButton icon="close" label="Close the crash record" onClick={() => store.closeCrash(crash)} />
       </header>
       <p>{crash.verdict}</p>
       <p class="mw-muted">
