@@ -1,3 +1,5 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -23,6 +25,19 @@ def start_kernel(tmp_path):
     yield start
     for kernel in started:
         kernel.close()
+
+
+@pytest.fixture(scope="module")
+def start_shared_kernel(tmp_path_factory):
+    """Starts kernels that the tests of a file take turns on, each with `setup` run in it."""
+    with ExitStack() as started:
+
+        def start(setup="", *, folder="shared", **options):
+            kernel = started.enter_context(closing(Kernel(tmp_path_factory.mktemp(folder), **options)))
+            kernel.run(setup)
+            return kernel
+
+        yield start
 
 
 @pytest.fixture

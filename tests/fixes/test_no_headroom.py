@@ -6,7 +6,7 @@ import pytest
 
 from jupyter_memwatch.model import Ram
 from tests.fixes.kernels import is_close, limit_leaving, peak_of, refusal, returned, settle
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="releases pages with Linux's madvise")
 
@@ -23,10 +23,8 @@ def is_intact(values, dtype):
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
-    yield kernel
-    kernel.close()
+def shared_kernel(start_shared_kernel):
+    return start_shared_kernel()
 
 
 @pytest.fixture

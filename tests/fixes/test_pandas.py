@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jupyter_memwatch.errors import Refusal
 from tests.fixes.kernels import click, finding, is_close, limit_leaving, peak_of, refusal, returned, settle
 from tests.heap.notebook import without_headroom
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 PRELUDE = """
 import numpy as np, pandas as pd
@@ -22,11 +22,8 @@ def load(rows=2_000_000):
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
-    kernel.run("%memwatch on")
-    yield kernel
-    kernel.close()
+def shared_kernel(start_shared_kernel):
+    return start_shared_kernel("%memwatch on")
 
 
 @pytest.fixture

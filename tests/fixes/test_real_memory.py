@@ -5,15 +5,12 @@ import re
 import pytest
 
 from tests.fixes.kernels import click, finding, refusal, returned
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
-    kernel.run("%memwatch on")
-    yield kernel
-    kernel.close()
+def shared_kernel(start_shared_kernel):
+    return start_shared_kernel("%memwatch on")
 
 
 @pytest.fixture

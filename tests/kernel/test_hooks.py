@@ -2,18 +2,15 @@ import re
 
 import pytest
 
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 SPIKE = "np.ones(10_000_000).sum()"
 SESSION = "get_ipython()._memwatch_session"
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("hooks"))
-    kernel.run("import asyncio, numpy as np\n%memwatch on")
-    yield kernel
-    kernel.close()
+def shared(start_shared_kernel):
+    return start_shared_kernel("import asyncio, numpy as np\n%memwatch on")
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,15 @@ import json
 
 import pytest
 
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("magic"))
-    kernel.run("import numpy as np\n%memwatch on")
+def shared(start_shared_kernel):
+    kernel = start_shared_kernel("import numpy as np\n%memwatch on")
     kernel.run("raw = np.ones(40_000_000, 'uint8')")
     kernel.run("note = '<b>$1$</b>'\nX = raw / 255.0  # <i>", cell_id="scale")
-    yield kernel
-    kernel.close()
+    return kernel
 
 
 def test_the_install_imports_nothing_until_the_magic_is_used(kernel):

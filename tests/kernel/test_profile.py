@@ -3,7 +3,7 @@ import re
 import pytest
 
 from jupyter_memwatch.units import parse_size
-from tests.support.kernel import MB, Kernel
+from tests.support.kernel import MB
 
 LOAD = """
 def load(n):
@@ -15,11 +15,8 @@ def load(n):
 
 
 @pytest.fixture(scope="module", params=["pass", "%memwatch on"])
-def shared(request, tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("profile"))
-    kernel.run(f"import functools, numpy as np\n{request.param}")
-    yield kernel
-    kernel.close()
+def shared(request, start_shared_kernel):
+    return start_shared_kernel(f"import functools, numpy as np\n{request.param}")
 
 
 def row(text, code):

@@ -2,7 +2,7 @@ import pytest
 
 from jupyter_memwatch.probes.limits import Limit
 from jupyter_memwatch.recorder.guard import Guard
-from tests.support.kernel import MB, Kernel, wait_until
+from tests.support.kernel import MB, wait_until
 
 GB = 1000 * MB
 LIMIT = 600 * MB
@@ -56,9 +56,8 @@ def test_a_cell_that_has_stopped_growing_is_not_blamed_for_others():
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("guard"), env=ENVIRONMENT)
-    kernel.run("""
+def shared_kernel(start_shared_kernel):
+    setup = """
         import multiprocessing, threading, time, numpy as np
         earlier, parts = np.arange(1000), []
         def grow(parts, count=250):
@@ -66,9 +65,8 @@ def shared_kernel(tmp_path_factory):
                 parts.append(np.ones(500_000))
                 time.sleep(0.004)
             time.sleep(1)  # a starved sampler catches up
-    """)
-    yield kernel
-    kernel.close()
+    """
+    return start_shared_kernel(setup, env=ENVIRONMENT)
 
 
 @pytest.fixture

@@ -6,15 +6,15 @@ import pytest
 
 from jupyter_memwatch.recorder.reader import read_update
 from tests.recorder.helpers import sampler_of, wait_for_samples
-from tests.support.kernel import MB, Kernel, wait_until
+from tests.support.kernel import MB, wait_until
 
 
 @pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("pics-é-記"))
-    kernel.run("import ctypes, multiprocessing, os, subprocess, sys, time, numpy as np\n%memwatch on")
-    yield kernel
-    kernel.close()
+def kernel(start_shared_kernel):
+    return start_shared_kernel(
+        "import ctypes, multiprocessing, os, subprocess, sys, time, numpy as np\n%memwatch on",
+        folder="pics-é-記",
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import pytest
 from jupyter_memwatch.model import Span
 from jupyter_memwatch.recorder.reader import read_update
 from tests.recorder.helpers import sampler_of, wait_for_samples
-from tests.support.kernel import Kernel, wait_until
+from tests.support.kernel import wait_until
 from tests.support.nvml import GB, NvmlDouble, gpu
 
 B = gpu("GPU-b", used=7 * GB)
@@ -35,10 +35,8 @@ def watch(kernel):
 
 
 @pytest.fixture(scope="module")
-def shared_kernel(tmp_path_factory, driver):
-    kernel = Kernel(tmp_path_factory.mktemp("vram"), env=driver.env)
-    yield kernel
-    kernel.close()
+def shared_kernel(start_shared_kernel, driver):
+    return start_shared_kernel(env=driver.env)
 
 
 @pytest.fixture

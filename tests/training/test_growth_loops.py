@@ -1,11 +1,10 @@
 """Growth outside Keras: loops of the user's own, worker processes, and cells that run again."""
 
 import re
-from contextlib import closing
 
 import pytest
 
-from tests.support.kernel import MB, Kernel, wait_until
+from tests.support.kernel import MB, wait_until
 from tests.training.helpers import advice_text, extra_peak, leave_room, published, raised, snippet
 
 LOAD = "def load():\n    return np.ones(31_250_000)"
@@ -99,10 +98,8 @@ def test_a_second_run_that_needs_or_drops_the_old_value_is_left_alone(watched, c
 
 
 @pytest.fixture(scope="module")
-def with_torch(tmp_path_factory):
-    with closing(Kernel(tmp_path_factory.mktemp("torch"))) as kernel:
-        kernel.run("import time, numpy as np, torch\n%memwatch on")
-        yield kernel
+def with_torch(start_shared_kernel):
+    return start_shared_kernel("import time, numpy as np, torch\n%memwatch on")
 
 
 def test_torch_losses(with_torch):
