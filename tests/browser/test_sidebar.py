@@ -187,7 +187,7 @@ def test_badges_and_clicks_find_their_cell_among_200(lab):
 def test_a_scan_that_was_cut_short_says_so_and_can_go_deeper(lab):
     # Each branch is short enough to be read whole, and the array is in the last to be reached.
     sprawl = """import numpy as np
-tree = [[[[] for _ in range(24)] for _ in range(24)] for _ in range(24)]
+tree = [[[[] for _ in range(16)] for _ in range(16)] for _ in range(16)]
 tree[-1][-1][-1].append(np.random.rand(10_000_000))"""
     watch(lab, sprawl)
     lab.run(0)
