@@ -10,7 +10,7 @@ from jupyter_memwatch.model import Finding, FindingView, Fix, Origin
 from jupyter_memwatch.plans.leads import Float64
 from jupyter_memwatch.units import format_size
 
-KERAS_CASTS = "Training loses nothing by it: Keras casts its input to float32 anyway."
+KERAS_CASTS = "Keras casts its input to float32, so converting loses nothing for training."
 
 _ARRAYS = ("numpy", "torch", "tensorflow", "jax")
 

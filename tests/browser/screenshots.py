@@ -26,6 +26,8 @@ def photograph(lab):
     lab.page.add_style_tag(content="body { --jp-ui-font-family: Inter, Helvetica, sans-serif }")
     fit = tagged(lab, "first-fit")
     run_through(lab, fit)
+    window = lab.page.viewport_size
+    lab.page.set_viewport_size(window | {"height": 1000})  # or the status bar covers the widget's foot
     lab.scroll_to(1)
     expect(lab.widget.button("Convert to float32")).to_be_visible()
     lab.widget.root.scroll_into_view_if_needed()
@@ -33,6 +35,7 @@ def photograph(lab):
     box = lab.widget.root.bounding_box()
     save(lab.page, "widget.png", clip=box | {"x": box["x"] - 8, "width": box["width"] + 8})
 
+    lab.page.set_viewport_size(window)
     lab.set_theme("Dark")
     lab.open_sidebar()
     lab.resize_sidebar(390)
