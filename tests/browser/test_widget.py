@@ -44,7 +44,7 @@ def test_the_first_tutorial(lab):
     fits = widget.rows.filter(has_text="fit, 8 epochs").filter(has_not_text="running")
     expect(fits).to_have_count(2)
     later, earlier = (parse_bytes(text) for text in fits.locator("td:nth-child(4)").all_inner_texts())
-    assert later < earlier - 150 * MB
+    assert later < earlier - 100 * MB
 
 
 @pytest.mark.parametrize("pause", ["time.sleep(0.05)", "await asyncio.sleep(0.05)"])
