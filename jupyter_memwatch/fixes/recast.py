@@ -30,8 +30,10 @@ def same_view(view: Any, parent: Any, new_parent: Any) -> Any:
     return np.ndarray(view.shape, new_parent.dtype, np.asarray(new_parent).ravel("K"), offset, strides)
 
 
-def keep_flags(old: Any, new: Any) -> Any:
-    """A read-only array stays so. It is a view, since its parent may still have to be filled."""
+def keep_traits(old: Any, new: Any) -> Any:
+    """A matrix or a read-only array stays so. It is a view, since its parent may still have to be filled."""
+    if type(old) is sys.modules["numpy"].matrix:
+        new = new.view(type(old))
     if old.flags.writeable:
         return new
     new = new.view()
@@ -50,7 +52,7 @@ class Recast:
         self._result = sys.modules["numpy"].empty_like(self._source, dtype="float32", order="K")
 
     def view(self, array: Any) -> Any:
-        return keep_flags(array, same_view(array, self._source, self._result))
+        return keep_traits(array, same_view(array, self._source, self._result))
 
     def pieces(self, block: Any) -> list[Piece]:
         return [Piece(self.view(block), None)]
@@ -109,8 +111,8 @@ class SplitRecast(Recast):
         [(side, lanes, _)] = self._split.pieces(place)
         new = self._sides[side][lanes, as_slice(place.rows)]
         if array.ndim == 1:
-            return keep_flags(array, new[:, 0] if place.lanes_first else new[0])
-        return keep_flags(array, new if place.lanes_first else new.T)
+            return keep_traits(array, new[:, 0] if place.lanes_first else new[0])
+        return keep_traits(array, new if place.lanes_first else new.T)
 
     def pieces(self, block: Any) -> list[Piece]:
         place = locate(block, self._table)
@@ -119,7 +121,7 @@ class SplitRecast(Recast):
         if block.ndim == 1:
             return [Piece(self.view(block), None)]
         return [
-            Piece(keep_flags(block, self._sides[side][lanes, as_slice(place.rows)]), columns)
+            Piece(keep_traits(block, self._sides[side][lanes, as_slice(place.rows)]), columns)
             for side, lanes, columns in self._split.pieces(place)
         ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_memwatch.fixes.change import Change
-from jupyter_memwatch.fixes.recast import keep_flags, same_view
+from jupyter_memwatch.fixes.recast import keep_traits, same_view
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.plans.spill import Spill
 
@@ -44,7 +44,7 @@ def _contiguous(array: Any) -> Any:
 
 
 def _mapped_view(saved: Any, mapped: Any, array: Any) -> Any:
-    return keep_flags(array, same_view(array, saved, mapped))
+    return keep_traits(array, same_view(array, saved, mapped))
 
 
 def _create(folder: Path, name: str) -> Path:

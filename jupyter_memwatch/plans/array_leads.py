@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 from jupyter_memwatch.heap.adapters.pandas import manager
 from jupyter_memwatch.heap.families import Family, visible
@@ -69,7 +70,7 @@ class ArrayLeads:
         """What a finding would name: the array, or the frame or collection that it is one part of."""
         survey = self._survey
         users = [user for user in family.users[:_CROWD] if survey.paths.root(user).kind == "variable"]
-        for user in sorted(users, key=self._precedence) if users[1:] else users:
+        for user in sorted(users, key=partial(self._precedence, family)) if users[1:] else users:
             chain = survey.paths.chain(survey.whole(user))
             if any(map(is_library_object, chain[:-1])):
                 continue
@@ -79,11 +80,12 @@ class ArrayLeads:
             return chain[-2] if is_small and len(chain) > 1 else chain[-1]
         return None
 
-    def _precedence(self, user: Node) -> tuple[float, float, str]:
+    def _precedence(self, family: Family, user: Node) -> tuple[float, float, float, str]:
         """Among arrays that see as much of a buffer, the walk's order must not decide which is named."""
         whole = self._survey.whole(user)
         frame_size = self._frame_size(whole) if whole.adapter.kind == "pandas" else 0
-        return -visible(user), -frame_size, self._survey.paths.root(user).label
+        size = visible(user)  # a sliding window's is many times the buffer's
+        return -min(size, family.allocated), -frame_size, size, self._survey.paths.root(user).label
 
     def _frame_size(self, frame: Node) -> float:
         if frame not in self._frame_sizes:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 
 from jupyter_memwatch.heap import peek
+from jupyter_memwatch.heap.adapters.numpy import is_plain_array
 from jupyter_memwatch.heap.families import Family, visible
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import CUT, Ownership, Tally, descendants
@@ -49,7 +49,7 @@ def plan_compaction(survey: Survey, family: Family) -> Compaction:
 
 def _can_copy(node: Node) -> bool:
     if node.adapter.kind == "numpy":
-        return type(node.obj) is sys.modules["numpy"].ndarray
+        return is_plain_array(node.obj)
     if node.adapter.kind == "torch":
         return is_plain_tensor(node.obj)
     return peek.package_of(type(node.obj)) == "pyarrow" and peek.class_name(type(node.obj)) != "Buffer"

@@ -107,13 +107,14 @@ def _plan_numpy(survey: Survey, family: Family, rebinding: Rebinding, judge: Jud
 
 def _views_to_judge(arrays: list[Node], parent: Any) -> list[Any]:
     """The user's own arrays show which axis is the columns; a loaded parent may be flat."""
-    whole = [node.obj for node in arrays if node.obj.size == parent.size and 0 not in node.obj.strides]
+    views = [node.adapter.values(node.obj) for node in arrays]
+    whole = [view for view in views if view.size == parent.size and 0 not in view.strides]
     whole = [array for array in whole if array.flags.forc or array.shape == parent.shape]
     if whole:
         return [max(whole, key=lambda array: (array.ndim, array is parent))]
-    if len(arrays) > _MAX_JUDGED_VIEWS or sum(node.obj.size for node in arrays) > parent.size:
+    if len(arrays) > _MAX_JUDGED_VIEWS or sum(view.size for view in views) > parent.size:
         return [parent]
-    return [node.obj for node in arrays if node.obj.size]
+    return [view for view in views if view.size]
 
 
 def _check(tables: list[Any], judge: Judge, force: bool) -> float | None:

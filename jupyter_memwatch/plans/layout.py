@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from jupyter_memwatch.heap import peek
-from jupyter_memwatch.heap.adapters.numpy import address, is_dense
+from jupyter_memwatch.heap.adapters.numpy import address, is_dense, is_plain_array
 from jupyter_memwatch.heap.families import Family
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.survey import Survey
@@ -28,10 +27,10 @@ def find_parent(family: Family) -> Node:
 
 
 def check_plain_views(survey: Survey, arrays: list[Node], parent: Node) -> None:
-    """Each must be a plain ndarray that can be made again on a copy of the parent."""
+    """Each must be a plain array that can be made again on a copy of the parent."""
     dtype = parent.adapter.values(parent.obj).dtype
     for node in arrays:
-        if type(node.obj) is not sys.modules["numpy"].ndarray:
+        if not is_plain_array(node.obj):
             problem = peek.type_name(node.obj)
         elif node.obj.dtype != dtype:
             problem = f"viewed as {node.obj.dtype}"

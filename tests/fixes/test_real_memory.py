@@ -35,6 +35,34 @@ def test_views_of_a_deleted_parent_are_converted_together(nb):
     assert nb.eval("bool(train.base is test.base and (test[-1] == last.astype('f4')).all())")
 
 
+@pytest.mark.parametrize("made", ["np.asmatrix(values)", "np.asmatrix(values).copy()"])
+def test_a_matrix_such_as_todense_makes_stays_a_matrix(nb, made):
+    nb.run(f"values = rng.random((100_000, 100)); dense = {made}; first = values[0].astype('f4'); del values")
+    nb.run("row, flat = dense[0], dense.A1")
+    click(nb, finding(nb, "float64", "dense"), 40)
+    intact = "type(dense) is type(row) is np.matrix and bool((row == first).all()) and row.dtype == 'f4'"
+    assert nb.eval(f"{intact} and flat.ndim == 1 and np.shares_memory(row, flat)")
+    assert returned(nb, "%memwatch spill dense") > 35
+    assert nb.eval(intact)
+    nb.run("row = (dense + 0)[0]")
+    click(nb, finding(nb, "pinned", "row"), 40)
+    assert nb.eval(intact)
+
+
+def test_a_matrix_is_judged_by_column_and_keeps_what_was_put_on_it(nb):
+    nb.run("dense = np.asmatrix(rng.random((1_000_000, 5))); dense[:, 3] = np.arange(1e6)[:, None] + 1e9")
+    assert "in column 3" in refusal(nb, "%memwatch float32 dense")
+    nb.run("dense.unit = 'm'")
+    assert "numpy.matrix" in refusal(nb, "%memwatch float32 dense --force")
+
+
+def test_the_series_is_named_rather_than_its_windows(nb):
+    nb.run("series = rng.random(10_000_000); lags = np.lib.stride_tricks.sliding_window_view(series, 50)")
+    found = finding(nb, "float64", "series", "lags")
+    assert found["fixes"][0]["command"] == "%memwatch float32 series"
+    click(nb, found, 40)
+
+
 def test_pixels_divided_by_255(nb):
     nb.run("images = rng.integers(0, 256, (16_000, 32, 32, 3), dtype='uint8')")
     nb.run("scaled = images / 255.0", cell_id="scale")

@@ -44,6 +44,14 @@ def is_dense(array: Any) -> bool:
     return True
 
 
+def is_plain_array(array: Any) -> bool:
+    """Whether it has no state but its values, so that a new one can stand in. `todense()` makes a matrix."""
+    np = sys.modules["numpy"]
+    if type(array) is np.matrix:
+        return set(peek.attributes(array)) <= {"_getitem"}
+    return type(array) is np.ndarray
+
+
 class Array(Adapter):
     kind = "numpy"
     is_array = True
