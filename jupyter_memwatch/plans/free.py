@@ -65,8 +65,8 @@ def plan_deletion(graph: Graph, slots: list[Slot]) -> Deletion:
     return price(ownership, ownership.mask(roots) | CUT, targets)
 
 
-def survivors(deletion: Deletion) -> list[Node]:
-    """The largest of the things that the names keep alive, and that something else will go on holding."""
+def survivors(deletion: Deletion) -> tuple[list[Node], list[Node]]:
+    """The largest things that the names share: with a holder that the walk saw, and with unseen ones only."""
     ownership = deletion.ownership
     named = deletion.bits & ~ownership.hidden
     left = [
@@ -74,4 +74,6 @@ def survivors(deletion: Deletion) -> list[Node]:
         for node, mask in ownership.masks.items()
         if mask & named and mask & ~deletion.bits and node.size >= DATA
     ]
-    return sorted(left, key=lambda node: node.size, reverse=True)[:16]
+    left.sort(key=lambda node: node.size, reverse=True)
+    is_seen = {node: ownership.masks[node] & ~deletion.bits != OUTSIDE for node in left[:16]}
+    return [node for node in is_seen if is_seen[node]], [node for node in is_seen if not is_seen[node]]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.fixes.kernels import click, finding, refusal, returned
+from tests.fixes.kernels import click, finding, is_close, refusal, returned
 from tests.support.kernel import MB
 
 
@@ -178,6 +178,18 @@ def test_moving_to_disk(nb):
         pytest.skip("the test folder is itself in RAM")
     click(nb, {"fixes": found["fixes"][1:]}, 80)
     assert nb.eval("int(raw.sum()) == check == int(np.load('raw.npy').sum())")
+
+
+@pytest.mark.parametrize("lasting", [False, True])
+def test_an_unseen_holder_is_reported_only_if_it_lasts(nb, lasting):
+    nb.run("def fail(a):\n    class Unseen: data = a\n    raise MemoryError\nX = np.ones(10**7)")
+    if lasting:
+        nb.run("import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object(X));")
+    nb.run("fail(X)", check=False)
+    before = nb.rss()
+    text = nb.run("%memwatch free X").text
+    assert is_close(before - nb.rss(), 0 if lasting else 80 * MB)
+    assert ("80 MB of it is still held by: something" in text) is lasting
 
 
 def test_what_glibc_keeps(nb):

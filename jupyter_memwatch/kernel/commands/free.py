@@ -12,13 +12,16 @@ from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.fixes.free import delete, deletion_order
 from jupyter_memwatch.heap import peek, pools
 from jupyter_memwatch.heap.names import Name, Step
+from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.slots import Slot
+from jupyter_memwatch.heap.survey import Survey
 from jupyter_memwatch.kernel import roots
 from jupyter_memwatch.kernel.commands.context import Context, Done
 from jupyter_memwatch.kernel.commands.line import Arguments
 from jupyter_memwatch.kernel.commands.why import holders
-from jupyter_memwatch.plans.free import DATA, plan_deletion, survivors
+from jupyter_memwatch.plans.free import DATA, Deletion, plan_deletion, survivors
+from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.units import format_size
 
 _TENSORFLOW = (
@@ -52,17 +55,27 @@ def _look_for_holders(context: Context, names: list[Name], slots: list[Slot], do
         deletion = plan_deletion(survey.graph, slots)
         context.keep_promise(deletion.freed.ram + deletion.held_outside.ram)
         done.dropped, done.notes = deletion.hidden, _caveats(context, deletion.freed)
-        if left := survivors(deletion):
-            going = set(deletion.ownership.roots_in(deletion.bits))
-            size = format_size(sum(node.size for node in left))
-            chains = [
-                chain for chain in holders(context, survey, left, going) if not _is_through(chain, names)
-            ]
-            done.notes.append(
-                f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}."
-            )
-        if deletion.freed.objects >= context.min_bytes:
-            done.closing_notes = partial(_arenas, context)
+        seen, unseen = survivors(deletion)
+        done.notes += _still_held(context, survey, deletion, seen, names)
+        suspected = _still_held(context, survey, deletion, unseen, names)
+        # An unseen holder may go along with the rest, as when only the traceback's frames had it.
+        halfway = resident() - deletion.freed.ram - sum(node.size for node in unseen) / 2
+        has_many_objects = deletion.freed.objects >= context.min_bytes
+    done.closing_notes = lambda: [
+        *(suspected if resident() > halfway else ()),
+        *(_arenas(context) if has_many_objects else ()),
+    ]
+
+
+def _still_held(
+    context: Context, survey: Survey, deletion: Deletion, left: list[Node], names: list[Name]
+) -> list[str]:
+    if not left:
+        return []
+    going = set(deletion.ownership.roots_in(deletion.bits))
+    size = format_size(sum(node.size for node in left))
+    chains = [chain for chain in holders(context, survey, left, going) if not _is_through(chain, names)]
+    return [f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}."]
 
 
 def _slots(context: Context, names: list[Name]) -> dict[Name, Slot]:
