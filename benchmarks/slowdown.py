@@ -1,11 +1,12 @@
-"""Long cells, with the widget showing and with nothing watching, by turns in one kernel."""
+"""Long cells, with the widget showing and with nothing watching."""
 
 from __future__ import annotations
 
+import os
 import random
 import time
-from pathlib import Path
-from statistics import median
+from contextlib import suppress
+from statistics import geometric_mean, median
 from typing import Any
 
 from benchmarks.harness import Table, kernel, seconds
@@ -13,6 +14,7 @@ from tests.support.main_job import show_widget, tell
 
 TARGET = 1.02
 _PAIRS = 24
+_ROUNDS = 16
 _MODEL = """
     import keras, numpy as np
     X = np.random.default_rng(0).random((40_000, 200), dtype="float32")
@@ -23,38 +25,74 @@ _WORK = {
     "`model.fit`, 2 epochs": (_MODEL, "model.fit(X, X[:, 0], batch_size=64, epochs=2, verbose=0);"),
     "A pure Python loop": ("def count():\n    for i in range(40_000_000):\n        i % 7", "count()"),
 }
-_TICKER = "next(t.native_id for t in __import__('threading').enumerate() if t.name == 'memwatch-ticker')"
+_PROCESSOR_TIME = "__import__('time').process_time()"
 
 
 def measure() -> Table:
-    table = Table("Work", "Unwatched", "Watched, median ratio", "95% interval", "Our thread was running")
+    table = Table("Work", "Measured as", "Watched over unwatched", "95% interval")
     for name, (setup, work) in _WORK.items():
-        plain, watched = [], []
-        with kernel(setup, work) as running:
-            for index in range(2 * _PAIRS):
-                if index % 4 in (0, 3):  # each goes first in half of the pairs
-                    running.run("%memwatch off")
-                    time.sleep(0.5)
-                    plain.append(seconds(running, work))
-                else:
-                    watched.append(_watched(running, work))
-        ratios = [ours / theirs for (ours, _), theirs in zip(watched, plain, strict=True)]
-        draw = random.Random(0)
-        medians = sorted(median(draw.choices(ratios, k=len(ratios))) for _ in range(1000))
-        table.add(
-            name,
-            f"{median(plain):.2f} s",
-            table.judge(median(ratios), TARGET, "{:.3f}×"),
-            f"{medians[25]:.3f} to {medians[-26]:.3f}",
-            f"{median(busy / wall for wall, busy in watched):.1%} of the time",
-        )
+        with kernel(setup, work) as one, kernel(setup, work) as other:
+            ratios = _by_turns(one, work)
+            low, high = _interval(ratios)
+            # Too noisy to judge by its median, but it would show a wait that takes no processor time.
+            interval = table.judge(low, TARGET, f"{{:.3f}} to {high:.3f}")
+            table.add(name, "wall time, by turns", f"{median(ratios):.3f}×", interval)
+            for label, watch in (("processor time, side by side", True), ("the same, as a control", False)):
+                ratios = [_side_by_side(one, other, work, watch) for _ in range(_ROUNDS)]
+                figure = table.judge(median(ratios), TARGET, "{:.3f}×")
+                table.add("", label, figure, "{:.3f} to {:.3f}".format(*_interval(ratios)))
     return table
 
 
-def _watched(running: Any, work: str) -> tuple[float, float]:
-    """The seconds that it took, and those in which our thread ran, and so may have held the GIL."""
+def _by_turns(running: Any, work: str) -> list[float]:
+    ratios = []
+    for index in range(_PAIRS):
+        times = {}
+        for watch in (True, False) if index % 2 else (False, True):
+            _set_watching(running, watch)
+            times[watch] = seconds(running, work)
+        ratios.append(times[True] / times[False])
+    return ratios
+
+
+def _side_by_side(one: Any, other: Any, work: str, watch: bool) -> float:
+    """Two kernels that share a core see the same drift in its speed. Swapping them cancels their own."""
+    ratios = []
+    for ours, plain in ((one, other), (other, one)):
+        plain.run("%memwatch off")
+        _set_watching(ours, watch)
+        ours_time, plain_time = _processor_times([ours, plain], work)
+        ratios.append(ours_time / plain_time)
+    return geometric_mean(ratios)
+
+
+def _processor_times(kernels: list[Any], work: str) -> list[float]:
+    cores = os.sched_getaffinity(0)
+    _pin(kernels, {max(cores)})
+    starts = [running.eval(_PROCESSOR_TIME) for running in kernels]
+    for running, request in [(running, running.send(work)) for running in kernels]:
+        running.wait(request)
+    ends = [running.eval(_PROCESSOR_TIME) for running in kernels]
+    _pin(kernels, cores)
+    return [end - start for start, end in zip(starts, ends, strict=True)]
+
+
+def _pin(kernels: list[Any], cores: set[int]) -> None:
+    for thread in (thread for running in kernels for thread in running.process.threads()):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
+
+
+def _set_watching(running: Any, watch: bool) -> None:
+    """It starts either way: that rearranges the heap, which alone moves a loop's speed by a few percent."""
     tell(running, show_widget(running), {"type": "hello"})  # as the view does once it is drawn
-    schedule = Path(f"/proc/{running.pid}/task/{running.eval(_TICKER)}/schedstat")
+    if not watch:
+        running.run("%memwatch off")
     time.sleep(0.5)  # the sampler's own start is measured apart
-    before = int(schedule.read_text().split()[0])
-    return seconds(running, work), (int(schedule.read_text().split()[0]) - before) / 1e9
+
+
+def _interval(ratios: list[float]) -> tuple[float, float]:
+    """Of the median, by bootstrap."""
+    draw = random.Random(0)
+    medians = sorted(median(draw.choices(ratios, k=len(ratios))) for _ in range(1000))
+    return medians[25], medians[-26]
