@@ -50,13 +50,19 @@ def test_from_opening_the_tab_to_a_permanent_fix(lab):
 
 
 def test_the_curve_moves_while_the_gil_is_held(lab, tmp_path):
-    began, ended = tmp_path / "began", tmp_path / "ended"
-    hold = "import ctypes; ctypes.PyDLL(None).sleep(5)"
-    watch(lab, f"open({str(began)!r}, 'w').close()\n{hold}\nopen({str(ended)!r}, 'w').close()")
+    gate, began, ended = (tmp_path / name for name in ("gate", "began", "ended"))
+    # ipykernel sends "busy" from a thread, which may not get the GIL before a cell that takes it at once.
+    hold = f"""import ctypes, os, time
+while not os.path.exists({str(gate)!r}): time.sleep(0.05)
+open({str(began)!r}, "w").close()
+ctypes.PyDLL(None).sleep(5)
+open({str(ended)!r}, "w").close()"""
+    watch(lab, hold)
     indicator = lab.notebook.locator(".jp-Notebook-ExecutionIndicator")
     lab.begin(0)
-    wait_until(began.exists)
     expect(indicator).to_have_attribute("data-status", "busy")
+    gate.touch()
+    wait_until(began.exists)
     seen = []
     while True:
         glimpse = lab.sidebar.curve_end(), indicator.get_attribute("data-status")
