@@ -10,6 +10,8 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 
+import psutil
+
 from jupyter_memwatch.advice.growth import RAM, WORKERS
 from jupyter_memwatch.advice.trend import PARTS
 from jupyter_memwatch.feed import Sample
@@ -63,6 +65,8 @@ class Workers:
     """
 
     def __init__(self) -> None:
+        self.have_changed = False  # one has ended between the last two readings
+        self._pids: set[int] = set()
         self._due = 0.0
 
     def read(self, known: int) -> dict[str, int]:
@@ -71,6 +75,8 @@ class Workers:
             return {}
         started = time.thread_time()
         children = Children(os.getpid()).read()
+        pids = {child.pid for child in psutil.Process().children()}
+        self.have_changed, self._pids = not self._pids <= pids, pids
         rest = _REST_AT_FIRST if known < 2 * PARTS else _REST_PER_WALK
         self._due = time.monotonic() + (time.thread_time() - started) * rest
         return _known({WORKERS: children.pss if children else None})

@@ -153,3 +153,36 @@ def test_workers_that_copy_a_list_by_reading_it(with_torch):
     watched.run(snippet(finding, "np.array(paths)"))
     watched.run("pause = 0.08\nepoch(paths)")
     assert watched.findings("growth") == []
+
+
+def test_a_rise_in_workers_is_kept_though_no_reading_saw_them_end(watched):
+    watched.run("""
+        import multiprocessing, time
+        from jupyter_memwatch.training.levels import Workers
+        read, between_epochs = Workers.read, False
+        Workers.read = lambda self, known: {} if between_epochs else read(self, 0)
+        def leak(steps):
+            kept = []
+            for _ in range(steps):
+                kept.append(np.ones(1_000_000))
+                time.sleep(0.2)
+        def hold(ready):
+            kept = np.ones(34_000_000)  # a little under where the first one ended
+            ready.set()
+            time.sleep(3)
+        def epoch(first):
+            global between_epochs
+            fork = multiprocessing.get_context("fork")
+            ready = fork.Event()
+            worker = fork.Process(target=leak if first else hold, args=(40 if first else ready,))
+            worker.start()
+            if not first:
+                ready.wait()
+                between_epochs = False
+            worker.join(7.5 if first else 2.5)
+            between_epochs = True
+            worker.kill()
+            worker.join()
+    """)
+    (finding,) = raised(watched, watched.run("for first in (True, False):\n    epoch(first)"))
+    assert "worker processes" in finding["message"]

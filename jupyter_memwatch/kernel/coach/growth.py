@@ -154,9 +154,11 @@ class Growth:
             elif trend:
                 origin = running_origin(self._context.recorder)
                 series.rises[pool] = Rise(pool, self._label(pool), series.unit, trend, origin)
-            elif known and pool == WORKERS and level < points[-2].level - known.trend.grown / 2:
-                # They end with each epoch, which hides the rise from the next reading on.
-                self._remember(series, known)
+            if known and pool == WORKERS:
+                # They end with each epoch, which hides the rise. The next ones may have caught up by now.
+                fell = level < points[-2].level - known.trend.grown / 2
+                if fell or (series.loop is not None and self._workers.have_changed):
+                    self._remember(series, known)
         due = time.monotonic() >= self._report_due or not self._shown or had != set(series.rises)
         if (series.rises or self._shown) and due:
             self._report()
