@@ -5,11 +5,25 @@ from __future__ import annotations
 import ast
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import groupby
 
 from jupyter_memwatch.edits.script import Statement
 
 WHOLE = ""  # as a part of memory: all of it
+
+
+class Safety(IntEnum):
+    """How sure it is that an edit keeps the notebook's results. Lower is safer."""
+
+    EXACT = 0  # the same values, and every cell can still be rerun alone
+    RUN_ALL = 1  # the same values from top to bottom, but some cell can't be rerun alone
+    UNSURE = 2  # meant to keep the values, but only a run can show it
+    CHANGES_VALUES = 3
+
+    @property
+    def words(self) -> str:
+        return ("exact", "same results on Run All", "may change values", "changes values")[self]
 
 
 @dataclass(frozen=True)
@@ -48,13 +62,17 @@ class Effect:
 class Edit:
     kind: str
     summary: str
-    exact: bool
+    safety: Safety
     at: Statement
     replacements: Sequence[Replacement]
     effect: Effect
     claims: frozenset[Hashable] = frozenset()  # no other edit may claim or need these
     needs: frozenset[Hashable] = frozenset()
     may_slow: bool = False
+
+    @property
+    def exact(self) -> bool:
+        return self.safety is Safety.EXACT
 
     @property
     def key(self) -> tuple[int, str]:

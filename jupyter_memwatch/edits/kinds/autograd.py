@@ -9,6 +9,7 @@ from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
     Replacement,
+    Safety,
     Shrink,
     adding_beside,
     as_operand,
@@ -45,7 +46,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             yield Edit(
                 kind="no_grad",
                 summary=f"Run {_title(unit)} under torch.no_grad()",
-                exact=True,
+                safety=Safety.UNSURE,
                 at=unit,
                 replacements=changes,
                 effect=_effect(evidence, graphs),
@@ -152,7 +153,7 @@ def _detach(evidence: Evidence, gradients: Gradients, visit: Visit, statement: S
     return Edit(
         kind="detach",
         summary=f"Detach what {name} keeps",
-        exact=True,
+        safety=Safety.UNSURE,
         at=statement,
         replacements=[replacing(statement, kept, f"{as_operand(statement, kept)}.detach()")],
         effect=_effect(evidence, {visit: max(one.parts.get(GRAPH, 0) for one in holders)}, only=name),

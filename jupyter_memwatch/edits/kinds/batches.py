@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
+    Safety,
     adding_beside,
     as_operand,
     as_value,
@@ -87,7 +88,7 @@ def _edit(script: Script, statement: Statement, call: ast.Call, sizes: dict[Visi
     return Edit(
         kind="batches",
         summary=f"Give {ast.unparse(nodes['x'])} to {method}() a batch at a time",
-        exact=shuffle in ([], ["shuffle=False"]),
+        safety=Safety.UNSURE if shuffle in ([], ["shuffle=False"]) else Safety.CHANGES_VALUES,
         at=statement,
         replacements=[lines_before(statement, *lines), replacing(statement, call, rewritten)],
         effect=Effect(

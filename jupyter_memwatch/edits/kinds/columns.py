@@ -9,7 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from jupyter_memwatch.edits.edit import Edit, Effect, Shrink, as_operand, replacing, rewriting, with_keyword
+from jupyter_memwatch.edits.edit import (
+    Edit,
+    Effect,
+    Safety,
+    Shrink,
+    as_operand,
+    replacing,
+    rewriting,
+    with_keyword,
+)
 from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.names import called_name
 from jupyter_memwatch.edits.script import Statement, blocks_of
@@ -59,7 +68,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             yield Edit(
                 kind="dtype",
                 summary=f"{verb} {len(chosen)} of the columns of {name} as {types}",
-                exact=False,
+                safety=Safety.CHANGES_VALUES,
                 at=at,
                 replacements=[change],
                 effect=effect,

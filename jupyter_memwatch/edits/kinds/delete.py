@@ -6,7 +6,15 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jupyter_memwatch.edits.edit import Edit, Effect, Replacement, adding_beside, lines_after, lines_before
+from jupyter_memwatch.edits.edit import (
+    Edit,
+    Effect,
+    Replacement,
+    Safety,
+    adding_beside,
+    lines_after,
+    lines_before,
+)
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.liveness import Loop
 from jupyter_memwatch.edits.names import called_name, stored
@@ -31,7 +39,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             yield Edit(
                 kind="del",
                 summary=f"Delete {name} after its last use{where}",
-                exact=True,
+                safety=Safety.RUN_ALL,
                 at=neighbour,
                 replacements=[replace(replacement, deletes=name)],
                 effect=effect,

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jupyter_memwatch.edits.edit import Edit, Effect, replacing, rewriting
+from jupyter_memwatch.edits.edit import Edit, Effect, Safety, replacing, rewriting
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.names import EVERY_NAME
 
@@ -33,7 +33,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             yield Edit(
                 kind="display",
                 summary="Show the result with display(), so that Out doesn't keep it",
-                exact=True,
+                safety=Safety.EXACT,
                 at=statement,
                 replacements=[replacing(statement, node, shown)],
                 effect=Effect(releases=[(statement.position + 1, output)]),

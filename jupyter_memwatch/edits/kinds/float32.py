@@ -10,6 +10,7 @@ from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
     Replacement,
+    Safety,
     Shrink,
     adding_beside,
     lines_after,
@@ -179,7 +180,7 @@ def _edit(
     return Edit(
         kind="float32",
         summary=f"Make {subject} float32",
-        exact=False,
+        safety=Safety.CHANGES_VALUES,
         at=statements[0],
         replacements=changes,
         effect=effect,

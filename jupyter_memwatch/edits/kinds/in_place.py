@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
+    Safety,
     adding_beside,
     as_value,
     has_comment,
@@ -56,7 +57,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         yield Edit(
             kind="in-place",
             summary=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
-            exact=True,
+            safety=Safety.RUN_ALL,
             at=statement,
             replacements=[replacing(statement, statement.node, separator.join(lines))],
             effect=Effect(

@@ -10,6 +10,7 @@ from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
     Replacement,
+    Safety,
     Shrink,
     as_value,
     has_comment,
@@ -46,7 +47,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
                     kind="scale-later",
                     summary=f"Split {name} first, and then scale its parts"
                     + ("" if exact else " to float32"),
-                    exact=exact,
+                    safety=Safety.UNSURE if exact else Safety.CHANGES_VALUES,
                     at=statement,
                     replacements=[
                         _unscaled(statement, name, value, raw),

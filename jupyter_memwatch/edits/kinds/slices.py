@@ -9,6 +9,7 @@ from jupyter_memwatch.edits.edit import (
     WHOLE,
     Edit,
     Effect,
+    Safety,
     Shrink,
     adding_beside,
     as_operand,
@@ -46,7 +47,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         yield Edit(
             kind="copy",
             summary=f"Copy the slice {name}, so that the rest of {parent} is freed",
-            exact=True,
+            safety=Safety.EXACT,
             at=statement,
             replacements=replacements,
             effect=Effect(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jupyter_memwatch.edits.edit import Edit, Effect, adding_beside, lines_before
+from jupyter_memwatch.edits.edit import Edit, Effect, Safety, adding_beside, lines_before
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.steps import LARGE
 
@@ -27,7 +27,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         yield Edit(
             kind="threads",
             summary="Run n_jobs in threads, which share the kernel's memory",
-            exact=False,  # threads also share numpy's global random state
+            safety=Safety.UNSURE,  # threads also share numpy's global random state
             at=statement,
             replacements=[lines_before(statement, *lines)],
             effect=Effect(no_workers_from=visit.index),

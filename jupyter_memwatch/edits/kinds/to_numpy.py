@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jupyter_memwatch.edits.edit import Edit, Effect, as_operand, has_comment, replacing, rewriting
+from jupyter_memwatch.edits.edit import Edit, Effect, Safety, as_operand, has_comment, replacing, rewriting
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.liveness import root_name
 from jupyter_memwatch.edits.names import own_nodes
@@ -34,7 +34,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
                     yield Edit(
                         kind="to_numpy",
                         summary=f"Convert {root_name(frame)} to an array in one step",
-                        exact=True,
+                        safety=Safety.EXACT,
                         at=line,
                         replacements=[replacing(line, node, code)],
                         effect=Effect(cuts={(visit.index, "objects"): _saving(visit.rise, value.bytes)}),
