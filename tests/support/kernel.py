@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+import zmq
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
@@ -84,10 +85,22 @@ class Kernel:
             cwd=str(self.folder), env=inherited | isolated | (env or {}), stderr=subprocess.DEVNULL
         )
         self.client = self.manager.client()
+        self.client.context.setsockopt(zmq.RECONNECT_IVL, 10)  # in ms; the default is 100
         self.client.start_channels()
-        self.client.wait_for_ready(timeout=startup_seconds)
+        self._wait_until_ready(startup_seconds)
         self.process = psutil.Process(self.manager.provisioner.pid)
         self.pid = self.process.pid
+
+    def _wait_until_ready(self, seconds):
+        """The client's own `wait_for_ready` ends with a fixed pause, which hundreds of kernels would pay."""
+
+        def is_heard():  # what a kernel publishes before we have subscribed is lost
+            self.client.kernel_info()
+            self._next(self.client.get_shell_msg, seconds)
+            return self.client.iopub_channel.msg_ready()
+
+        wait_until(is_heard, seconds)
+        self.wait(self.client.kernel_info(), seconds)
 
     def send(self, code, *, cell_id=None, silent=False, expressions=None):
         """Submit a cell as JupyterLab does, without waiting. Pass the return value to `wait`."""
