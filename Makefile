@@ -14,8 +14,12 @@ FRONT_END := jupyter_memwatch/static/widget.js
 FRONT_END_SOURCES := $(shell find labextension -type f -not -path '*/node_modules/*' -not -path '*/lib/*' \
 	-not -name '*.tsbuildinfo')
 INSTALLED_EXTENSION := .venv/share/jupyter/labextensions/jupyter-memwatch
+NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 
-.PHONY: demo test lint bench build
+# The folders in tests_slow that need no more libraries than `make test` does.
+PLAIN_SUITES := test-hosts test-installs test-pythons test-tutorials
+
+.PHONY: demo test $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%
 
 demo: .venv/.installed .venv/.group-demo
@@ -28,12 +32,24 @@ test: .venv/.installed .venv/.group-test
 test-%: .venv/.installed .venv/.group-slow
 	$(BIN)/pytest tests_slow/$* $(ARGS)
 
-lint: .venv/.installed .venv/.group-test .venv/.group-lint
+$(PLAIN_SUITES): test-%: .venv/.installed .venv/.group-test
+	MEMWATCH_REQUIRE_BROWSER=1 MEMWATCH_REQUIRE_COMPILER=1 $(BIN)/pytest tests_slow/$* $(ARGS)
+
+test-pythons: other-pythons
+
+other-pythons:
+	.ci/pythons 3.10 3.13 3.14
+
+lint: lint-python lint-front-end
+
+lint-python: .venv/.installed .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/generate_types.py --check
+
+lint-front-end: labextension/node_modules/.package-lock.json
 	cd labextension && $(BIN)/npm run lint && $(BIN)/npm run typecheck
 
 bench: .venv/.installed .venv/.group-slow .venv/.group-bench
@@ -46,11 +62,15 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/.group-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --group $*
+	$(BIN)/uv pip install --quiet $(COMPILE) --group $*
 	touch $@
 
+# Compiling all of .venv takes a minute. Only where speed shows is it better than compiling on first import.
+.venv/.group-demo .venv/.group-slow .venv/.group-bench: COMPILE := --compile-bytecode
+
+# The second try is for a cache that is older than the lock file.
 labextension/node_modules/.package-lock.json: labextension/package-lock.json | .venv/.group-build
-	cd labextension && $(BIN)/npm ci --no-audit --no-fund
+	cd labextension && { $(NPM_CI) --prefer-offline || $(NPM_CI); }
 
 $(FRONT_END): $(FRONT_END_SOURCES) labextension/node_modules/.package-lock.json
 	cd labextension && $(BIN)/npm run build
@@ -58,7 +78,7 @@ $(FRONT_END): $(FRONT_END_SOURCES) labextension/node_modules/.package-lock.json
 # An editable install copies the Lab extension; a link lets it follow each build.
 .venv/.installed: pyproject.toml | $(FRONT_END)
 	rm -rf $(INSTALLED_EXTENSION)
-	$(BIN)/uv pip install --quiet --compile-bytecode --reinstall-package jupyter-memwatch --editable .
+	$(BIN)/uv pip install --quiet --reinstall-package jupyter-memwatch --editable .
 	rm -rf $(INSTALLED_EXTENSION)
 	ln -s $(CURDIR)/jupyter_memwatch/labextension $(INSTALLED_EXTENSION)
 	touch $@

@@ -1,44 +1,20 @@
-"""Other Pythons, old versions, a bare environment and the terminal."""
+"""The wheel in a bare environment, and the terminal. tests_slow has the other installs and versions."""
 
 import os
 import subprocess
 import sys
-from importlib.metadata import version
 
 import pytest
 
-from tests.support.environments import ROOT, require_python
+from tests.support.environments import assert_jupyter_finds_us
 from tests.support.kernel import MB
-from tests.support.main_job import look_inside_functions, run_main_job, show_widget
-
-COLAB = ("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "psutil==5.9.5", "anywidget==0.9.21")
-
-
-@pytest.mark.parametrize(
-    ("python", "requirements"),
-    [("3.10", ("ipykernel",)), ("3.13", ("ipykernel",)), ("3.14", ("ipykernel",)), (None, COLAB)],
-    ids=["python-3.10", "python-3.13", "python-3.14", "colab"],
-)
-def test_the_main_job(environment, start_kernel, python, requirements):
-    if python == "3.14":
-        require_python(python)
-    kernel = start_kernel(python=environment("numpy", *requirements, python=python) / "python")
-    assert kernel.eval("__import__('sys').version").startswith(python or sys.version[:4])
-    run_main_job(kernel, keras=False)
-    look_inside_functions(kernel)
-
-
-def test_the_frame_fixes_on_pandas_2(environment, tmp_path):
-    hypothesis = f"hypothesis=={version('hypothesis')}"
-    programs = environment("pandas<3", "pyarrow", "ipykernel", hypothesis, "pytest", "pytest-timeout", "uv")
-    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
-    command = [programs / "pytest", *options, "tests/fixes/test_pandas.py"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+from tests.support.main_job import show_widget
 
 
 def test_a_kernel_without_jupyterlab_or_numpy(environment, start_kernel):
-    kernel = start_kernel(python=environment("ipykernel") / "python")
+    programs = environment("ipykernel")
+    assert_jupyter_finds_us(programs)
+    kernel = start_kernel(python=programs / "python")
     find = "__import__('importlib.util').util.find_spec"
     assert kernel.eval(f"[n for n in ('numpy', 'jupyterlab', 'jupyter_server') if {find}(n)]") == []
     show_widget(kernel)

@@ -1,4 +1,7 @@
-"""Each tutorial runs from top to bottom in a real kernel, and does what its text says."""
+"""Each tutorial runs from top to bottom in a real kernel, and does what its text says.
+
+Tutorials 1 and 6 are here, and the rest in tests_slow.
+"""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from tests.support.kernel import MB, Result, wait_until
+from tests.support.kernel import MB, Result
 
 FOLDER = Path(__file__).parent.parent / "example_notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
@@ -83,62 +86,6 @@ def test_first_fit(kernel):
     accuracies = [re.findall(r"accuracy: ([\d.]+)", step.result.stdout) for step in (first, second)]
     assert accuracies[0] == accuracies[1]
     assert float(accuracies[0][-1]) > 0.95
-
-
-def test_why_del_freed_nothing(kernel):
-    steps = run(kernel, cells(2))
-    assert [step.freed for step in tagged(steps, "frees")] == pytest.approx([200 * MB] * 4, rel=0.1)
-    assert "backup['before cleaning']" in tagged(steps, "alias")[0].result.text
-    assert "%memwatch free" in tagged(steps, "hidden")[0].result.text
-    _, history, _, traceback = (step.result.text for step in tagged(steps, "frees"))
-    assert history.startswith("Dropped the output history: ")
-    assert traceback.startswith("Dropped the last traceback: ")
-    assert "%memwatch compact head" in tagged(steps, "pinned")[0].result.text
-
-
-def test_bigger_than_memory(kernel):
-    steps = run(kernel, cells(3))
-    assert rise(tagged(steps, "copies")[0]) > 350 * MB
-    assert max(map(rise, tagged(steps, "streams"))) < 128 * MB
-    assert not (kernel.folder / "tutorial_data").exists()
-
-
-def test_a_leak_in_training(kernel, start_kernel):
-    steps = run(kernel, cells(4))
-    leak = re.search(r"([\d.]+) MB an epoch.*activations grew", tagged(steps, "leak")[0].result.text)
-    assert float(leak[1]) == pytest.approx(32, rel=0.2)
-    (stopped,) = tagged(steps, "raises-exception")
-    assert stopped.result.error == "KeyboardInterrupt"
-    assert "guard" in stopped.result.text
-    assert 100 * MB < rise(stopped) < 400 * MB  # the line is 200 MB up, and a step adds 16
-
-    die, crash, *_ = split(cells(4), "die")[1]
-    kernel.send(die.source.replace("DIE = False", "DIE = True"))
-    wait_until(lambda: not kernel.manager.is_alive())
-    restarted = start_kernel()
-    wait_until(lambda: "if DIE:" in restarted.run(crash.source).text)
-
-
-def test_gpu_memory(start_kernel):
-    steps = run(start_kernel(env={"CUDA_VISIBLE_DEVICES": ""}), cells(5))
-    printed = "".join(step.result.stdout for step in steps)
-    assert printed.count("No GPU: skipping") == 2
-    assert "Each of 2 devices" in printed
-    assert rise(tagged(steps, "large-batch")[0]) > 2 * rise(tagged(steps, "small-batch")[0])
-
-
-def test_a_leak_in_torch(start_kernel):
-    kernel = start_kernel(env={"OMP_NUM_THREADS": "1"})
-    steps = run(kernel, cells(7))
-    advice = tagged(steps, "advice")[0].result.text
-    rate, grown = map(float, re.search(r"([\d.]+) MB an epoch.*outputs grew by ([\d.]+) MB", advice).groups())
-    assert grown == pytest.approx(336, rel=0.02)
-    # Each output takes 32 MiB, so malloc maps it alone and leaves no holes that would add to the rate.
-    assert rate == pytest.approx(34, rel=0.3)
-    assert "model.outputs.clear()" in advice
-    assert tagged(steps, "frees")[0].freed > 300 * MB
-    assert rise(tagged(steps, "level")[0]) < rise(tagged(steps, "leaks")[0]) / 3
-    assert kernel.findings("growth") == []
 
 
 def test_make_it_fit(kernel):

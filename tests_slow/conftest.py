@@ -1,3 +1,4 @@
 from tests.conftest import kernel, start_kernel, start_shared_kernel, watched
+from tests.support.environments import environment, wheel
 
-__all__ = ["kernel", "start_kernel", "start_shared_kernel", "watched"]
+__all__ = ["environment", "kernel", "start_kernel", "start_shared_kernel", "watched", "wheel"]

@@ -9,11 +9,6 @@ def generate(*arguments):
     return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
 
 
-def test_the_committed_types_match_the_records():
-    checked = generate("--check")
-    assert checked.returncode == 0, checked.stderr
-
-
 def test_drift_fails_the_check_and_is_left_alone(tmp_path):
     target = tmp_path / "records.ts"
     generate(target)

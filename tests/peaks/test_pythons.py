@@ -11,8 +11,13 @@ from tests.peaks.looked_at import SCENES
 from tests.support.environments import ROOT, require_python
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14"])
+# 3.14, which most machines must download, is in tests_slow/pythons.
+@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
 def test_a_look_keeps_nothing_alive_and_changes_nothing(version, tmp_path):
+    check_looks(version, tmp_path)
+
+
+def check_looks(version, tmp_path):
     python = require_python(version)
     # psutil has one build for every Python. The bare package keeps IPython and the rest out.
     (tmp_path / "psutil").symlink_to(Path(psutil.__file__).parent)

@@ -1,5 +1,6 @@
 """Fresh virtual environments outside the checkout, holding a wheel built from it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -25,9 +26,10 @@ def micromamba(folder, *arguments):
 
 
 def find_python(version):
-    """An interpreter such as 3.10, from PATH or pyenv, or else one that uv can provide."""
+    """An interpreter such as 3.10, from pyenv, PATH or .ci/pythons, or else one that uv can provide."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     candidates = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    candidates += ROOT.glob(f".pythons_cache/{version}/bin/python")
     for candidate in filter(None, candidates):
         if subprocess.run([candidate, "-V"], capture_output=True).returncode == 0:
             return candidate
@@ -42,13 +44,21 @@ def give_up(need, reason):
 def require_python(version):
     python = sys.executable if sys.version.startswith(version) else find_python(version)
     if python == version:
-        give_up("PYTHONS", f"Python {version} is neither on PATH nor in pyenv.")
+        give_up("PYTHONS", f"Python {version} is neither on PATH nor in pyenv. Run: .ci/pythons {version}")
     return python
 
 
 def make_venv(folder, python=None):
     uv("venv", "--no-project", "--python", find_python(python) if python else sys.executable, folder)
     return folder / "bin"
+
+
+def assert_jupyter_finds_us(programs):
+    prefix = programs.parent
+    extension = prefix / "share/jupyter/labextensions/jupyter-memwatch"
+    entry = json.loads((extension / "package.json").read_text())["jupyterlab"]["_build"]["load"]
+    assert (extension / entry).is_file()
+    assert (prefix / "etc/jupyter/jupyter_server_config.d/jupyter_memwatch.json").is_file()
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,7 @@ import shutil
 
 import pytest
 
-from tests.support.environments import wheel
 from tests_slow.windows import wine
-
-__all__ = ["wheel"]
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from tests.browser.conftest import assert_no_error_of_ours
-from tests.browser.firefox import find_firefox, launch
 from tests.browser.server import Server
+from tests_slow.hosts.firefox import find_firefox, launch
 
 NOTEBOOK = (
     "%memwatch",

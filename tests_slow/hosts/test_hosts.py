@@ -1,12 +1,12 @@
-"""Other front ends, and servers that can't read the journal."""
+"""Other front ends, and a kernel on another machine."""
 
-import re
 import secrets
 
 from playwright.sync_api import expect
 
 from tests.browser.lab import Lab
 from tests.browser.server import Server, Service, free_port
+from tests.browser.test_extension_off import expect_restart_and_run_all_watched
 from tests.browser.test_sidebar_peaks import NOTEBOOK as WASTEFUL
 from tests.browser.test_sidebar_peaks import apply_and_undo_in_each_way
 
@@ -35,16 +35,6 @@ def use_both_views(lab, kernel):
     lab.sidebar.open_tab("Advice")
     lab.sidebar.button("Insert as code").click()
     assert "float32" in lab.cells()[1]["source"]  # right below the cell that made X
-
-
-def expect_restart_and_run_all_watched(lab):
-    lab.sidebar.open_tab("Cells")
-    lab.edit(0, "again = 1")
-    for index in (1, 2, 3):
-        lab.edit(index, "")
-    lab.begin_command("notebook:restart-run-all")
-    lab.answer_dialog()
-    expect(lab.sidebar.rows.last).to_have_text(re.compile(r"\[1\]\s*again"))
 
 
 def test_notebook_7(page, tmp_path):
@@ -90,15 +80,3 @@ def test_a_kernel_behind_a_gateway(page, tmp_path, environment):
         lab.open_sidebar()
         expect(lab.sidebar.notice).to_contain_text("on another machine")
         use_both_views(lab, gateway.kernel_process(gateway.api("kernels")[0]["id"]))
-
-
-def test_a_server_with_the_extension_off(page, tmp_path):
-    with Server(tmp_path, "--ServerApp.jpserver_extensions={'jupyter_memwatch': False}") as server:
-        lab = Lab(page, server).visit()
-        lab.new_notebook("first = 1", "", "", "")
-        lab.open_sidebar()
-        expect(lab.sidebar.notice).to_contain_text("jupyter server extension enable jupyter_memwatch")
-        lab.run(0)
-        lab.sidebar.open_tab("Cells")
-        expect(lab.sidebar.rows).to_have_text([re.compile("first")])
-        expect_restart_and_run_all_watched(lab)

@@ -1,22 +1,13 @@
 """Both ways of installing, each in a new environment outside the checkout."""
 
-import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.environments import ROOT, make_venv, uv
+from tests.support.environments import ROOT, assert_jupyter_finds_us, make_venv, uv
 from tests.support.main_job import run_main_job
-
-
-def assert_jupyter_finds_us(programs):
-    prefix = programs.parent
-    extension = prefix / "share/jupyter/labextensions/jupyter-memwatch"
-    entry = json.loads((extension / "package.json").read_text())["jupyterlab"]["_build"]["load"]
-    assert (extension / entry).is_file()
-    assert (prefix / "etc/jupyter/jupyter_server_config.d/jupyter_memwatch.json").is_file()
 
 
 def path_without_node(folder):

@@ -1,0 +1,40 @@
+"""Other Pythons, and old versions of libraries."""
+
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from tests.peaks.test_pythons import check_looks
+from tests.support.environments import ROOT, require_python
+from tests.support.main_job import look_inside_functions, run_main_job
+
+COLAB = ("ipython==7.34.0", "ipykernel==6.17.1", "ipywidgets==7.7.1", "psutil==5.9.5", "anywidget==0.9.21")
+
+
+@pytest.mark.parametrize(
+    ("python", "requirements"),
+    [("3.10", ("ipykernel",)), ("3.13", ("ipykernel",)), ("3.14", ("ipykernel",)), (None, COLAB)],
+    ids=["python-3.10", "python-3.13", "python-3.14", "colab"],
+)
+def test_the_main_job(environment, start_kernel, python, requirements):
+    if python == "3.14":
+        require_python(python)
+    kernel = start_kernel(python=environment("numpy", *requirements, python=python) / "python")
+    assert kernel.eval("__import__('sys').version").startswith(python or sys.version[:4])
+    run_main_job(kernel, keras=False)
+    look_inside_functions(kernel)
+
+
+def test_the_frame_fixes_on_pandas_2(environment, tmp_path):
+    hypothesis = f"hypothesis=={version('hypothesis')}"
+    programs = environment("pandas<3", "pyarrow", "ipykernel", hypothesis, "pytest", "pytest-timeout", "uv")
+    options = ["-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'tests'}"]
+    command = [programs / "pytest", *options, "tests/fixes/test_pandas.py"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_look_keeps_nothing_alive_and_changes_nothing_on_3_14(tmp_path):
+    check_looks("3.14", tmp_path)
