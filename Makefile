@@ -17,7 +17,7 @@ INSTALLED_EXTENSION := .venv/share/jupyter/labextensions/jupyter-memwatch
 NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 
 # The folders in tests_slow that need no more libraries than `make test` does.
-PLAIN_SUITES := test-hosts test-installs test-pythons test-tutorials
+PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-pythons test-tutorials
 
 .PHONY: demo test $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%
@@ -25,8 +25,9 @@ PLAIN_SUITES := test-hosts test-installs test-pythons test-tutorials
 demo: .venv/.installed .venv/.group-demo
 	$(BIN)/jupyter lab example_notebooks/01_first_fit.ipynb $(ARGS)
 
+# Three workers keep two cores busy, since tests often wait. tests/conftest.py sets the order.
 test: .venv/.installed .venv/.group-test
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # One target for each folder in tests_slow, such as test-kills.
 test-%: .venv/.installed .venv/.group-slow
@@ -62,11 +63,14 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/.group-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet $(COMPILE) --group $*
+	$(BIN)/uv pip install --quiet --group $*
+	$(AFTER_INSTALL)
 	touch $@
 
-# Compiling all of .venv takes a minute. Only where speed shows is it better than compiling on first import.
-.venv/.group-demo .venv/.group-slow .venv/.group-bench: COMPILE := --compile-bytecode
+# Else the first kernel to import a library would compile it, and differ in memory from the next.
+# These folders are large and hardly imported, and a few files elsewhere are not meant to compile.
+$(addprefix .venv/.group-,demo test slow bench): AFTER_INSTALL := \
+	$(BIN)/python -m compileall -qq -j0 -x 'site-packages.*/(tests|testing/_internal|pip|mypy|plotly)/' .venv/lib || true
 
 # The second try is for a cache that is older than the lock file.
 labextension/node_modules/.package-lock.json: labextension/package-lock.json | .venv/.group-build

@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack, closing
 
 import pytest
@@ -14,6 +15,30 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Hypothesis also draws literals from our imported modules, so the examples would depend on the tests before.
 providers.is_local_module_file = lambda path: False
+
+# Idle threads of numerical libraries would spin, and take the processor from the other tests.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+# These start first, so that no worker is left alone with a long file at the end.
+LONG = (
+    "tests/test_tutorials.py",
+    "tests/browser/",
+    "tests/training/",
+    "tests/edits/",
+    "tests/runner/",
+    "tests/test_",
+    "tests/fixes/",
+    "tests/account/",
+    "tests/peaks/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next((at for at, start in enumerate(LONG) if item.nodeid.startswith(start)), len(LONG))
+
+    items.sort(key=place)
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 """Keras's fit, evaluate and predict are seen, and seeing them changes nothing."""
 
-import re
-
 import pytest
 
 from tests.support.kernel import MB, wait_until
 from tests.support.nvml import GB, NvmlDouble, gpu
-from tests.training.helpers import BUILD, keras_kernel, raised, snippet, tidied
+from tests.training.helpers import keras_kernel, raised, tidied
 
 
 @pytest.fixture(scope="module")
@@ -188,60 +186,3 @@ def test_a_fault_of_ours_does_not_fail_the_fit(tf):
     ours = [event for event in events if event not in ("Tick", "SlicingBegins")]
     assert ours == ["CallBegins", "RunBegins", "EpochEnds", "EpochEnds", "RunEnds"]
     assert tf.eval("len(history.epoch)") == 2
-
-
-@pytest.mark.parametrize(("backend", "copies"), [("jax", 3), ("torch", 2)])
-def test_other_backends(start_kernel, backend, copies):
-    kernel = start_kernel(env={"KERAS_BACKEND": backend})
-    first = kernel.run(f"""%memwatch on{BUILD}
-model = build()
-model.fit(few, few_y, epochs=6, validation_split=0.25, verbose=0)
-model.evaluate(few, few_y, verbose=0)
-model.predict(few, verbose=0);
-    """)
-    assert runs(kernel) == [("fit", [0, 1, 2, 3, 4, 5]), ("evaluate", [0]), ("predict", [0])]
-    assert raised(kernel, first) == []
-
-    kernel.run("X, y = np.random.default_rng(0).normal(size=(50_000, 500)), np.ones(50_000, 'float32')")
-    fit = kernel.run("model.fit(X, y, batch_size=1000, epochs=2, verbose=0);")
-    (finding,) = raised(kernel, fit)
-    assert finding["kind"] == "fit-copy"
-    assert 100 * MB <= finding["_view"]["gain"] <= copies * 101 * MB
-    kernel.run(snippet(finding, "batches"))
-    ram = kernel.last_cell()["ram"]
-    assert ram["peak"] - ram["start"] < 60 * MB
-
-    kernel.run("""
-        def trained(*data, **options):
-            keras.utils.set_random_seed(0)
-            net = build()
-            net.fit(*data, epochs=2, shuffle=False, verbose=0, **options)
-            return net.get_weights()
-        pairs = zip(trained(X[:250], y[:250], batch_size=32), trained(batches(X[:250], y[:250])))
-    """)
-    assert kernel.eval("all(np.array_equal(a, b) for a, b in pairs)")
-
-
-def test_tf_keras(start_kernel):
-    kernel = start_kernel()
-    kernel.run(f"""%memwatch on{BUILD.replace("np, keras", "np, tf_keras as keras")}
-model = build(optimizer="adam")
-model.fit(few, few_y, epochs=2, validation_split=0.25, verbose=0)
-model.evaluate(few, few_y, verbose=0)
-model.predict(few, verbose=0);
-    """)
-    assert runs(kernel) == [("fit", [0, 1]), ("evaluate", [0]), ("predict", [0])]
-
-    kernel.run("X, y = np.ones((50_000, 500)), np.ones(50_000, 'float32')")
-    (finding,) = raised(kernel, kernel.run("model.fit(X, y, batch_size=1000, verbose=0);"))
-    assert "Sequence" in finding["_view"]["remedies"][0]["text"]
-
-    failure = kernel.run(
-        """
-        def fail(*_):
-            raise MemoryError
-        model.fit(few, few_y, verbose=0, callbacks=[each_epoch(fail)])
-        """,
-        check=False,
-    )
-    assert re.search(r"16.1 kB of weights, 16.1 kB of gradients and 32.1 kB of optimizer", failure.text)
