@@ -9,6 +9,7 @@ from jupyter_memwatch.edits.choice import worthwhile
 from jupyter_memwatch.edits.edit import Edit
 from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.forecast import forecast
+from jupyter_memwatch.edits.integers import narrower_integers
 from jupyter_memwatch.messages import Advice
 from jupyter_memwatch.model import Finding
 from jupyter_memwatch.text import format_size, listing
@@ -32,7 +33,7 @@ def advice(evidence: Evidence, edits: Sequence[Edit], findings: Sequence[Finding
         is_lesser_spike = finding.kind == "peak" and finding.gain < top.step.rise / 2
         if remedies and not (finding.kind in _COVERED or finding.fixes or cell in edited or is_lesser_spike):
             found.append(Advice(finding.message, remedies))
-    return (_what_is_left(top, is_recorded=not edits), *found[:_MAX_ADVICE])
+    return (_what_is_left(top, is_recorded=not edits), *found[:_MAX_ADVICE], *narrower_integers(top))
 
 
 def _what_is_left(visit: Visit, *, is_recorded: bool) -> Advice:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from jupyter_memwatch.edits.edit import Edit
+from jupyter_memwatch.edits.edit import Edit, Safety
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.forecast import forecast
 
@@ -20,14 +20,25 @@ def worthwhile(peak: float) -> float:
 
 
 def choose(evidence: Evidence, proposed: Sequence[Edit]) -> list[Edit]:
-    """The edits that lower the notebook's peak, the most effective first."""
+    """Choose the edits that lower the notebook's peak: the exact ones, and then the others by effect."""
     if not evidence.visits:
         return []
-    chosen = [edit for edit in proposed if edit.kind in _FREE_KINDS]
+    free = [edit for edit in proposed if edit.kind in _FREE_KINDS]
     others = [edit for edit in proposed if edit.kind not in _FREE_KINDS]
-    chosen = _add_what_helps(evidence, chosen, [edit for edit in others if edit.exact])
-    chosen = _add_what_helps(evidence, chosen, others)
-    return _in_order(evidence, _without_idle(evidence, chosen))
+    # The exact edits can be applied without the others, so those that help by themselves stay.
+    chosen = _add_what_helps(evidence, _up_to(Safety.EXACT, free), _up_to(Safety.EXACT, others))
+    alone = _without_idle(evidence, chosen)
+    chosen += (edit for edit in free if not edit.exact and not any(map(edit.conflicts_with, chosen)))
+    for safety in (Safety.RUN_ALL, Safety.UNSURE, Safety.CHANGES_VALUES):
+        if any(edit.safety is safety for edit in proposed):
+            chosen = _add_what_helps(evidence, chosen, _up_to(safety, others))
+    chosen = _without_idle(evidence, chosen, keep=alone)
+    exact = _in_order(evidence, [], [edit for edit in chosen if edit.exact])
+    return _in_order(evidence, exact, [edit for edit in chosen if not edit.exact])
+
+
+def _up_to(safety: Safety, edits: Sequence[Edit]) -> list[Edit]:
+    return [edit for edit in edits if edit.safety <= safety]
 
 
 def _height(evidence: Evidence, edits: Sequence[Edit]) -> float:
@@ -54,22 +65,25 @@ def _add_what_helps(evidence: Evidence, chosen: list[Edit], others: Sequence[Edi
     return chosen
 
 
-def _without_idle(evidence: Evidence, chosen: list[Edit]) -> list[Edit]:
-    """Drops edits for as long as the peak stays close to the lowest. Those that change values go first."""
+def _without_idle(evidence: Evidence, chosen: list[Edit], keep: Sequence[Edit] = ()) -> list[Edit]:
+    """Drop edits for as long as the peak stays close to the lowest. The least safe go first."""
     lowest = present = max(forecast(evidence, chosen))
     if max(forecast(evidence, [])) - lowest < worthwhile(lowest):
         return []
-    for edit in sorted(chosen, key=lambda edit: (edit.exact, edit.kind in _FREE_KINDS, -edit.at.position)):
+    optional = (edit for edit in chosen if edit not in keep)
+    for edit in sorted(
+        optional, key=lambda edit: (-edit.safety, edit.kind in _FREE_KINDS, -edit.at.position)
+    ):
         rest = [one for one in chosen if one is not edit]
-        allowed = worthwhile(lowest) / (2 if edit.exact else 1)
+        allowed = worthwhile(lowest) / (1 if edit.safety is Safety.CHANGES_VALUES else 2)
         peak = max(forecast(evidence, rest))
         if peak <= max(lowest + allowed, present):
             chosen, present = rest, peak
     return chosen
 
 
-def _in_order(evidence: Evidence, chosen: list[Edit]) -> list[Edit]:
-    left, ordered = sorted(chosen, key=lambda edit: _height(evidence, [edit])), list[Edit]()
+def _in_order(evidence: Evidence, first: list[Edit], chosen: list[Edit]) -> list[Edit]:
+    left, ordered = sorted(chosen, key=lambda edit: _height(evidence, [*first, edit])), list(first)
     while left:
         ordered.append(min(left[:_COMPARED], key=lambda edit: _height(evidence, [*ordered, edit])))
         left.remove(ordered[-1])

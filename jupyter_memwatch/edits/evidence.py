@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jupyter_memwatch.edits.liveness import Liveness, may_change
-from jupyter_memwatch.edits.names import called_name, own_nodes, stored
+from jupyter_memwatch.edits.names import called_name, own_nodes, stored, uses
 from jupyter_memwatch.edits.script import Function, Script, Statement
 from jupyter_memwatch.edits.steps import CONTAINERS, LARGE, Heap, Holding, Step, Value
+
+_SCALAR_FUNCTIONS = {f"numpy.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "power", "float64")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,7 @@ class Flow:
 class Evidence:
     def __init__(self, script: Script, steps: Iterable[Step]) -> None:
         self.script, self.liveness = script, Liveness(script)
+        self.imports = self.liveness.imports
         self.flows = [
             Flow(self.liveness.reads(one.node), frozenset(stored(one.node)), frozenset(may_change(one.node)))
             for one in script.top
@@ -58,6 +61,39 @@ class Evidence:
             at for at, flow in enumerate(self.flows) if not sized.isdisjoint(flow.reads | flow.changes)
         ]
         self._by_position = {one.position: visit for visit in self.visits for one in visit.statements}
+
+    @cached_property
+    def acting_at_end(self) -> frozenset[str]:
+        """Name the globals and outputs that ever held an object whose end has an effect."""
+        heaps = (visit.step.heap for visit in self.visits if visit.step.heap)
+        return frozenset(name for heap in heaps for name in heap.acting_at_end)
+
+    @cached_property
+    def watches_ends(self) -> bool:
+        """Tell whether the notebook's own code can notice when an object ends."""
+        return self.script.mentions(r"\b(weakref|__del__)\b")
+
+    @cached_property
+    def widening(self) -> frozenset[int]:
+        """Find the statements that compute with a numpy scalar, which turns float32 into float64."""
+        sized = {name for visit in self.visits for name in visit.after.values}
+        return frozenset(
+            one.position
+            for one in self.script.top
+            for node in own_nodes([one.node])
+            if isinstance(node, ast.BinOp)
+            for side in (node.left, node.right)
+            if isinstance(side, ast.Call) and self.imports.meaning(side.func, one) in _SCALAR_FUNCTIONS
+            if sized.isdisjoint(uses(side).now)
+        )
+
+    def sightings(self, name: str, statement: Statement) -> Iterator[Value]:
+        """Yield what the record shows of a global, from a top-level statement until it is bound again."""
+        for position in range(statement.position, len(self.flows)):
+            if position > statement.position and name in self.flows[position].binds:
+                return
+            if (visit := self._by_position.get(position)) and name in visit.after.values:
+                yield visit.after.values[name]
 
     def visit_of(self, statement: Statement) -> Visit | None:
         """That of the top-level statement that it is, or is in."""

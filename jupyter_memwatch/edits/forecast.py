@@ -119,7 +119,9 @@ class _Forecast:
             for name in flow.changes:
                 self._factors.pop(name, None)
                 if inherited:
-                    is_widened = visit and _is_widened(name, flow, visit)
+                    is_widened = self._position in self._evidence.widening or (
+                        visit and _is_widened(name, flow, visit)
+                    )
                     self._factors[name] = {**inherited, FLOAT64: 1.0} if is_widened else inherited
         self._shrink(at_once=True)
 

@@ -7,17 +7,21 @@ sure to be bound even if every other name has been deleted at its own end.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from jupyter_memwatch.edits import names
-from jupyter_memwatch.edits.names import EVERY_NAME, called_name, free_uses, stored, uses
+from jupyter_memwatch.edits.imports import Imports
+from jupyter_memwatch.edits.names import COMPUTED_NAME, EVERY_NAME, called_name, free_uses, stored, uses
 from jupyter_memwatch.edits.script import Function, Script, Statement, blocks_of
 
 Names = frozenset[str]
 Loop = ast.For | ast.AsyncFor | ast.While
 
 _NONE: Names = frozenset()
+_NAME_START = re.compile(r"(?:(?<=@)[^\W\d]\w*|[^\W\d]\w*_)(?=[{%]|$)")
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 # Any other context manager might swallow an exception, and so skip the rest of its block.
 _PLAIN_CONTEXTS = {"open", "File", "ZipFile", "load", "open_dataset", "no_grad", "inference_mode", "device"}
@@ -33,9 +37,10 @@ class Ending:
 
 class Liveness:
     def __init__(self, script: Script) -> None:
-        self._script = script
+        self._script, self.imports = script, Imports(script)
         self._calls: dict[str, set[str]] = {}  # what calling each plain function uses
-        self._pinned: dict[Statement | None, Names] = {None: self._pinned_globals()}
+        self.pinned_globals = self._find_pinned_globals()
+        self._pinned: dict[Statement | None, Names] = {None: self.pinned_globals}
         self._before: dict[ast.stmt, Names] = {}
         self._after: dict[ast.stmt, Names] = {}
         self.endings: list[Ending] = []
@@ -47,7 +52,38 @@ class Liveness:
 
     def is_pinned(self, name: str, statement: Statement) -> bool:
         """Whether code that can run at any time may use it."""
-        return _has(self._pinned.get(statement.scope, {EVERY_NAME}), name)
+        pinned = self._pinned.get(statement.scope, {EVERY_NAME})
+        if COMPUTED_NAME in pinned and name.startswith(self._name_starts):
+            return True
+        return _has(pinned, name)
+
+    @property
+    def has_unseen_readers(self) -> bool:
+        """Tell whether code that is not in the cells, or text built at run time, may read variables."""
+        return bool(self.imports.from_unknown) or COMPUTED_NAME in self.pinned_globals
+
+    def is_within_cells(self, name: str, statement: Statement) -> bool:
+        """Tell whether each cell that uses a global binds it first, even with a use after this statement."""
+        if _has(self._read_across_cells, name):
+            return False
+        if statement.parent:  # an ending in a block follows a binding in that block
+            return True
+        before = statement.block[: statement.block.index(statement.node) + 1]
+        return name not in self._live(before, frozenset([name]), _NONE, record=False)
+
+    @cached_property
+    def _read_across_cells(self) -> Names:
+        cells = self._script.cells
+        return _NONE.union(*(self._live(cell.body, _NONE, _NONE, record=False) for cell in cells))
+
+    @cached_property
+    def _name_starts(self) -> tuple[str, ...]:
+        """Find the starts of names that text may be built from, such as ids_ in f"@ids_{year}"."""
+        nodes = (node for one in self._script.top for node in ast.walk(one.node))
+        texts = (node.value for node in nodes if isinstance(node, ast.Constant))
+        return tuple(
+            {start for text in texts if isinstance(text, str) for start in _NAME_START.findall(text)}
+        )
 
     def is_live_before(self, name: str, statement: Statement) -> bool:
         return self.is_pinned(name, statement) or _has(self._before.get(statement.node, {name}), name)
@@ -65,20 +101,13 @@ class Liveness:
             found += self._calls.get(name, set()).difference(found)
         return frozenset(found)
 
-    def _pinned_globals(self) -> Names:
-        """A function that is only ever called by name uses its globals then. Any other may at any time."""
-        every = [node for one in self._script.top for node in _with_timed(one.node)]
-        callees = {node.func for node in every if isinstance(node, ast.Call)}
-        loaded = (node for node in every if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
-        passed_around = {node.id for node in loaded if node not in callees}
-        pinned: set[str] = set()
+    def _find_pinned_globals(self) -> Names:
+        """Find the globals that functions read, since the user may call any function afterwards."""
+        pinned = {EVERY_NAME} if self.imports.reach_the_notebook else set()
         for node in (one.node for one in self._script.top):
-            if isinstance(node, ast.FunctionDef) and _is_plain(node) and node.name not in passed_around:
-                free = free_uses(node)
-                self._calls.setdefault(node.name, set()).update(free.now)
-                pinned |= free.later | uses(node.args).later
-            else:
-                pinned |= uses(node).later
+            pinned |= uses(node).later
+            if isinstance(node, ast.FunctionDef) and _is_plain(node):
+                self._calls.setdefault(node.name, set()).update(free_uses(node).now)
         for cell in self._script.cells:
             if not cell.body:  # it may be Python of a later version
                 code = (line for line in cell.lines if not line.lstrip().startswith("#"))

@@ -12,13 +12,19 @@ from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.edits.script import Function
 
 EVERY_NAME = "*"
+COMPUTED_NAME = "?"  # text that is built at run time is evaluated among the variables
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _FILE_NAME = re.compile(
     r"\S*\.(csv|tsv|txt|json|jsonl|parquet|pq|feather|npy|npz|pkl|h5|hdf5|nc|zip|gz|png|jpe?g|pt|xlsx?)"
 )
 _NAMESPACE_FUNCTIONS = {"globals", "locals", "eval", "exec", "get_ipython", "breakpoint", "__main__"}
-_NAMESPACE_ATTRIBUTES = {"f_locals", "f_globals", "__globals__", "user_ns", "dump_session", "get_objects"}
+_NAMESPACE_ATTRIBUTES = {
+    *("f_locals", "f_globals", "__globals__", "user_ns", "user_global_ns", "dump_session", "dump_module"),
+    *("get_objects", "get_referrers", "getmodule", "_getframe", "currentframe"),
+}
+_IMPORTERS = {"__import__", "import_module"}
+_EVALUATORS = {"query", "eval", "sql", "execute"}  # pandas, polars and DuckDB look up the caller's variables
 _ADDRESSES = {"ctypes", "data_ptr", "__array_interface__"}  # a bare pointer does not keep its array alive
 _HARMLESS_MAGICS = {
     *("time", "timeit", "prun", "memit", "memwatch", "matplotlib", "load_ext", "reload_ext", "autoreload"),
@@ -72,7 +78,8 @@ def words(text: str) -> set[str]:
 def may_use(code: str) -> set[str]:
     """For code that can't be parsed."""
     found = words(code)
-    return {EVERY_NAME} if found & _NAMESPACE_FUNCTIONS else found
+    reach_all = _NAMESPACE_FUNCTIONS | _NAMESPACE_ATTRIBUTES | {"vars", "modules"}
+    return {EVERY_NAME} if found & reach_all else found
 
 
 def called_name(node: ast.AST) -> str:
@@ -114,31 +121,63 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from own_nodes(ast.iter_child_nodes(node))
 
 
+def surely_run(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the parts of a simple statement that are evaluated whenever it runs, the outermost first."""
+    yield node
+    for child in surely_run_children(node):
+        yield from surely_run(child)
+
+
+def surely_run_children(node: ast.AST) -> Iterable[ast.AST]:
+    """Count a comprehension with no filter as run: had it been empty, it would have taken no memory."""
+    match node:
+        case ast.IfExp(test=first) | ast.BoolOp(values=[first, *_]) | ast.Assert(test=first):
+            return [first]
+        case ast.Compare(left=left, comparators=[right, *_]):
+            return [left, right]
+        case ast.Lambda():
+            return []
+        case ast.GeneratorExp(generators=[loop, *_]):
+            return [loop.iter]
+        case ast.ListComp() | ast.SetComp() | ast.DictComp() if any(one.ifs for one in node.generators):
+            return [node.generators[0].iter]
+    return ast.iter_child_nodes(node)
+
+
 def _visit(node: ast.AST, found: Uses) -> None:
     children: Iterable[ast.AST] = ast.iter_child_nodes(node)
     match node:
         case ast.Name(id=name, ctx=ast.Load() | ast.Del()):
             found.now.add(EVERY_NAME if name in _NAMESPACE_FUNCTIONS else name)
-            if name == "globals":  # the dictionary may be kept, and read at any time
+            if name in _NAMESPACE_FUNCTIONS - {"breakpoint"}:  # what it gives may be kept, and used later
                 found.later.add(EVERY_NAME)
         case ast.AugAssign(target=ast.Name(id=name)):
             found.now.add(name)
         case ast.Constant(value=str(text)) if not _FILE_NAME.fullmatch(text):
-            found.later |= {EVERY_NAME} if text == "__main__" else words(text)
-        case ast.Compare(left=ast.Name(id="__name__")) | ast.Expr(value=ast.Constant()):
+            found.later |= {EVERY_NAME} if text == "__main__" else words(text.strip("_") and text)
+        case ast.Compare(left=ast.Name(id="__name__"), comparators=[ast.Constant()]):
+            children = ()
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[ast.Attribute(ast.Name(), "modules")]):
+            children = [node.left, *ast.iter_child_nodes(node.comparators[0])]
+        case ast.Expr(value=ast.Constant()):
             children = ()
         case ast.Subscript(slice=ast.Constant()):
             children = [node.value]
         case ast.alias(name="__main__") | ast.ImportFrom(module="__main__"):
             found.later.add(EVERY_NAME)
-        case ast.Attribute(attr=name) if name in _NAMESPACE_ATTRIBUTES:
+        case ast.Attribute(attr=name) | ast.alias(name=name) if name in (*_NAMESPACE_ATTRIBUTES, "modules"):
             found.later.add(EVERY_NAME)
+        case ast.alias(name=name, asname=str()) if name in _NAMESPACE_FUNCTIONS:
+            found.later.add(EVERY_NAME)
+        case ast.Attribute(attr=name) if name in _EVALUATORS:  # calls with plain text never get here
+            found.later.add(COMPUTED_NAME)
         case ast.Attribute(attr=name) if name in _ADDRESSES:
             found.later |= uses(node.value).now
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Lambda():
             free = free_uses(node)
             found.later |= free.now | free.later
             children = [node.args, *getattr(node, "decorator_list", ())]
+            found.add(uses(getattr(node, "returns", None)))
         case ast.GeneratorExp():
             found.later |= uses(*ast.iter_child_nodes(node)).now - stored(
                 *(g.target for g in node.generators)
@@ -159,10 +198,16 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
         found.now.add(EVERY_NAME)
     if name in ("vars", "locals") and not call.args:  # at the top level these are globals()
         found.later.add(EVERY_NAME)
-    if name in ("exec", "eval") and isinstance(call.func, ast.Name):  # the code may define a function
-        found.later.add(EVERY_NAME)
-    if name in ("ref", "proxy", "finalize"):  # weakref's
+    if name in ("ref", "proxy", "finalize", "id", "getrefcount"):  # these keep or count without holding
         found.later |= uses(*call.args).now
+    arguments: list[ast.AST] = [*call.args, *call.keywords]
+    if name in _IMPORTERS and not all(isinstance(one, ast.Constant) for one in call.args):
+        found.later.add(EVERY_NAME)
+    if isinstance(call.func, ast.Attribute):
+        texts = call.args[:1] or [one.value for one in call.keywords]
+        is_plain_text = name in _EVALUATORS and all(isinstance(one, ast.Constant) for one in texts)
+        if is_plain_text or name == "modules":  # a torch model's, where sys.modules is never called
+            return [call.func.value, *arguments]
     if name in _SHOWS_TEXT:
         parts = (
             part for one in call.args for part in (one.values if isinstance(one, ast.JoinedStr) else [one])

@@ -107,7 +107,9 @@ class Statement:
 
     @property
     def is_editable(self) -> bool:
-        return self.cell.is_editable and not self.has_magic
+        """Tell whether it can be edited. After `if c:` on one line, a run can't show that it ran."""
+        shares_header = self.parent is not None and self.indent is None
+        return self.cell.is_editable and not self.has_magic and not shares_header
 
     @property
     def indent(self) -> str | None:
@@ -177,24 +179,6 @@ class Script:
             if one.cell.cell.execution_count == execution_count and one.covers(line)
         )
         return None if execution_count is None else next(found, None)
-
-    def alias(self, module: str, before: Statement) -> str | None:
-        """The name under which a module is sure to have been imported by then."""
-        for position, name in self._imports:
-            is_within = name.name.startswith(f"{module}.") and not name.asname
-            if position < before.position and (name.name == module or is_within):
-                return name.asname or module
-        return None
-
-    @cached_property
-    def _imports(self) -> list[tuple[int, ast.alias]]:
-        sure = (one for one in self.top if not one.cell.cell.may_stop)
-        return [
-            (one.position, name)
-            for one in sure
-            if isinstance(one.node, ast.Import)
-            for name in one.node.names
-        ]
 
     def mentions(self, pattern: str) -> bool:
         return any(re.search(pattern, cell.text) for cell in self.cells)

@@ -29,7 +29,8 @@ class Column:
 
     name: str
     part: str  # FLOAT64, INT64 or TEXT
-    narrower: str | None  # a dtype that holds its values
+    narrower: str | None  # a dtype that holds its values; never an integer's, which other data overflows
+    bounds: tuple[int, ...] = ()  # of integers: the lowest and the highest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +42,11 @@ class Value:
     item_type: str = ""  # for a container
     dtype: str = ""
     shape: tuple[int, ...] = ()
+    order: str = ""  # of a contiguous array: C or F
     visible: int = 0  # the size of a copy, which is less than `bytes` for a view
     parts: Mapping[str, int] = field(default_factory=dict)
     is_private: bool = False  # a writable array whose memory nothing else can see
-    needs_float64: bool = False  # the precision check failed
+    needs_float64: bool = False  # the precision check failed, or had only whole numbers to go by
     columns: tuple[Column, ...] = ()
 
 
@@ -61,6 +63,7 @@ class Holding:
 class Heap:
     values: Mapping[str, Value] = field(default_factory=dict)
     holdings: tuple[Holding, ...] = ()
+    acting_at_end: tuple[str, ...] = ()  # holders of an object with a finalizer, weak reference or memory map
 
     @property
     def bytes(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,6 +34,8 @@ _SMALLEST_HOLDING = 2**20
 _SMALLEST_VALUE = 2**14  # a list of images looks this small
 _NESTING = (Role.CONTAINER, Role.TUPLE, Role.SET)
 _MAX_VALUES = 60
+_MAPS = ("mmap", "memmap")
+_CALLBACK = vars(weakref.ref)["__callback__"].__get__  # runs no code of a subclass
 
 
 class Surveyor:
@@ -68,7 +71,7 @@ class Surveyor:
                 if key in seen:
                     value = replace(value, needs_float64=seen[key].needs_float64, columns=seen[key].columns)
                 values[root.label] = self._seen[key] = value
-        heap = Heap(values, tuple(holdings))
+        heap = Heap(values, tuple(holdings), _acting_at_end(ownership))
         if not graph.complete:
             unread = {root.label for root, bit in ownership.bits.items() if ownership.reached(bit).unread}
             same = {key: value for key, value in seen.items() if id(variables.get(key[0])) == key[1]}
@@ -86,6 +89,7 @@ def _completed(heap: Heap, earlier: Heap, missed: set[str]) -> Heap:
     return Heap(
         {**heap.values, **{name: value for name, value in earlier.values.items() if name in missed}},
         (*kept, *(holding for holding in heap.holdings if holders.isdisjoint(holding.holders))),
+        heap.acting_at_end,
     )
 
 
@@ -97,6 +101,33 @@ def _holders(ownership: Ownership, mask: int) -> tuple[str, ...]:
     if mask & (OUTSIDE | MINOR) or not labels:
         labels.add(UNKNOWN_HOLDER)
     return tuple(sorted(labels))
+
+
+def _acting_at_end(ownership: Ownership) -> tuple[str, ...]:
+    """Name the holders of objects whose end does more than free memory."""
+    classes = {id(type(node.obj)): type(node.obj) for node in ownership.masks}  # a hash may run user code
+    acting = {key for key, cls in classes.items() if _has_finalizer(cls)}
+    found = 0
+    for node, mask in ownership.masks.items():
+        if id(type(node.obj)) in acting or _is_weakly_held(node):
+            found |= mask
+    return tuple(sorted(root.label for root in ownership.roots_in(found)))
+
+
+def _has_finalizer(cls: type) -> bool:
+    if safe.package_of(cls) == "xarray":  # it only closes a file that it has read
+        return False
+    bases = safe.bases(cls)
+    return any("__del__" in safe.class_dict(one) or safe.class_name(one) in _MAPS for one in bases)
+
+
+def _is_weakly_held(node: Node) -> bool:
+    is_data = node.adapter.is_array or node.adapter.role is Role.TABLE or node.roots
+    if not is_data or not weakref.getweakrefcount(node.obj):
+        return False
+    # Each frame has a plain weak reference to itself. Caches and finalizers have callbacks.
+    references = (one for one in weakref.getweakrefs(node.obj) if safe.is_a(one, weakref.ref))
+    return node.adapter.is_numpy or any(_CALLBACK(one) is not None for one in references)
 
 
 def _parts(graph: Graph, ownership: Ownership) -> defaultdict[int, Counter[str]]:
@@ -149,6 +180,7 @@ def _value(
             bytes=size,
             dtype=dtype,
             shape=obj.shape,
+            order="C" if obj.flags.c_contiguous else "F" if obj.flags.f_contiguous else "",
             visible=obj.nbytes,
             parts=parts,
             is_private=bool(is_own and obj.flags.writeable and obj.flags.forc)

@@ -9,6 +9,9 @@ NAMES = ("a", "b", "c", "d")
 MAKE = (
     "{x} = fresh()",
     "{x} = {y} * 2",
+    "part = rng.random(N)\n{x} = np.log1p(part * 3)",
+    "{x} = rng.random(N)\n{x} = {x} - {x}.mean()",
+    "part = {y} + 1\nhead = part[:10]\n{x} = fresh() + head[0]",
     "{x} = {y} + {z}",
     "{x} = ({y} - {y}.mean()) / ({y}.std() + 1)",
     "{x} = np.sqrt(np.abs({y}) + 1)  # é, and a comment",
@@ -49,13 +52,13 @@ USE = (
     "n = 0\nwhile total({y}) and n < 2:\n    n += 1\n    {y} = fresh()",
     "try:\n    1 / int(flag())\n    {y} = fresh()\nexcept ZeroDivisionError:\n    print(total({z}))",
     "with suppress(ZeroDivisionError):\n    1 / int(flag())\n    {y} = fresh()",
-    "def look():\n    return total({y})\nprint(look())",
     "print(look())",
     "%time print(total({y}))",
     "%time {y} = {z} + 1",
 )
 # Each of these keeps a name for good, so they are rare.
 PIN = (
+    "def look():\n    return total({y})\nprint(look())",
     "calls.append(lambda: {y})",
     "def later():\n    return {y}\ncalls.append(later)",
     "def swap():\n    global {y}\n    {y} = fresh()\nswap()",
@@ -68,9 +71,9 @@ PIN = (
 SETUP = """
 import os, itertools, numpy as np
 from contextlib import suppress
-from tests.edits.programs import lookup
 rng, flags = np.random.default_rng({seed}), itertools.cycle({flags})
-fresh = lambda: rng.random({size})
+N = {size}
+fresh = lambda: rng.random(N)
 flag = lambda: next(flags)
 total = lambda v: float(v[::{stride}] @ np.arange(len(v[::{stride}])))
 kept, calls = [], []
@@ -80,7 +83,7 @@ def look():
 
 
 def lookup(expression):
-    """As `DataFrame.query` and DuckDB do, it reads the caller's variables."""
+    """As `DataFrame.query` and DuckDB do, it reads the caller's variables. Tests make it a builtin."""
     import sys
 
     return eval(expression, sys._getframe(1).f_globals)

@@ -1,51 +1,59 @@
-"""Every exact edit that is proposed, useful or not, leaves a random notebook's output as it was."""
+"""Every sure edit that is proposed, useful or not, leaves a random notebook's output as it was."""
 
-import json
+import random
 import re
 from collections import Counter
 
-from jupyter_memwatch.codec import from_plain
-from jupyter_memwatch.edits.edit import applied
-from jupyter_memwatch.edits.evidence import Evidence
+from jupyter_memwatch.edits.edit import Safety, applied
 from jupyter_memwatch.edits.kinds import propose
-from jupyter_memwatch.edits.script import CodeCell, Script
-from jupyter_memwatch.edits.steps import LARGE, Step
-from tests.edits import programs
-from tests.edits.conftest import clear
+from jupyter_memwatch.edits.steps import LARGE
+from tests.edits import programs, shell
+from tests.edits.recording import Recording
 
 ROOT = programs.__file__.removesuffix("tests/edits/programs.py")
+SIZE = LARGE // 7
+SUBSETS = 3
 
 
 def check(kernel, seeds):
-    """Returns how many edits of each kind were tried."""
-    log, tried = kernel.folder / "steps.jsonl", Counter()
-    log.touch()
-    kernel.run(f"import sys; sys.path.append({ROOT!r})\n%memwatch on")
-    kernel.run(f"get_ipython()._memwatch_session.planner.log_to({str(log)!r})")
+    """Return how many edits were tried, by kind and by safety."""
+    kernel.run(f"import sys, builtins; sys.path.append({ROOT!r})")
+    kernel.run("from tests.edits.programs import lookup; builtins.lookup = lookup")
+    recording, tried = Recording(kernel), Counter()
     for seed in seeds:
-        sources = [cell.strip("\n") for cell in programs.notebook(seed, size=LARGE // 7, statements=10)]
-        log.write_text("")
-        results = run(kernel, sources)
-        logged = (from_plain(Step, json.loads(line)) for line in log.read_text().splitlines())
-        steps = {step.started_at: step for step in logged if not step.ran_out}.values()
-        counts = [result.reply["execution_count"] for result in results]
-        cells = [
-            CodeCell(source, execution_count=count) for source, count in zip(sources, counts, strict=True)
-        ]
-        chosen = []
-        for edit in sorted(propose(Evidence(Script(cells), steps)), key=lambda edit: edit.kind == "del"):
-            if edit.exact and not any(map(edit.conflicts_with, chosen)):
-                chosen.append(edit)
-        tried.update(edit.kind for edit in chosen)
-        edited = applied(sources, chosen)
-        assert shown(run(kernel, edited)) == shown(results), (seed, edited)
+        sources = [cell.strip("\n") for cell in programs.notebook(seed, size=SIZE, statements=10)]
+        results, evidence = recording.run(sources)
+        proposed = sorted(propose(evidence), key=lambda edit: edit.kind == "del")
+        sure = [edit for edit in proposed if edit.safety <= Safety.RUN_ALL]
+        edited = applied(sources, compatible(sure))
+        assert shown(recording.run(edited)[0]) == shown(results), (seed, edited)
+        check_subsets_and_reruns(sources, sure, random.Random(seed))
+        tried.update(key for edit in compatible(sure) for key in (edit.kind, edit.safety))
     kernel.snapshot()
     return tried
 
 
-def run(kernel, sources):
-    clear(kernel)
-    return [kernel.run(source) for source in sources]
+def check_subsets_and_reruns(sources, sure, chance):
+    """Run any of the edits from top to bottom, and the exact ones with each cell again afterwards."""
+    exact = [edit for edit in sure if edit.exact]
+    for _ in range(SUBSETS):
+        edited = applied(sources, compatible(chance.sample(sure, chance.randint(0, len(sure)))))
+        assert quickly(edited, []) == quickly(sources, []), edited
+        again = chance.sample(range(1, len(sources)), len(sources) - 1)
+        edited = applied(sources, compatible(chance.sample(exact, len(exact))))
+        assert quickly(edited, again) == quickly(sources, again), (edited, again)
+
+
+def quickly(cells, again):
+    return shell.shown([cells[0].replace(str(SIZE), "64"), *cells[1:], *(cells[at] for at in again)])
+
+
+def compatible(edits):
+    chosen = []
+    for edit in edits:
+        if not any(map(edit.conflicts_with, chosen)):
+            chosen.append(edit)
+    return chosen
 
 
 def shown(results):
@@ -56,3 +64,5 @@ def test_random_notebooks_show_the_same(kernel):
     tried = check(kernel, range(12))
     assert tried["del"] > 10
     assert tried["in-place"] > 3
+    assert tried[Safety.EXACT] > 10
+    assert tried[Safety.RUN_ALL] > 10

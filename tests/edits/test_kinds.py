@@ -2,6 +2,7 @@
 
 import pytest
 
+from jupyter_memwatch.edits.edit import Safety
 from tests.support.kernel import MB
 
 BIG = "np.random.default_rng(0).random((10_000, 1000))"  # 80 MB
@@ -15,13 +16,14 @@ CSV = """
     with open("sales.csv", "w") as file:
         file.write(part.to_csv(index=False) + part.to_csv(index=False, header=False) * 149)
 """
+WORDS = [safety.words for safety in Safety]
 
 
-def check(bench, cells, *, writes, saves, exact):
+def check(bench, cells, *, writes, saves, safety):
     plan, edited = bench.plan(*cells)
     for code in writes:
         assert code in "\n".join(edited), edited
-    assert all(edit["exact"] for edit in plan["edits"]) == exact, edited
+    assert max((edit["safety"] for edit in plan["edits"]), key=WORDS.index) == safety.words, edited
     (shown, before), (shown_after, after) = bench.measure(*cells), bench.measure(*edited)
     assert shown_after == shown
     assert before - after > saves * MB, edited
@@ -38,7 +40,9 @@ def test_del_takes_every_holder(bench):
         "n = 1",
         SPIKE,
     ]
-    check(bench, [*cells, "m = total"], writes=["del raw", "del alias, rows"], saves=70, exact=True)
+    check(
+        bench, [*cells, "m = total"], writes=["del raw", "del alias, rows"], saves=70, safety=Safety.RUN_ALL
+    )
 
 
 def test_del_in_a_function(bench):
@@ -48,31 +52,31 @@ def test_del_in_a_function(bench):
             total = float(raw.sum())  # only this is needed
             return total + float(np.sort(np.arange(8_000_000.0)[::-1]).sum())
     """
-    check(bench, [function, "print(main())"], writes=["needed\n    del raw\n"], saves=70, exact=True)
+    check(bench, [function, "print(main())"], writes=["needed\n    del raw\n"], saves=70, safety=Safety.EXACT)
 
 
 def test_a_shown_result_is_still_shown(bench):
     cells = [f"X = {BIG}", "X[:2]", "n = len(X)", SPIKE, "m = n"]
-    check(bench, cells, writes=["display(X[:2])", "del X"], saves=70, exact=True)
+    check(bench, cells, writes=["display(X[:2])", "del X"], saves=70, safety=Safety.RUN_ALL)
 
 
 def test_a_small_slice_is_copied(bench):
     cells = [f"X = {BIG}", "sample = X[:10]", SPIKE, "print(sample.sum())"]
-    check(bench, cells, writes=["sample = X[:10].copy()\ndel X"], saves=70, exact=True)
+    check(bench, cells, writes=["sample = X[:10].copy()\ndel X"], saves=70, safety=Safety.RUN_ALL)
 
 
 @pytest.mark.parametrize(
-    ("line", "code"),
+    ("line", "code", "safety"),
     [
-        ("X = X - X.mean(0)", "X -= X.mean(0)"),
-        ("X = np.log1p(X * 3)", "X *= 3\nX = np.log1p(X, out=X)"),
-        ("X = (X - X.mean(0)) / X.max(0)", "X_max = X.max(0)\nX -= X.mean(0)\nX /= X_max"),
-        ("Z = X * weights\nX = Z", "X *= weights\nZ = X\ndel X"),
+        ("X = X - X.mean(0)", "X -= X.mean(0)", Safety.RUN_ALL),
+        ("X = np.log1p(X * 3)", "X *= 3\nX = np.log1p(X, out=X)", Safety.RUN_ALL),
+        ("X = (X - X.mean(0)) / X.max(0)", "X_max = X.max(0)\nX -= X.mean(0)\nX /= X_max", Safety.RUN_ALL),
+        ("Z = X * weights\nX = Z", "X *= weights\nZ = X\ndel X", Safety.UNSURE),
     ],
 )
-def test_in_place(bench, line, code):
+def test_in_place(bench, line, code, safety):
     cells = ["X = np.random.default_rng(0).random((20_000, 1000), 'float32'); weights = X[0] + 1"]
-    check(bench, [*cells, line, "print(X[:9].sum())"], writes=[code], saves=70, exact=True)
+    check(bench, [*cells, line, "print(X[:9].sum())"], writes=[code], saves=70, safety=safety)
 
 
 def test_float32_where_pixels_are_scaled(bench):
@@ -82,7 +86,7 @@ def test_float32_where_pixels_are_scaled(bench):
         "print(f'{a[:9].mean() + b[0, 0]:.3f}')",
     ]
     writes = ['a, b = np.divide(a, 255, dtype="float32"), np.divide(b, 255.0, dtype="float32")']
-    check(bench, cells, writes=writes, saves=70, exact=False)
+    check(bench, cells, writes=writes, saves=70, safety=Safety.CHANGES_VALUES)
 
 
 def test_float32_where_a_function_appends(bench):
@@ -94,7 +98,7 @@ def test_float32_where_a_function_appends(bench):
             return np.array(images), len(images)
     """
     cells = [function, "X, n = load()", "print(f'{X[9].mean():.3f}')"]
-    check(bench, cells, writes=['255, dtype="float32"))'], saves=50, exact=False)
+    check(bench, cells, writes=['255, dtype="float32"))'], saves=50, safety=Safety.CHANGES_VALUES)
 
 
 def test_values_that_need_float64_keep_it(bench):
@@ -110,16 +114,18 @@ def test_types_where_a_file_is_read(bench):
         "print(f'{df2.v3.std():.3f}', df.id[0])",
     ]
     writes = ['[*(f"v{i}" for i in range(30))], "float32")', ",)  # all of it"]
-    _, edited = check(bench, cells, writes=writes, saves=25, exact=False)
+    _, edited = check(bench, cells, writes=writes, saves=25, safety=Safety.CHANGES_VALUES)
     assert '"id"' not in edited[0]
 
 
 def test_integers_are_split_before_they_are_scaled(bench):
-    split = "def train_test_split(X):\n    return X[np.arange(8000)], X[np.arange(8000, len(X))]"
+    split = "from sklearn.model_selection import train_test_split"
+    bench.watched.run(split)
+    bench.plain.run(split)  # so that its modules are in neither peak
     cells = [
         split,
         f"X = {PIXELS}\nX = X / 255\nX.shape",
-        "A, B = train_test_split(X)",
+        "A, B = train_test_split(X, random_state=0)",
         "print(f'{A[0, 0] + B[0, 0]:.3f}')",
     ]
     check(
@@ -127,7 +133,7 @@ def test_integers_are_split_before_they_are_scaled(bench):
         cells,
         writes=["# X is scaled after", 'B = np.divide(B, 255, dtype="float32")'],
         saves=90,
-        exact=False,
+        safety=Safety.CHANGES_VALUES,
     )
 
 

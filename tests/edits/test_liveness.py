@@ -1,17 +1,13 @@
 """Deleting every name at its end, all at once, changes nothing that a notebook shows."""
 
-import ast
-import contextlib
-import io
-
 import pytest
-from IPython.core.inputtransformer2 import TransformerManager
 
 from jupyter_memwatch.edits.edit import Effect, applied
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds import delete
 from jupyter_memwatch.edits.script import CodeCell, Script
 from tests.edits import programs
+from tests.edits.shell import shown
 
 
 @pytest.fixture
@@ -26,36 +22,6 @@ def with_dels(monkeypatch):
         return applied([cell.source for cell in cells], chosen)
 
     return edit
-
-
-class Shell:
-    """Runs cells much as IPython does, and hundreds of times faster than a kernel."""
-
-    def __init__(self):
-        self.names = {"get_ipython": lambda: self}
-
-    def run_line_magic(self, _time, line):
-        exec(line, self.names)
-
-    def run_cell_magic(self, _time, _line, body):
-        self.run(body)
-
-    def run(self, cell):
-        *first, last = ast.parse(TransformerManager().transform_cell(cell)).body
-        exec(compile(ast.Module(first, []), "cell", "exec"), self.names)
-        if isinstance(last, ast.Expr) and not cell.rstrip().endswith(";"):
-            if (value := eval(ast.unparse(last), self.names)) is not None:
-                print("Out:", value)
-        else:
-            exec(ast.unparse(last), self.names)
-
-
-def shown(cells):
-    shell = Shell()
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        for cell in cells:
-            shell.run(cell)
-    return printed.getvalue()
 
 
 def test_random_notebooks_show_the_same(with_dels):
@@ -85,7 +51,10 @@ def test_random_notebooks_show_the_same(with_dels):
             ["def f():\n  X = g()\n  h = X + 1\n  return h"],
             ["def f():\n  X = g()\n  h = X + 1\n  del X\n  return h"],
         ),
-        (["def g():\n    return X\nX = f()\nh = g()"], ["def g():\n    return X\nX = f()\nh = g()\ndel X"]),
+        (
+            ["X = f()\nh = 'a' in sys.modules and net.modules(X)"],
+            ["X = f()\nh = 'a' in sys.modules and net.modules(X)\ndel X"],
+        ),
         (["X = f('X.csv')\nprint('X', d['X'], X)"], ["X = f('X.csv')\nprint('X', d['X'], X)\ndel X"]),
         (["X = f()\nh = sum(X[i] for i in r)"], ["X = f()\nh = sum(X[i] for i in r)\ndel X"]),
     ],
@@ -103,6 +72,19 @@ def test_where_the_del_goes(with_dels, before, after):
         "%run -i other.py",
         "X?",
         "g = lambda: X",
+        "def g():\n    return X\ng()",
+        "df.query(f'a < @X{year}')",
+        "q = 'a < @X' + year\ndf.query(q)",
+        "getattr(sys.modules[__name__], name)",
+        "from sys import modules",
+        "importlib.import_module(__name__)",
+        "shell = get_ipython()",
+        "evaluate = eval",
+        "frame = sys._getframe()",
+        "!echo {vars()[name]}",
+        "address = id(X)",
+        "import weakref",
+        "class A:\n    def __del__(self): pass",
         "@cache\ndef g():\n    return X",
         "def g():\n    yield X",
         "def g():\n    return X\nm.apply(g)",
@@ -118,6 +100,10 @@ def test_where_the_del_goes(with_dels, before, after):
 def test_what_may_use_a_name_at_any_time_keeps_it(with_dels, later):
     cells = ["X = f()", later, "h = 1"]
     assert with_dels(*cells, only="X") == cells
+
+
+def test_a_name_that_is_compared_with_the_modules_name_is_used(with_dels):
+    assert with_dels("X = f()", "h = __name__ == X", only="X") == ["X = f()", "h = __name__ == X\ndel X"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def test_it_shows_the_edits_and_runs_nothing(watched):
     (shown,) = watched.run("%memwatch plan").displays
     for text in (
         "should lower the next run's peak",
-        "1. Delete X after its last use (exact)",
+        "1. Delete X after its last use (same results on Run All)",
         "+del X",
         "█░",
     ):

@@ -24,6 +24,8 @@ from jupyter_memwatch.edits.script import Function, Statement, blocks_of
 from jupyter_memwatch.edits.steps import GRAPH, LARGE
 
 _TENSOR = "torch.Tensor"
+# Without gradients, a TransformerEncoder writes zeros wherever the data at hand has padding.
+_SKIPS_PADDING = r"src_key_padding_mask|\bTransformer(Encoder)?\("
 _ONE_PASS = 0.6  # of a forward pass's rise, what is guessed to stay without autograd
 
 
@@ -38,8 +40,10 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         is_in_training = unit is None or not blocks_of(unit.node)
         if graph and is_in_training and (edit := _detach(evidence, gradients, visit, statement)):
             yield edit
+    if evidence.script.mentions(_SKIPS_PADDING):
+        return
     for unit, graphs in sorted(units.items(), key=lambda pair: not isinstance(pair[0].node, Function)):
-        torch = evidence.script.alias("torch", unit)
+        torch = evidence.imports.alias("torch", unit)
         if torch and unit.starts_line and unit.is_editable and (changes := _switched_off(unit, torch)):
             indented = (one for one in evidence.script.statements.values() if unit in one.ancestors)
             inside = () if isinstance(unit.node, Function) else indented

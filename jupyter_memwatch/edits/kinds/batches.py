@@ -19,7 +19,7 @@ from jupyter_memwatch.edits.edit import (
 )
 from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.liveness import root_name
-from jupyter_memwatch.edits.names import called_name, own_nodes, stored
+from jupyter_memwatch.edits.names import called_name, stored, surely_run
 from jupyter_memwatch.edits.script import Script, Statement, blocks_of
 from jupyter_memwatch.edits.steps import ARRAY, FRAME, LARGE, Value
 
@@ -32,7 +32,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
     for visit in evidence.visits:
         for line, values in visit.stack:
             if line.is_editable and line.starts_line and not blocks_of(line.node):
-                for call in own_nodes([line.node]):
+                for call in surely_run(line.node):
                     if isinstance(call, ast.Call) and (size := _copied(call, visit, values)):
                         found.setdefault((line, call), {})[visit] = size
     for (statement, call), sizes in found.items():
@@ -71,7 +71,10 @@ def _edit(script: Script, statement: Statement, call: ast.Call, sizes: dict[Visi
     code = {name: as_value(statement, node) for name, node in nodes.items()}
     data = [code.pop(name) for name in ("x", "y") if name in code]
     options = [f"batch_size={code.pop('batch_size')}"] if "batch_size" in code else []
-    shuffle = [f"shuffle={code.pop('shuffle', 'True')}"] if method == "fit" else []
+    # fit() keeps its own `shuffle` too, or Keras would draw the batches in a random order.
+    shuffle = [f"shuffle={code.get('shuffle', 'True')}"] if method == "fit" else []
+    if not _can_repeat(nodes.get("shuffle"), bool) or not _can_repeat(nodes.get("batch_size"), int):
+        return None
     lines = [] if is_imported else [_IMPORT]
     if "validation_split" in code:
         is_simple = all(isinstance(nodes[name], ast.Name) for name in ("x", "y") if name in nodes)
@@ -101,6 +104,13 @@ def _edit(script: Script, statement: Statement, call: ast.Call, sizes: dict[Visi
         needs=adding_beside(statement),
         may_slow=True,
     )
+
+
+def _can_repeat(node: ast.expr | None, kind: type) -> bool:
+    """Tell whether an argument suits batches(), and can be evaluated twice."""
+    if isinstance(node, ast.Constant):
+        return type(node.value) is kind
+    return node is None or not any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
 
 
 def _share(statement: Statement, node: ast.expr) -> str:

@@ -16,6 +16,7 @@ from jupyter_memwatch.edits.edit import (
     lines_before,
 )
 from jupyter_memwatch.edits.evidence import Evidence
+from jupyter_memwatch.edits.kinds.ending import deleting, may_end_early, safety_of_deleting
 from jupyter_memwatch.edits.liveness import Loop
 from jupyter_memwatch.edits.names import called_name, stored
 from jupyter_memwatch.edits.script import Statement
@@ -34,12 +35,13 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         if place is None:
             continue
         neighbour, replacement, position = place
-        if effect := _effect(evidence, name, last_use, position):
+        effect = _effect(evidence, name, last_use, position)
+        if effect and may_end_early(evidence, name, last_use):
             where = f" in {getattr(last_use.scope.node, 'name', '')}()" if last_use.scope else ""
             yield Edit(
                 kind="del",
                 summary=f"Delete {name} after its last use{where}",
-                safety=Safety.RUN_ALL,
+                safety=_safety(evidence, name, last_use, neighbour),
                 at=neighbour,
                 replacements=[replace(replacement, deletes=name)],
                 effect=effect,
@@ -48,9 +50,13 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             )
 
 
-def deleting(name: str, last_use: Statement) -> frozenset[tuple[str, str, Statement]]:
-    """What an edit claims when it unbinds a name at its end."""
-    return frozenset([("del", name, last_use)])
+def _safety(evidence: Evidence, name: str, last_use: Statement, neighbour: Statement) -> Safety:
+    safety = safety_of_deleting(evidence, name, last_use)
+    if neighbour.cell is not last_use.cell:  # the `del` itself would fail in a rerun
+        safety = max(safety, Safety.RUN_ALL)
+    value = None if last_use.scope else evidence.value_after(name, last_use)
+    # What a library's compiled code does at an object's end can't be seen.
+    return Safety.UNSURE if value and not is_data(value) else safety
 
 
 def is_data(value: Value) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -18,31 +20,81 @@ from jupyter_memwatch.edits.edit import (
     rewriting,
 )
 from jupyter_memwatch.edits.evidence import Evidence, Visit
-from jupyter_memwatch.edits.kinds.makers import DTYPE, Makers
-from jupyter_memwatch.edits.liveness import may_change
-from jupyter_memwatch.edits.names import stored, uses
-from jupyter_memwatch.edits.script import Statement, blocks_of
+from jupyter_memwatch.edits.kinds.makers import DTYPE, Makers, is_number
+from jupyter_memwatch.edits.liveness import may_change, root_name
+from jupyter_memwatch.edits.names import called_name, parameters, stored, uses
+from jupyter_memwatch.edits.script import Function, Statement, blocks_of
 from jupyter_memwatch.edits.steps import ARRAY, FLOAT64, LARGE, Value
 from jupyter_memwatch.text import listing
 
 _HALF = {FLOAT64: 0.5}
+_NARROW_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")  # float32 holds every one of these
+_WRITERS = ("fill", "put", "putmask", "place", "copyto", "itemset", "at", "read_direct")
+# numpy adds rows one by one, so down this many rows a float32 sum is far off.
+_TALL = 2**20
+_SUMS_ALONG_AN_AXIS = r"(mean|sum|std|var|average)\(\s*[^)\s]"
+
+_Writes = Mapping[str, Sequence[Statement]]
 
 
 def propose(evidence: Evidence) -> Iterator[Edit]:
+    writes = _writes(evidence)
     for statement in evidence.script.statements.values():
         if isinstance(statement.node, ast.Assign) and statement.is_editable:
-            yield from _where_named(evidence, statement, statement.node)
+            yield from _where_named(evidence, statement, statement.node, writes)
     for visit in evidence.visits:
-        yield from _wherever_made(evidence, visit)
+        yield from _wherever_made(evidence, visit, writes)
 
 
-def _where_named(evidence: Evidence, statement: Statement, node: ast.Assign) -> Iterator[Edit]:
-    makers = Makers(statement, evidence.script)
+def _writes(evidence: Evidence) -> _Writes:
+    """Find the statements that put new values into an array, which no check of it has seen."""
+    writes = defaultdict[str, list[Statement]](list)
+    for statement in evidence.script.statements.values():
+        for node in () if blocks_of(statement.node) else ast.walk(statement.node):
+            match node:
+                case ast.Subscript(ctx=ast.Store()):
+                    targets: list[ast.expr] = [node]
+                case ast.AugAssign(target=target, value=value) if not is_number(value):
+                    targets = [target]
+                case ast.keyword(arg="out", value=target):
+                    targets = [target]
+                case ast.Call() if called_name(node) in _WRITERS:
+                    targets = [node.func, *node.args[:1]]
+                case _:
+                    continue
+            for target in targets:
+                writes[root_name(target)].append(statement)
+    return dict(writes)
+
+
+def _is_written_after(name: str, statement: Statement, writes: _Writes) -> bool:
+    if statement.scope:
+        return any(statement.scope in one.ancestors for one in writes.get(name, ()))
+    return any(one.scope or one.position >= statement.position for one in writes.get(name, ()))
+
+
+def _needs_float64(evidence: Evidence, name: str, statement: Statement) -> bool:
+    """Tell whether any sighting of a global, from this top-level statement on, speaks against float32."""
+    seen = list(evidence.sightings(name, statement))
+    is_tall = any(one.type == ARRAY and math.prod(one.shape[:-1]) > _TALL for one in seen)
+    return any(one.needs_float64 for one in seen) or (
+        is_tall and evidence.script.mentions(_SUMS_ALONG_AN_AXIS)
+    )
+
+
+def _where_named(
+    evidence: Evidence, statement: Statement, node: ast.Assign, writes: _Writes
+) -> Iterator[Edit]:
+    makers = Makers(statement, evidence)
     for name, value in _pairs(node):
+        if _is_written_after(name, statement, writes):
+            continue
         direct = makers.narrowed(value) if value else None
         if statement.parent:
             is_sure = bool(value and makers.is_float64(value))
             effect = _at_peaks(evidence, statement, name, is_direct=bool(direct), is_sure=is_sure)
+            if effect and not is_sure and _has_several_callers(evidence, statement):
+                continue
         else:
             effect = _at_top_level(evidence, statement, name, value, is_direct=bool(direct))
         if effect and value:
@@ -51,6 +103,15 @@ def _where_named(evidence: Evidence, statement: Statement, node: ast.Assign) -> 
         elif effect and statement.ends_line:
             change = lines_after(statement, f"{name} = {name}.astype({DTYPE})")
             yield _edit(name, [statement], [change], effect, claims=())
+
+
+def _has_several_callers(evidence: Evidence, statement: Statement) -> bool:
+    """Tell whether a line may also get other kinds of data than it had at the peak."""
+    function = statement.scope.node if statement.scope else None
+    if not isinstance(function, Function) or not parameters(function) - {"self"}:
+        return False
+    nodes = (node for one in evidence.script.top for node in ast.walk(one.node))
+    return sum(called_name(node) == function.name for node in nodes) > 1
 
 
 def _pairs(node: ast.Assign) -> list[tuple[str, ast.expr | None]]:
@@ -76,7 +137,7 @@ def _at_top_level(
     if visit and visit.step.ran_out:
         is_halved = is_direct and value and _widens(value, visit.before.values)
         return _scaled(evidence, {visit: 0.5}) if is_halved else None
-    if made is None or not _is_wide(made):
+    if made is None or not _is_wide(made) or _needs_float64(evidence, name, statement):
         return None
     shrinks = [Shrink(statement.position, name, _HALF, at_once=is_direct)]
     if is_direct:
@@ -91,7 +152,7 @@ def _widens(node: ast.expr, values: Mapping[str, Value]) -> bool:
     """For a statement that never finished: whether it turns large data of another type into floats."""
     inputs = [values[name] for name in uses(node).now & values.keys()]
     if isinstance(node, ast.BinOp):
-        return any(one.type == ARRAY and "int" in one.dtype for one in inputs)
+        return any(one.type == ARRAY and one.dtype in _NARROW_INTEGERS for one in inputs)
     is_conversion = isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("toarray", "transform"))
     return is_conversion and not any(one.dtype == "float32" or one.needs_float64 for one in inputs)
 
@@ -122,7 +183,7 @@ def _at_peaks(
     return replace(_scaled(evidence, factors), cuts=cuts) if factors or cuts else None
 
 
-def _wherever_made(evidence: Evidence, visit: Visit) -> Iterator[Edit]:
+def _wherever_made(evidence: Evidence, visit: Visit, writes: _Writes) -> Iterator[Edit]:
     """For float64 that is appended, returned or passed on as it is made, such as `images.append(a / 255)`."""
     made = {name for one in visit.statements for name in evidence.flows[one.position].changes}
     kept = {
@@ -131,13 +192,19 @@ def _wherever_made(evidence: Evidence, visit: Visit) -> Iterator[Edit]:
     kept = {name: value for name, value in kept.items() if value.parts.get(FLOAT64, 0) >= LARGE}
     local = {name: value for line, values in visit.stack if line.scope for name, value in values.items()}
     local = {name: value for name, value in local.items() if value.dtype == FLOAT64 and value.bytes >= LARGE}
-    if any(value.needs_float64 for value in kept.values()):
+    last = visit.statements[-1]
+    later = (one for name in kept for one in writes.get(name, ()) if one.position > last.position)
+    if any(later) or any(_needs_float64(evidence, name, last) for name in kept):
         return
     # With no float64 to show for it, only the lines of the peak itself can be to blame.
     is_seen = bool(kept or local or visit.step.ran_out)
     lines = evidence.reached_from(visit) if is_seen else list(dict(visit.stack))
     code = [one for one in lines if one.is_editable and not blocks_of(one.node) and (is_seen or one.scope)]
-    found = [(one, *pair) for one in code for pair in Makers(one, evidence.script).within(one.node)]
+    if not kept:  # nothing has checked what they were filled with
+        code = [
+            one for one in code if not any(_is_written_after(name, one, writes) for name in stored(one.node))
+        ]
+    found = [(one, *pair) for one in code for pair in Makers(one, evidence).within(one.node)]
     if not found:
         return
     if kept:

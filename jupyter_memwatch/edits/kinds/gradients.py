@@ -19,7 +19,8 @@ class Gradients:
     def __init__(self, evidence: Evidence) -> None:
         self._liveness = evidence.liveness
         self._statements = list(evidence.script.statements.values())
-        self._training = set(_TRAINING)  # and the notebook's functions that do any of these
+        # Code in another file may train, and so may the notebook's functions that do any of these.
+        self._training = _TRAINING | evidence.imports.from_unknown
         functions = [one.node for one in self._statements if isinstance(one.node, Function)]
         while more := {one.name for one in functions if _mentions(one, self._training)} - self._training:
             self._training |= more
@@ -115,9 +116,14 @@ def _mentions(node: ast.AST, words: set[str]) -> bool:
             # `model.train()` only sets a mode, where `trainer.train()` trains.
             if part.attr != "train" or "train" in ast.unparse(part.value).lower():
                 return True
-        elif isinstance(part, ast.Call) and getattr(part.func, "id", "") in words:
+        elif isinstance(part, ast.Call) and _callee(part) in words:
             return True
     return False
+
+
+def _callee(call: ast.Call) -> str:
+    """Return f for f(), and engine for engine.update()."""
+    return getattr(getattr(call.func, "value", call.func), "id", "")
 
 
 def _is_detached(node: ast.stmt) -> bool:

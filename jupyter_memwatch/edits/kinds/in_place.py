@@ -17,16 +17,20 @@ from jupyter_memwatch.edits.edit import (
     rewriting,
 )
 from jupyter_memwatch.edits.evidence import Evidence, Visit
-from jupyter_memwatch.edits.kinds.delete import deleting
-from jupyter_memwatch.edits.kinds.sharing import OPERATORS, REDUCTIONS, is_fresh_float, is_unshared
+from jupyter_memwatch.edits.kinds.ending import deleting, safety_of_deleting
+from jupyter_memwatch.edits.kinds.origins import (
+    OPERATORS,
+    REDUCTIONS,
+    UFUNCS,
+    is_inexact,
+    is_numpys,
+    is_real_array,
+)
+from jupyter_memwatch.edits.kinds.sharing import origin, safety_of_consuming
 from jupyter_memwatch.edits.liveness import Ending
 from jupyter_memwatch.edits.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.script import Statement
 from jupyter_memwatch.edits.steps import ARRAY, LARGE, Value
-
-# With how many operands follow the array.
-_UFUNCS = dict.fromkeys(("log", "log1p", "log2", "log10", "exp", "sqrt", "abs", "square", "tanh"), 0)
-_UFUNCS |= {"maximum": 1, "minimum": 1, "clip": 2}
 
 
 @dataclass(frozen=True)
@@ -38,26 +42,36 @@ class _Chain:
     source: str
     operations: Sequence[ast.expr]
 
+    @property
+    def has_fixed_form(self) -> bool:
+        """Tell whether no operand can change the array's type, shape or order, whatever the data."""
+        operands = (one for operation in self.operations for one in _operands(operation))
+        return all(_keeps_form(one, self.source, self.statement) for one in operands)
+
 
 def propose(evidence: Evidence) -> Iterator[Edit]:
     for statement, name, value in evidence.assignments():
-        chain = _chain(statement, name, value, evidence.script.alias("numpy", statement))
+        chain = _chain(statement, name, value, evidence.imports.alias("numpy", statement))
         if chain is None or statement.indent is None or has_comment(statement, statement.node):
             continue
         seen = dict(_sightings(evidence, chain))
+        if not seen or (form := _safety_of_form(evidence, chain)) is None:
+            continue
         is_finished = chain.source == name or Ending(chain.source, statement) in evidence.liveness.endings
-        is_private = (is_fresh_float if statement.parent else is_unshared)(evidence, chain.source, statement)
-        reuses = is_finished and is_private
-        if not seen or not (reuses or (len(chain.operations) > 1 and not statement.parent)):
+        consuming = safety_of_consuming(evidence, chain.source, statement) if is_finished else None
+        reuses = consuming is not None
+        if not (reuses or (len(chain.operations) > 1 and not statement.parent)):
             continue
         if (lines := _lines(evidence, chain, reuses=reuses)) is None:
             continue
         separator = f"\n{statement.indent}" if statement.starts_line and statement.ends_line else "; "
         moves = reuses and chain.source != name
+        levels = [form, _safety_of_new_array(evidence, chain) if consuming is None else consuming]
+        levels += [safety_of_deleting(evidence, chain.source, statement)] if moves else []
         yield Edit(
             kind="in-place",
             summary=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
-            safety=Safety.RUN_ALL,
+            safety=max(levels),
             at=statement,
             replacements=[replacing(statement, statement.node, separator.join(lines))],
             effect=Effect(
@@ -72,6 +86,36 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         )
 
 
+def _safety_of_form(evidence: Evidence, chain: _Chain) -> Safety | None:
+    """Return how sure it is that the result has the array's type, shape and order, or None if unsafe."""
+    maker, value, _ = origin(evidence, chain.source, chain.statement)
+    functions = {called_name(one) for one in chain.operations} - {""}
+    is_real = maker and value and is_real_array(evidence, value, maker)
+    holds_floats = maker and value and is_inexact(evidence, value, maker)
+    if not chain.statement.parent:
+        # Of complex numbers, abs() gives real ones, so a result of the same type says nothing of the steps.
+        if not chain.has_fixed_form:
+            return None if "abs" in functions else Safety.UNSURE
+        return Safety.EXACT if is_real or (holds_floats and "abs" not in functions) else Safety.UNSURE
+    if is_real:
+        return Safety.EXACT
+    # Another call may bring a number, which can't be an `out`, or a frame or a tensor.
+    if functions or not holds_floats:
+        return None
+    is_sure = maker and isinstance(value, ast.BinOp) and is_numpys(evidence, value, maker)
+    return Safety.EXACT if is_sure else Safety.UNSURE
+
+
+def _safety_of_new_array(evidence: Evidence, chain: _Chain) -> Safety:
+    """Return the safety where the first operation makes the array that the others work on."""
+    # In a rerun of the cell alone, a later line may have given the name another type.
+    later = evidence.flows[chain.statement.position + 1 :]
+    maker = origin(evidence, chain.source, chain.statement)[0]
+    is_same_cell = maker and maker.cell is chain.statement.cell
+    is_rebound = any(flow.binds & {chain.source, EVERY_NAME} for flow in later)
+    return Safety.RUN_ALL if is_rebound and not is_same_cell else Safety.EXACT
+
+
 def _chain(statement: Statement, name: str, node: ast.expr, numpy: str | None) -> _Chain | None:
     operations: list[ast.expr] = []
     while not isinstance(node, ast.Name):
@@ -80,7 +124,7 @@ def _chain(statement: Statement, name: str, node: ast.expr, numpy: str | None) -
             case ast.BinOp(left=inner, op=operator) if type(operator) in OPERATORS:
                 node = inner
             case ast.Call(ast.Attribute(ast.Name(id=module), function), [inner, *rest], []):
-                if module != numpy or _UFUNCS.get(function) != len(rest):
+                if module != numpy or UFUNCS.get(function) != len(rest):
                     return None
                 node = inner
             case _:
@@ -122,20 +166,23 @@ def _lines(evidence: Evidence, chain: _Chain, *, reuses: bool) -> list[str] | No
 def _sightings(evidence: Evidence, chain: _Chain) -> Iterator[tuple[Visit, Value]]:
     """The peaks at this statement, if it is sure to leave the array's type and shape as they are."""
     statement, source = chain.statement, chain.source
-    operands = [one for operation in chain.operations for one in _operands(operation)]
     if statement.parent:
         for visit, line, values in evidence.peaks_in(statement.scope):
             is_here = line is statement and source in values and _is_float_array(values[source])
-            if is_here and all(_keeps_form(one, source, statement) for one in operands):
+            if is_here and chain.has_fixed_form:
                 yield visit, values[source]
         return
     own, old = evidence.own_visit(statement), evidence.value_before(source, statement)
     if own is None or old is None or not _is_float_array(old):
         return
     new = own.step.heap.values.get(chain.name) if own.step.heap else None
-    is_same = new and (new.type, new.dtype, new.shape) == (old.type, old.dtype, old.shape)
-    if is_same or all(_keeps_form(one, source, statement) for one in operands):
+    is_same = new and _form(new) == _form(old)
+    if is_same or chain.has_fixed_form:
         yield own, old
+
+
+def _form(value: Value) -> tuple[object, ...]:
+    return value.type, value.dtype, value.shape, value.order
 
 
 def _saving(chain: _Chain, visit: Visit, old: Value, *, reuses: bool) -> float:
@@ -163,12 +210,22 @@ def _keeps_form(node: ast.expr, array: str, statement: Statement | None = None) 
             return _keeps_form(inner, array, statement)
         case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right=right):
             return _keeps_form(left, array, statement) and _keeps_form(right, array, statement)
-        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner)), keywords=keywords):
-            is_plain = all(one.arg in ("axis", "keepdims") for one in keywords) and len(node.args) <= 1
-            return owner == array and called_name(node) in REDUCTIONS and is_plain
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner))):
+            return owner == array and called_name(node) in REDUCTIONS and _broadcasts_back(node)
         case ast.Name(id=name) if statement:
             return name in _reductions_above(array, statement)
     return False
+
+
+def _broadcasts_back(reduction: ast.Call) -> bool:
+    """Tell whether a reduction lines up with its array. X.mean(1) does so only for some shapes."""
+    given = dict(zip(["axis"], reduction.args, strict=False)) | {
+        one.arg or "": one.value for one in reduction.keywords
+    }
+    code = {name: ast.unparse(value) for name, value in given.items()}
+    if len(reduction.args) > 1 or code.keys() - {"axis", "keepdims"}:
+        return False
+    return code.get("keepdims") == "True" or code.get("axis", "0") in ("0", "None", "(0, 1)", "(0, 1, 2)")
 
 
 def _reductions_above(array: str, statement: Statement) -> set[str]:

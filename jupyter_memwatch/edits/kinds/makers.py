@@ -14,8 +14,9 @@ from jupyter_memwatch.edits.edit import (
     replacing,
     with_keyword,
 )
-from jupyter_memwatch.edits.names import called_name
-from jupyter_memwatch.edits.script import Script, Statement
+from jupyter_memwatch.edits.evidence import Evidence
+from jupyter_memwatch.edits.names import called_name, surely_run_children
+from jupyter_memwatch.edits.script import Statement
 
 DTYPE = '"float32"'
 
@@ -33,9 +34,9 @@ def is_number(node: ast.expr) -> bool:
 
 
 class Makers:
-    def __init__(self, statement: Statement, script: Script) -> None:
-        self._statement, self._script = statement, script
-        self._numpy = script.alias("numpy", statement)
+    def __init__(self, statement: Statement, evidence: Evidence) -> None:
+        self._statement, self._script = statement, evidence.script
+        self._numpy = evidence.imports.alias("numpy", statement)
 
     def narrowed(self, node: ast.expr) -> Replacement | None:
         """A change after which no float64 is made at all, not even for a moment."""
@@ -80,7 +81,7 @@ class Makers:
         if isinstance(node, ast.expr) and self.is_float64(node) and (change := self.narrowed(node)):
             yield node, change
         elif not isinstance(node, ast.JoinedStr):  # older Pythons give no true positions in these
-            for child in ast.iter_child_nodes(node):
+            for child in surely_run_children(node):
                 yield from self.within(child)
 
     def _is_numpys(self, node: ast.expr) -> bool:
@@ -109,17 +110,17 @@ class Makers:
 
 def _dtype(node: ast.expr) -> ast.expr | None:
     """The type that a call asks for, unless that is float64."""
-    return None if _wide_dtype(node) else _given_dtype(node)
+    return None if _wide_dtype(node) else given_dtype(node)
 
 
 def _wide_dtype(node: ast.expr) -> ast.expr | None:
-    dtype = _given_dtype(node)
+    dtype = given_dtype(node)
     is_random = "rand" in called_name(node) or "standard" in called_name(node)  # it would draw other numbers
     is_for_text = called_name(node).startswith("read_")
     return dtype if dtype and ast.unparse(dtype) in _WIDE and not is_random and not is_for_text else None
 
 
-def _given_dtype(node: ast.expr) -> ast.expr | None:
+def given_dtype(node: ast.expr) -> ast.expr | None:
     if not isinstance(node, ast.Call):
         return None
     given = [one.value for one in node.keywords if one.arg == "dtype"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jupyter_memwatch.edits.edit import (
     WHOLE,
@@ -12,6 +13,7 @@ from jupyter_memwatch.edits.edit import (
     Replacement,
     Safety,
     Shrink,
+    adding_beside,
     as_value,
     has_comment,
     lines_after,
@@ -19,10 +21,13 @@ from jupyter_memwatch.edits.edit import (
     rewriting,
 )
 from jupyter_memwatch.edits.evidence import Evidence
+from jupyter_memwatch.edits.kinds.ending import deleting
 from jupyter_memwatch.edits.kinds.makers import DTYPE, is_number
 from jupyter_memwatch.edits.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.script import Statement
 from jupyter_memwatch.edits.steps import ARRAY, FLOAT64, LARGE
+
+_SPLIT = "sklearn.model_selection.train_test_split"
 
 
 def propose(evidence: Evidence) -> Iterator[Edit]:
@@ -37,12 +42,15 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         share = _raw_share(evidence, statement, name, raw)
         if share and (found := _split(evidence, statement, name, raw)):
             split, parts = found
-            divisor, numpy = statement.cell.code(right), evidence.script.alias("numpy", split)
+            divisor, numpy = statement.cell.code(right), evidence.imports.alias("numpy", split)
             cast = f".astype({statement.cell.code(dtype)})" if dtype else ""
             forms = {f"{{}}{cast} / {divisor}": True}
             if numpy and not cast:
                 forms[f"{numpy}.divide({{}}, {divisor}, dtype={DTYPE})"] = False
+            # The name would otherwise go on holding unscaled values, where the user expects scaled ones.
+            ending = [] if name in parts else [f"del {name}"]
             for form, exact in forms.items():
+                scaling = (f"{part} = {form.replace('{}', part, 1)}" for part in parts)
                 yield Edit(
                     kind="scale-later",
                     summary=f"Split {name} first, and then scale its parts"
@@ -51,10 +59,11 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
                     at=statement,
                     replacements=[
                         _unscaled(statement, name, value, raw),
-                        lines_after(split, *(f"{part} = {form.replace('{}', part, 1)}" for part in parts)),
+                        lines_after(split, *ending, *scaling),
                     ],
                     effect=_effect(evidence, statement, name, split, [] if exact else parts, share),
-                    claims=rewriting(statement) | rewriting(split),
+                    claims=rewriting(statement) | rewriting(split) | deleting(name, split),
+                    needs=adding_beside(split),
                 )
 
 
@@ -93,8 +102,12 @@ def _split(
         match later.node:
             case ast.Assign([ast.Tuple([ast.Name(id=first), ast.Name(id=second), *_])], ast.Call() as call):
                 mentions = [one for one in ast.walk(call) if isinstance(one, ast.Name) and one.id == name]
-                is_split = called_name(call) == "train_test_split" and mentions and mentions == call.args[:1]
-                is_finished = name in (first, second) or not evidence.liveness.is_live_after(name, later)
+                is_sklearns = evidence.imports.meaning(call.func, later) == _SPLIT
+                is_split = is_sklearns and mentions and mentions == call.args[:1]
+                if name in (first, second):  # a rerun of the split's cell alone would scale it twice
+                    is_finished = later.cell is statement.cell
+                else:
+                    is_finished = name not in flow.binds and not evidence.liveness.is_live_after(name, later)
                 if is_split and is_finished and first != second and later.is_editable and later.ends_line:
                     return later, [first, second]
         break
@@ -126,6 +139,8 @@ def _effect(
     assert scaled
     shrinks = [Shrink(statement.position, name, {WHOLE: share})]
     shrinks += [Shrink(split.position, part, {FLOAT64: 0.5}) for part in narrowed]
+    is_deleted = name not in evidence.flows[split.position].binds
+    effect = Effect(shrinks=shrinks, releases=[(split.position + 1, name)] if is_deleted else [])
     if visit and visit.step.ran_out:
-        return Effect(shrinks=shrinks, scales={(visit.index, "parts"): (0.5 if narrowed else 1) / share})
-    return Effect(shrinks=shrinks, cuts={(visit.index, "parts"): -share * scaled.bytes} if visit else {})
+        return replace(effect, scales={(visit.index, "parts"): (0.5 if narrowed else 1) / share})
+    return replace(effect, cuts={(visit.index, "parts"): -share * scaled.bytes} if visit else {})

@@ -4,74 +4,98 @@ from __future__ import annotations
 
 import ast
 
+from jupyter_memwatch.edits.edit import Safety
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.liveness import root_name
-from jupyter_memwatch.edits.names import EVERY_NAME, called_name, stored
-from jupyter_memwatch.edits.script import Statement
-
-OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-REDUCTIONS = {"mean", "std", "var", "min", "max", "sum"}
+from jupyter_memwatch.edits.kinds.ending import may_end_early, safety_of_unread
+from jupyter_memwatch.edits.kinds.origins import REDUCTIONS, is_new, may_be_view
+from jupyter_memwatch.edits.names import EVERY_NAME, called_name, stored, surely_run
+from jupyter_memwatch.edits.script import Statement, blocks_of
 
 _FACTS = {"shape", "dtype", "ndim", "size", "nbytes"}
-_RANDOM_FLOATS = {"random", "rand", "randn", "normal", "standard_normal", "uniform"}
-_TAKE_DTYPE = {"astype", "array", "zeros", "ones", "full", "divide", *_RANDOM_FLOATS}
 
 
-def is_unshared(evidence: Evidence, name: str, statement: Statement) -> bool:
-    """Whether the record shows that only this name sees its memory when a top-level statement begins."""
-    if statement.parent or evidence.liveness.is_pinned(name, statement):
-        return False
+def safety_of_consuming(evidence: Evidence, name: str, statement: Statement) -> Safety | None:
+    """Return how sure it is that only this name sees its array when a statement begins, or None if not.
+
+    The record shows who shared it on this data. Only the source can show that nothing does on any.
+    """
+    if evidence.liveness.is_pinned(name, statement) or not may_end_early(evidence, name, statement):
+        return None
+    maker, value, sharers = origin(evidence, name, statement)
+    is_sure = maker and value and not sharers and is_new(evidence, value, maker)
+    if statement.parent:
+        return safety_of_unread(evidence) if is_sure else None
+    if not _was_unshared(evidence, name, statement) or (value and may_be_view(value)):
+        return None
+    if any(_shares_on_some_data(name, one.node) for one in sharers):
+        return None
+    if not is_sure:
+        return Safety.UNSURE
+    is_same_cell = maker and maker.cell is statement.cell
+    return max(safety_of_unread(evidence), Safety.EXACT if is_same_cell else Safety.RUN_ALL)
+
+
+def origin(
+    evidence: Evidence, name: str, statement: Statement
+) -> tuple[Statement | None, ast.expr | None, list[Statement]]:
+    """Return the line above that bound a name, the expression, and the lines since that may share it."""
+    script, sharers = evidence.script, list[Statement]()
+    if statement.parent:
+        above = [script.statements[node] for node in statement.block[: statement.block.index(statement.node)]]
+    else:
+        above = script.top[: statement.position]
+    for one in reversed(above):
+        node = one.node
+        if one.cell.cell.may_stop and name in stored(node):
+            break
+        match node:
+            case ast.Assign(targets=[ast.Name(id=target)], value=value) if target == name:
+                return one, value, sharers
+            case ast.AugAssign(target=ast.Name(id=target), value=value) if target == name:
+                node = ast.Expr(value)
+        if stored(node) & {name, EVERY_NAME}:
+            break
+        if may_share(evidence, name, node):
+            sharers.append(one)
+    return None, None, sharers
+
+
+def _was_unshared(evidence: Evidence, name: str, statement: Statement) -> bool:
+    """Tell whether the record shows that only this name saw its memory when a top-level statement began."""
     for earlier in reversed(evidence.script.top[: statement.position]):
         visit = evidence.visit_of(earlier)
         if visit and visit.step.heap and visit.statements[-1] is earlier:
             return name in visit.after.values and visit.after.values[name].is_private
-        if _may_share(evidence, name, earlier.node):
+        if stored(earlier.node) & {name, EVERY_NAME} or may_share(evidence, name, earlier.node):
             break
     return False
 
 
-def is_fresh_float(evidence: Evidence, name: str, statement: Statement) -> bool:
-    """Whether the lines above, in its own block, made the name a new array of floats and kept it private."""
-    if evidence.liveness.is_pinned(name, statement):
-        return False
-    for node in reversed(statement.block[: statement.block.index(statement.node)]):
-        match node:
-            case ast.Assign(targets=[ast.Name(id=target)], value=value) if target == name:
-                return _makes_floats(value)
-            case ast.AugAssign(target=ast.Name(id=target), value=value) if target == name:
-                node = ast.Expr(value)
-        if _may_share(evidence, name, node):
-            break
-    return False
+def _shares_on_some_data(name: str, node: ast.stmt) -> bool:
+    """Tell whether a statement that left the array unshared this time might not another time."""
+    if blocks_of(node):
+        return True
+    mentions = {one for one in ast.walk(node) if isinstance(one, ast.Name) and one.id == name}
+    is_conditional = not mentions.issubset(surely_run(node))
+    return is_conditional or (isinstance(node, ast.Assign) and may_be_view(node.value))
 
 
-def _makes_floats(node: ast.expr) -> bool:
-    if isinstance(node, ast.BinOp) and type(node.op) in OPERATORS:
-        return isinstance(node.op, ast.Div) or _makes_floats(node.left) or _makes_floats(node.right)
-    if not isinstance(node, ast.Call) or any(one.arg in ("out", "copy", None) for one in node.keywords):
-        return False
-    name, is_numpy = called_name(node), root_name(node) in ("np", "numpy")
-    dtypes = [one.value for one in node.keywords if one.arg == "dtype"] + (
-        node.args if name == "astype" else []
-    )
-    if dtypes:
-        return "float" in ast.unparse(dtypes[0]) and name in _TAKE_DTYPE
-    return name in _RANDOM_FLOATS or (is_numpy and name in ("zeros", "ones") and len(node.args) == 1)
-
-
-def _may_share(evidence: Evidence, name: str, node: ast.stmt) -> bool:
-    """Whether a statement may rebind the name, or give anything else a view of its array."""
+def may_share(evidence: Evidence, name: str, node: ast.AST) -> bool:
+    """Tell whether code may give anything else a view of a name's array."""
     harmless: set[ast.AST] = set()
     for part in ast.walk(node):
-        if isinstance(part, ast.Attribute) and part.attr in _FACTS:
+        if (isinstance(part, ast.Attribute) and part.attr in _FACTS) or (
+            isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store)
+        ):
             harmless.add(part.value)
         elif isinstance(part, ast.Call) and called_name(part) in REDUCTIONS | {"copy"}:
-            harmless.add(getattr(part.func, "value", part))
+            owner = getattr(part.func, "value", part)
+            harmless.add(owner.value if isinstance(owner, ast.Subscript) else owner)
         elif isinstance(part, ast.Call) and called_name(part) in ("len", "print"):
-            harmless.update(part.args)
+            harmless.update(one.value if isinstance(one, ast.Subscript) else one for one in part.args)
         elif isinstance(part, ast.BinOp) and isinstance(part.right, ast.Constant):  # the result is new
             harmless.add(part.left.value if isinstance(part.left, ast.Subscript) else part.left)
     mentions = [part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id == name]
     reads = evidence.liveness.reads(node)
     indirect = evidence.liveness.through_calls(reads - {name}) if mentions else reads
-    return name in stored(node) or bool(indirect & {name, EVERY_NAME}) or not harmless.issuperset(mentions)
+    return bool(indirect & {name, EVERY_NAME}) or not harmless.issuperset(mentions)

@@ -18,8 +18,8 @@ from jupyter_memwatch.edits.edit import (
     rewriting,
 )
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.kinds.delete import deleting
-from jupyter_memwatch.edits.kinds.sharing import is_unshared
+from jupyter_memwatch.edits.kinds.ending import deleting, safety_of_deleting
+from jupyter_memwatch.edits.kinds.sharing import may_share, safety_of_consuming
 from jupyter_memwatch.edits.liveness import Ending, root_name
 from jupyter_memwatch.edits.names import called_name
 from jupyter_memwatch.edits.steps import ARRAY, FRAME, LARGE
@@ -38,16 +38,20 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             continue
         # If anything else could still see the parent, a write to one would no longer show in the other.
         is_last_use = parent == name or Ending(parent, statement) in evidence.liveness.endings
-        if not is_last_use or not is_unshared(evidence, parent, statement):
+        safety = safety_of_consuming(evidence, parent, statement) if is_last_use else None
+        if safety is None:
             continue
+        if not _is_plain_rows(evidence, value, parent) or view.order != "C":
+            safety = Safety.UNSURE  # a copy is laid out afresh, which can change a sum's last digit
         replacements = [replacing(statement, value, f"{as_operand(statement, value)}.copy()")]
         if parent != name:
             replacements.append(lines_after(statement, f"del {parent}"))
+            safety = max(safety, safety_of_deleting(evidence, parent, statement))
         position = statement.position
         yield Edit(
             kind="copy",
             summary=f"Copy the slice {name}, so that the rest of {parent} is freed",
-            safety=Safety.EXACT,
+            safety=safety,
             at=statement,
             replacements=replacements,
             effect=Effect(
@@ -57,3 +61,10 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
             claims=rewriting(statement) | (frozenset() if parent == name else deleting(parent, statement)),
             needs=adding_beside(statement),
         )
+
+
+def _is_plain_rows(evidence: Evidence, node: ast.expr, parent: str) -> bool:
+    match node:
+        case ast.Subscript(value=ast.Name(), slice=ast.Slice(step=None) as rows):
+            return not may_share(evidence, parent, rows)
+    return False

@@ -21,7 +21,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
         earlier = visit.step.workers
         if added < 8 * LARGE or not statement.cell.is_editable or not statement.starts_line:
             continue
-        joblib = script.alias("joblib", statement)
+        joblib = evidence.imports.alias("joblib", statement)
         lines = [] if joblib else ["import joblib"]
         lines.append(f'{joblib or "joblib"}.parallel_config("threading")  # for n_jobs, from here on')
         yield Edit(

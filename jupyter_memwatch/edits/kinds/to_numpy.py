@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from jupyter_memwatch.edits.edit import Edit, Effect, Safety, as_operand, has_comment, replacing, rewriting
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.liveness import root_name
-from jupyter_memwatch.edits.names import own_nodes
+from jupyter_memwatch.edits.names import surely_run
 from jupyter_memwatch.edits.script import blocks_of
 from jupyter_memwatch.edits.steps import FRAME
 
@@ -18,7 +18,7 @@ _COPIES = 2  # of the frame, that the statement still makes: a selection of it, 
 def propose(evidence: Evidence) -> Iterator[Edit]:
     for visit in evidence.visits:
         for line, values in dict(visit.stack).items():
-            for node in own_nodes([line.node]) if line.is_editable and not blocks_of(line.node) else ():
+            for node in surely_run(line.node) if line.is_editable and not blocks_of(line.node) else ():
                 match node:
                     case ast.Call(ast.Attribute(ast.Attribute(frame, "values"), "astype"), [dtype], []):
                         value = values.get(root_name(frame))
@@ -34,7 +34,7 @@ def propose(evidence: Evidence) -> Iterator[Edit]:
                     yield Edit(
                         kind="to_numpy",
                         summary=f"Convert {root_name(frame)} to an array in one step",
-                        safety=Safety.EXACT,
+                        safety=Safety.UNSURE,  # its order in memory may differ, and so a sum's last digit
                         at=line,
                         replacements=[replacing(line, node, code)],
                         effect=Effect(cuts={(visit.index, "objects"): _saving(visit.rise, value.bytes)}),
