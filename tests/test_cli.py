@@ -7,8 +7,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from jupyter_memwatch.cli.execution import execute
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.runner.execution import Launch, execute
 
 PROGRAMS = Path(sys.executable).parent
 SPIKE = "import numpy as np\nnp.ones(40_000_000).sum()"
@@ -98,11 +98,11 @@ def test_setup_code_runs_first_and_is_no_cell(tmp_path, monkeypatch):
     for name in ("JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         monkeypatch.setenv(name, str(tmp_path))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("print(ready)")])
-    execution = execute(notebook, tmp_path / "a.ipynb", setup="ready = 7")
+    execution = execute(notebook, tmp_path / "a.ipynb", Launch(first="ready = 7"))
     assert notebook.cells[0].outputs[0].text == "7\n"
     assert [cell.execution_count for cell in execution.history.cells] == [1]
     with pytest.raises(Refusal, match="division by zero"):
-        execute(notebook, tmp_path / "a.ipynb", setup="1 / 0")
+        execute(notebook, tmp_path / "a.ipynb", Launch(first="1 / 0"))
 
 
 def test_a_kernel_that_loses_a_port_is_started_again(memwatch, tmp_path):

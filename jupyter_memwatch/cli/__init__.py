@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command == "crash":
             return _crash()
         with _needing_nbclient(arguments.command), _no_interrupt_lost():
-            return _run(arguments) if arguments.command == "run" else _slim(arguments)
+            return {"run": _run, "slim": _slim, "compare": _compare}[arguments.command](arguments)
     except Refusal as refusal:
         print(f"jupyter memwatch: {refusal}", file=sys.stderr)
         return BAD_USE
@@ -67,14 +67,32 @@ def _parser() -> argparse.ArgumentParser:
     slim = commands.add_parser(
         "slim",
         help="write a copy of a notebook that needs less memory, and prove it by running both",
-        epilog="Runs the notebook several times, side effects included. Exit codes are as for run.",
+        epilog="Runs the notebook several times, confined and seeded. Exit codes are as for run.",
         allow_abbrev=False,
     )
     slim.add_argument("notebook", type=Path, metavar="NOTEBOOK")
     slim.add_argument("--output", type=Path, metavar="FILE", required=True, help="where the copy goes")
     slim.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
-    slim.add_argument("--exact", action="store_true", help="allow no edit that changes a value")
     slim.add_argument("--runs", type=int, default=12, metavar="N", help="run it at most N times (default 12)")
+    compare = commands.add_parser(
+        "compare",
+        help="run two versions of a notebook, and show their peaks and each result that differs",
+        epilog="Exits with 0 if the results are the same, 4 if not, 1 for a failed cell, 2 for bad use.",
+        allow_abbrev=False,
+    )
+    compare.add_argument("before", type=Path, metavar="BEFORE", help="both run from this notebook's folder")
+    compare.add_argument("after", type=Path, metavar="AFTER")
+    compare.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
+    for command in (slim, compare):
+        command.add_argument("--exact", action="store_true", help="everything must be equal bit for bit")
+        command.add_argument(
+            "--tolerance", metavar="R", help="accept numbers within this relative error, like 0.001"
+        )
+        command.add_argument(
+            "--unconfined",
+            action="store_true",
+            help="let every run reach the network and write outside the notebook's folder",
+        )
     return parser
 
 
@@ -96,14 +114,26 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _slim(arguments: argparse.Namespace) -> int:
+    from jupyter_memwatch.cli.proving import parse_allowed
     from jupyter_memwatch.cli.slim import slim
 
     return slim(
         arguments.notebook,
         arguments.output,
+        parse_allowed(exact=arguments.exact, tolerance=arguments.tolerance),
         budget_text=arguments.budget,
-        exact=arguments.exact,
         runs=arguments.runs,
+        unconfined=arguments.unconfined,
+    )
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from jupyter_memwatch.cli.compare import compare
+    from jupyter_memwatch.cli.proving import parse_allowed
+
+    allowed = parse_allowed(exact=arguments.exact, tolerance=arguments.tolerance)
+    return compare(
+        arguments.before, arguments.after, allowed, report=arguments.report, unconfined=arguments.unconfined
     )
 
 
@@ -113,5 +143,5 @@ def _needing_nbclient(command: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise Refusal(
-            f"{command} needs {error.name}. Install it with: pip install nbclient ipykernel"
+            f"{command} needs {error.name}. Install it with: pip install nbclient ipykernel numpy"
         ) from None

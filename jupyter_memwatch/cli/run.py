@@ -10,7 +10,6 @@ from pathlib import Path
 import nbformat.reader
 from nbformat import NotebookNode
 
-from jupyter_memwatch.cli.execution import execute
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Cell, Snapshot
@@ -18,6 +17,7 @@ from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.crash import crash_card
 from jupyter_memwatch.report.markup import printable, shorten
+from jupyter_memwatch.runner.execution import Launch, execute
 from jupyter_memwatch.text import format_size, parse_size
 
 FAILED, OVER_BUDGET = 1, 3
@@ -28,14 +28,10 @@ def run(
 ) -> int:
     budget = None if budget_text is None else parse_size(budget_text, read_ram().limit)
     total_budget = None if total_budget_text is None else parse_size(total_budget_text, read_ram().limit)
-    if not path.exists() and not path.suffix:
-        path = path.with_suffix(".ipynb")  # as `jupyter execute` does
+    path = find_notebook(path)
     notebook = read_notebook(path)
-    if report is not None:
-        report = files.check_destination(report)
-        if report.exists() and report.samefile(path):
-            raise Refusal("The report would replace the notebook. Choose another name.")
-    execution = execute(notebook, Path(os.path.abspath(path)))  # noqa: PTH100  (keeps symlinks)
+    report = report and check_report(report, path)
+    execution = execute(notebook, Path(os.path.abspath(path)), Launch())  # noqa: PTH100  (keeps symlinks)
     history = execution.history
     snapshot = _snapshot(history)
     print(tables.cells(snapshot).text if snapshot.cells else "The notebook ran no code.")
@@ -56,6 +52,18 @@ def run(
     if total_budget and not any(cell.total for cell in snapshot.cells) and snapshot.cells:
         raise Refusal("The kernel's jupyter-memwatch is too old to count child processes. Upgrade it there.")
     return _judge(snapshot, budget, total_budget)
+
+
+def find_notebook(path: Path) -> Path:
+    """Add the suffix if it was left out, as `jupyter execute` does."""
+    return path if path.exists() or path.suffix else path.with_suffix(".ipynb")
+
+
+def check_report(report: Path, *notebooks: Path) -> Path:
+    report = files.check_destination(report)
+    if report.exists() and any(map(report.samefile, notebooks)):
+        raise Refusal("The report would replace the notebook. Choose another name.")
+    return report
 
 
 def read_notebook(path: Path) -> NotebookNode:

@@ -13,43 +13,38 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, read_notebook
+from jupyter_memwatch.cli.proving import started_trials
+from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, find_notebook, read_notebook
 from jupyter_memwatch.cli.slim_report import describe
-from jupyter_memwatch.cli.slim_runs import code_cells, run_version
-from jupyter_memwatch.edits.search import Search
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report.markup import printable
+from jupyter_memwatch.runner.compare.findings import Allowed
+from jupyter_memwatch.runner.trials import code_cells
+from jupyter_memwatch.slim.search import Search
 from jupyter_memwatch.text import format_size, parse_size
 
 
-def slim(path: Path, output: Path, *, budget_text: str | None, exact: bool, runs: int) -> int:
+def slim(
+    path: Path, output: Path, allowed: Allowed, *, budget_text: str | None, runs: int, unconfined: bool
+) -> int:
     budget = None if budget_text is None else parse_size(budget_text, read_ram().limit)
     if runs < 2:
         raise Refusal("--runs must be 2 or more: one run as written, and one to prove the edits.")
-    if not path.exists() and not path.suffix:
-        path = path.with_suffix(".ipynb")
+    path = find_notebook(path)
     notebook = read_notebook(path)
     as_saved = path.read_bytes()
     output = _check_destination(output, path)
-    print(
-        printable(
-            f"This runs {path.name} up to {runs} times, side effects included: files that it writes are "
-            "written each time, also by edits that are then dropped. The notebook itself is not changed."
-        ),
-        file=sys.stderr,
-    )
-    run = partial(run_version, notebook, Path(os.path.abspath(path)))  # noqa: PTH100  (keeps symlinks)
-    result = Search(run, max_runs=runs, exact=exact, budget=budget).slim(
-        [one.source for one in code_cells(notebook)]
-    )
-    best = result.best.run
+    with started_trials(path, unconfined=unconfined, what=f"{path.name} up to {runs} times") as trials:
+        search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=budget)
+        result = search.slim([cell.source for cell in code_cells(notebook)])
+    best = result.best.trial
     if result.original.failure and not result.original.ran_out:
         print(
             f"\n{printable(result.original.failure)}\nFix that first. Nothing was written.", file=sys.stderr
         )
         return FAILED
-    print(describe(result).text)
+    print(describe(result, allowed).text)
     _write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved)
     print(printable(f"\nWrote {output}{'' if result.best.edits else ', unchanged'}."))
     if best.failure:

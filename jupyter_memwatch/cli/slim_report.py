@@ -2,51 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-
+from jupyter_memwatch.cli.proving import enough_tolerance, section, side_by_side, what_was_compared
+from jupyter_memwatch.edits.advice import advice
+from jupyter_memwatch.edits.choice import worthwhile
+from jupyter_memwatch.edits.edit import Edit
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.outputs import TOLERANCE, Match
-from jupyter_memwatch.edits.plan import advice, changes
+from jupyter_memwatch.edits.plan import changes
 from jupyter_memwatch.edits.script import Script
-from jupyter_memwatch.edits.search import Result, Run
-from jupyter_memwatch.report.markup import Rendered, paragraph, stack, table
-from jupyter_memwatch.report.plan import advice_card, diff_card, exactness
-from jupyter_memwatch.text import format_size, listing
-
-_MATCHES = {
-    Match.SAME: "Matched",
-    Match.CLOSE: f"Matched within {TOLERANCE}",
-    Match.UNSTEADY: "Differ between runs anyway, and so prove nothing",
-}
+from jupyter_memwatch.report.markup import Rendered, paragraph, stack
+from jupyter_memwatch.report.plan import advice_card, diff_card
+from jupyter_memwatch.runner.compare import LAST_DIGITS
+from jupyter_memwatch.runner.compare.findings import Allowed
+from jupyter_memwatch.slim.search import Problem, Result
+from jupyter_memwatch.text import format_size
 
 
-def describe(result: Result) -> Rendered:
-    original, best = result.original, result.best.run
+def describe(result: Result, allowed: Allowed) -> Rendered:
+    original, best = result.original, result.best.trial
     parts: list[Rendered | None] = []
     if result.best.edits:
-        edits = (
-            f"{one.at.cell.cell.label}: {one.summary} ({exactness(one.exact)})" for one in result.best.edits
-        )
-        parts.append(_section("Edits:", edits))
+        parts.append(section("Edits:", map(_title, result.best.edits)))
         parts.append(stack(*map(diff_card, changes(best.cells, original.sources, best.sources))))
     elif original.failure:
-        parts.append(paragraph("No edit got the notebook any further."))
+        parts.append(paragraph("No edit that is sure to keep the results got the notebook any further."))
     else:
-        parts.append(paragraph(f"No edit lowered the peak of {format_size(original.peak)}."))
-    if result.dropped:
-        dropped = (f"{edit.at.cell.cell.label}: {edit.summary}. {why}" for edit, why in result.dropped)
-        parts.append(_section("Tried and dropped:", dropped))
+        parts.append(paragraph(f"No edit was proved to lower the peak of {format_size(original.peak)}."))
+    parts.append(section("Left out:", (_left_out(*pair, allowed) for pair in result.left_out)))
     parts.append(advice_card(advice(Evidence(Script(best.cells), best.steps), [], best.findings)))
     if result.best.edits:
-        parts.append(_section("Outputs:", _outputs(result)))
-        rows = [_row("As written", original), _row("Edited", best)]
-        parts.append(
-            table(
-                ("Notebook", "Peak", "Kernel alone", "Run time", "Outcome"),
-                rows,
-                left=("Notebook", "Outcome"),
-            )
-        )
+        parts.append(stack(_unfinished(result), what_was_compared(result.best.comparison, allowed)))
+        parts.append(side_by_side(("As written", original), ("Edited", best)))
     if result.is_cut_short:
         parts.append(
             paragraph(f"There was more to try after {result.runs} runs. Raise --runs, or slim the copy.")
@@ -54,33 +39,30 @@ def describe(result: Result) -> Rendered:
     return stack(*parts, gap="\n\n")
 
 
-def _section(title: str, lines: Iterable[str]) -> Rendered:
-    return stack(paragraph(title), *(paragraph(line, indent="  ") for line in lines))
+def _title(edit: Edit) -> str:
+    return f"{edit.at.cell.cell.label}: {edit.summary}"
 
 
-def _row(name: str, run: Run) -> list[str]:
-    peak = f"{'over ' if run.failure else ''}{format_size(run.peak)}"
-    kernel = format_size(run.kernel_peak) if run.peak > 1.02 * run.kernel_peak else ""
-    ending = "died" if run.died else "ran out of memory"
-    outcome = f"{ending} in cell {len(run.outputs) + 1}" if run.failure else "finished"
-    return [name, peak, kernel, f"{run.seconds:.1f} s", outcome]
+def _left_out(edit: Edit, problem: Problem, allowed: Allowed) -> str:
+    text, (without, with_it) = f"{_title(edit)}.\n  {problem.reason}", problem.peaks
+    if (
+        0 < problem.tolerance <= LAST_DIGITS
+        and without - with_it >= worthwhile(with_it)
+        and not allowed.exact
+    ):
+        text += (
+            f"\n  --tolerance {enough_tolerance(problem.tolerance)} would accept that, and save "
+            f"{format_size(without - with_it)}: from {format_size(without)} to {format_size(with_it)}."
+        )
+    return text
 
 
-def _outputs(result: Result) -> Iterator[str]:
-    for match, words in _MATCHES.items():
-        if cells := [cell for cell, found in result.matches.items() if found is match]:
-            yield f"{words}: {_cells(cells)}."
-    if result.uncompared:
-        yield f"Nothing to compare with, since the original never finished them: {_cells(result.uncompared)}."
-    proofs = [cell for cell, match in result.matches.items() if match is not Match.UNSTEADY]
-    changing = [edit.at.cell.index for edit in result.best.edits if not edit.exact]
-    if changing and max(proofs, default=-1) < max(changing):
-        yield "No output proves the last edit that changes values. Check the results, or use --exact."
-    elif not result.matches and not result.uncompared:
-        yield "The notebook has none to compare."
-
-
-def _cells(indexes: list[int]) -> str:
-    return (
-        f"cell{'s' * (len(indexes) > 1)} {listing([str(index + 1) for index in indexes], most=len(indexes))}"
+def _unfinished(result: Result) -> Rendered | None:
+    if not result.original.failure:
+        return None
+    text = (
+        f"The original stopped in cell {result.original.finished + 1}, so from there on it gave nothing to "
+        "compare with. Until a run finished, only edits that are sure to keep the results were made."
     )
+    is_later = result.best.edits != result.reference.edits and not result.reference.trial.failure
+    return paragraph(f"{text} The later ones were compared with that run." if is_later else text)

@@ -143,11 +143,11 @@ class Journal:
             return False
 
 
-def journals(kernel_id: str | None = None) -> list[Journal]:
+def journals(kernel_id: str | None = None, folder: Path | None = None) -> list[Journal]:
     """Those that this release can read, newest first. The header is the last file to be made."""
     found = [
         journal
-        for journal in _all_in(root(), kernel_id)
+        for journal in _all_in(folder or root(), kernel_id)
         if os.access(journal.header_path, os.R_OK) and journal.header().format <= FORMAT
     ]
     return sorted(found, key=lambda journal: journal.token, reverse=True)

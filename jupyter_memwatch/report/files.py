@@ -33,7 +33,10 @@ def check_destination(path: Path) -> Path:
 
 def write(path: Path, content: Snapshot | Update) -> None:
     """A snapshot becomes JSON, and an update a page."""
-    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content)
+    write_text(path, dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content))
+
+
+def write_text(path: Path, text: str) -> None:
     draft = path.with_name(f".memwatch-{os.getpid()}.tmp")
     try:
         draft.write_text(text, encoding="utf-8")

@@ -19,7 +19,7 @@ from jupyter_memwatch.report.peak import peak_card
 from jupyter_memwatch.report.picture import chart
 
 _STATIC = Path(__file__).parent.parent / "static"
-_STYLE = """
+STYLE = """
 html { color-scheme: light dark; }
 body { max-width: 1000px; margin: 24px auto; padding: 0 16px; font: 13px / 1.45 system-ui, sans-serif; }
 h1 { margin: 0; font-size: 18px; overflow-wrap: anywhere; }
@@ -54,7 +54,7 @@ def page(update: Update) -> str:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title}</title>
-<style>{_STYLE}</style>
+<style>{STYLE}</style>
 </head>
 <body>
 <header class="plain">

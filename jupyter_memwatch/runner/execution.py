@@ -1,4 +1,4 @@
-"""Runs a notebook in a watched kernel."""
+"""Runs a notebook in a watched kernel. Every command that runs one comes through here."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import os
 import re
 import sys
 import uuid
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 import zmq
 from jupyter_client.kernelspec import NoSuchKernel
@@ -20,12 +22,24 @@ from nbformat import NotebookNode
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.client import call
 from jupyter_memwatch.messages import Request, Update
-from jupyter_memwatch.recorder.journal import journals
-from jupyter_memwatch.recorder.reader import read_update
+from jupyter_memwatch.recorder.journal import Journal, journals
+from jupyter_memwatch.recorder.reader import read_journal
 
 _BAR_WIDTH = 30
 _ANSWER_SECONDS = 120
 _START_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How the kernel is started. By default that is as Jupyter would."""
+
+    prefix: Sequence[str] = ()  # a command that runs the kernel's
+    folder: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    log: IO[bytes] | None = None  # for what the kernel's process prints
+    first: str = ""  # code to run before the cells, as no cell
+    last: str = ""  # and after them, if they all ran, once their memory has been read
 
 
 @dataclass(frozen=True)
@@ -35,34 +49,38 @@ class Execution:
     watched_throughout: bool
 
 
-def execute(notebook: NotebookNode, path: Path, *, setup: str = "") -> Execution:
-    """Fills in the notebook's outputs. `setup` is code to run first, as no cell.
-
-    `path` is absolute. The kernel reads the notebook's later cells from that file.
-    """
+def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
+    """Fill in the notebook's outputs. `path` is absolute: the kernel reads the later cells from that file."""
     with ExitStack() as running:
-        folder = Path(running.enter_context(TemporaryDirectory()))
+        folder = Path(running.enter_context(TemporaryDirectory(dir=launch.environment.get("TMPDIR"))))
         try:
-            client, kernel_id, connection_file = _start_kernel(notebook, path, folder, running)
+            client, kernel_id, connection_file = _start_kernel(notebook, path, launch, folder, running)
             started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
         except (RuntimeError, OSError) as error:
             raise Refusal(f"The kernel didn't start: {error}. Check its kernelspec.") from None
         if not started.ok:
             raise Refusal(f"Install jupyter-memwatch in the kernel's environment ({started.message}).")
-        if setup:
-            _run_silently(client, setup)
+        record = _Record(kernel_id, launch.environment.get("JUPYTER_RUNTIME_DIR"))
         try:
-            failure, watched = _run_cells(client, kernel_id)
+            _run_silently(client, launch.first)
+            failure, watched = _run_cells(client, record)
             call(connection_file, Request("rescan"), timeout=_ANSWER_SECONDS)
+            history = record.read()
+            _run_silently(client, "" if failure else launch.last)
         except (DeadKernelError, TimeoutError):
-            failure, watched = "The kernel died.", True
-        return Execution(read_update(kernel_id), failure, watched)
+            history, failure, watched = record.read(), "The kernel died.", True
+        return Execution(history, failure, watched)
 
 
 def _start_kernel(
-    notebook: NotebookNode, path: Path, folder: Path, running: ExitStack, attempts: int = _START_ATTEMPTS
+    notebook: NotebookNode,
+    path: Path,
+    launch: Launch,
+    folder: Path,
+    running: ExitStack,
+    attempts: int = _START_ATTEMPTS,
 ) -> tuple[NotebookClient, str, str]:
-    """Returns the client, the kernel's id and its connection file."""
+    """Return the client, the kernel's id and its connection file."""
     client = NotebookClient(notebook, store_widget_state=False, record_timing=False)
     kernel_id = str(uuid.uuid4())
     manager = client.create_kernel_manager()
@@ -75,27 +93,52 @@ def _start_kernel(
         raise Refusal(f"{error}. `jupyter kernelspec list` shows those that are installed.") from None
     if spec is not None and spec.language.lower() != "python":
         raise Refusal(f"{path.name} runs on {spec.display_name}, and only Python kernels can be watched.")
+    command = manager.format_kernel_cmd
+    vars(manager)["format_kernel_cmd"] = lambda *args, **kwargs: [*launch.prefix, *command(*args, **kwargs)]
     # MEMWATCH_BATCH keeps the notebook's guard switch from changing the run.
-    environment = os.environ | {"JPY_SESSION_NAME": str(path), "MEMWATCH_BATCH": "1"}
+    environment = {**os.environ, "JPY_SESSION_NAME": str(path), "MEMWATCH_BATCH": "1", **launch.environment}
+    options = {"cwd": launch.folder or path.parent, "stdout": launch.log, "stderr": launch.log}
     try:
-        running.enter_context(client.setup_kernel(cwd=path.parent, env=environment, cleanup_kc=True))
+        running.enter_context(client.setup_kernel(env=environment, cleanup_kc=True, **options))
     except RuntimeError as error:
         # Jupyter picks the ports before the kernel binds them, and another process can get there first.
         if attempts == 1 or "died" not in str(error):
             raise
-        return _start_kernel(notebook, path, folder, running, attempts - 1)
+        return _start_kernel(notebook, path, launch, folder, running, attempts - 1)
     return client, kernel_id, connection_file
 
 
 def _run_silently(client: NotebookClient, code: str) -> None:
+    if not code:
+        return
     assert client.kc
     reply = client.wait_for_reply(client.kc.execute(code, silent=True, store_history=False))
     if reply and reply["content"]["status"] != "ok":
-        raise Refusal(f"The kernel couldn't be prepared: {reply['content'].get('evalue')}")
+        raise Refusal(f"Our own code failed in the kernel: {reply['content'].get('evalue')}")
 
 
-def _run_cells(client: NotebookClient, kernel_id: str) -> tuple[str | None, bool]:
-    """The failure if there was one, and whether every cell was watched."""
+class _Record:
+    """The kernel's journal, in Jupyter's runtime folder or in another."""
+
+    def __init__(self, kernel_id: str, runtime: str | None) -> None:
+        self._kernel_id, self._folder = kernel_id, Path(runtime, "memwatch") if runtime else None
+
+    def read(self) -> Update:
+        return read_journal(journal, None) if (journal := self._newest()) else Update("absent", reset=True)
+
+    def watched_since(self) -> int | None:
+        """Return when watching last began, or None if it is off."""
+        try:
+            return journal.running_path.stat().st_mtime_ns if (journal := self._newest()) else None
+        except OSError:
+            return None
+
+    def _newest(self) -> Journal | None:
+        return next(iter(journals(self._kernel_id, self._folder)), None)
+
+
+def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, bool]:
+    """Return the failure if there was one, and whether every cell was watched."""
     code_cells = [(index, cell) for index, cell in enumerate(client.nb.cells) if cell.cell_type == "code"]
     watched = True
     try:
@@ -103,9 +146,9 @@ def _run_cells(client: NotebookClient, kernel_id: str) -> tuple[str | None, bool
             _show_progress(done, len(code_cells))
             if client.kc:  # JupyterLab sends the same
                 client.kc.session.metadata = {"cellId": cell["id"]} if "id" in cell else {}
-            before = _watched_since(kernel_id)
+            before = record.watched_since()
             client.execute_cell(cell, index)
-            after = _watched_since(kernel_id)
+            after = record.watched_since()
             only_reloaded = "%reload_ext" in cell.source and not re.search(r"memwatch\s+off", cell.source)
             if after is None or (after != before and not only_reloaded):
                 watched = False
@@ -116,14 +159,6 @@ def _run_cells(client: NotebookClient, kernel_id: str) -> tuple[str | None, bool
         if sys.stderr.isatty():
             print(file=sys.stderr)
     return None, watched
-
-
-def _watched_since(kernel_id: str) -> int | None:
-    """When watching last began, or None if it is off."""
-    try:
-        return journals(kernel_id)[0].running_path.stat().st_mtime_ns
-    except (IndexError, OSError):
-        return None
 
 
 def _show_progress(done: int, total: int) -> None:

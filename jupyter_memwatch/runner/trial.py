@@ -1,67 +1,86 @@
-"""Runs one version of a notebook for slim, and gathers what it printed and how its memory moved."""
+"""What one trial measured, showed and left behind."""
 
 from __future__ import annotations
 
-import copy
 import json
-import re
-import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from nbformat import NotebookNode
 
-from jupyter_memwatch.cli.execution import Execution, execute
 from jupyter_memwatch.codec import from_plain
-from jupyter_memwatch.edits.outputs import Output
-from jupyter_memwatch.edits.script import ONLY_OUR_MAGICS, CodeCell
-from jupyter_memwatch.edits.search import Run
+from jupyter_memwatch.edits.script import CodeCell
 from jupyter_memwatch.edits.steps import Step, with_workers
-from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.report.markup import printable
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.messages import Update
+from jupyter_memwatch.model import Finding
+from jupyter_memwatch.runner.clocks import Clocks
+from jupyter_memwatch.runner.execution import Execution
+from jupyter_memwatch.runner.inside.lines import Lines
+from jupyter_memwatch.runner.outputs import Outputs
+from jupyter_memwatch.runner.scratch import remove
+from jupyter_memwatch.runner.values import Chunk, Store
 
-_SETUP = "get_ipython()._memwatch_session.planner.log_to({!r})"
-# The magic would run its whole cell as one statement, and its own output is never compared.
-_TIMED = re.compile(r"\A(\s*)(%%time[ \t\r]*\n)")
 _MAY_STOP = {"raises-exception", "skip-execution"}  # tags that nbclient obeys
 
 
-def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+@dataclass(frozen=True)
+class Written:
+    """A file that a trial made, changed or removed."""
+
+    content: Path | None
+    original: Path
+    cell: int | None  # the one that last wrote it
+    is_cache: bool  # or temporary
 
 
-def run_version(original: NotebookNode, path: Path, sources: Sequence[str], purpose: str) -> Run:
-    """`sources` replace those of the code cells. If there are fewer, the later cells are left out."""
-    print(f"{printable(purpose)}:", file=sys.stderr, flush=True)
-    notebook = copy.deepcopy(original)
-    notebook.cells = code_cells(notebook)[: len(sources)]
-    for index, (cell, source) in enumerate(zip(notebook.cells, sources, strict=True)):
-        cell.update(id=str(index), source=_TIMED.sub(r"\1#\2", source), outputs=[], execution_count=None)
-    with TemporaryDirectory() as folder:
-        log = Path(folder, "steps.jsonl")
-        log.touch()
-        execution = execute(notebook, path, setup=_SETUP.format(str(log)))
-        steps = _read_steps(log, execution)
-    if not execution.watched_throughout:
-        raise Refusal("The notebook turns watching off, so its peak is unknown. Remove `%memwatch off`.")
-    run = _as_run(notebook.cells, sources, steps, execution)
-    print(f"  {printable(run.failure or f'Peak {format_size(run.peak)}.')}", file=sys.stderr)
-    return run
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    cells: Sequence[CodeCell]
+    steps: Sequence[Step] = ()
+    history: Update = field(default_factory=lambda: Update("absent"))
+    cell_seconds: Sequence[float] = ()
+    kernel_peak: int = 0
+    peak: int = 0  # with worker processes
+    failure: str | None = None
+    finished: int = 0  # how many cells
+    ran_out: bool = False  # of memory, which a kernel that died is taken to have done
+    findings: Sequence[Finding] = ()
+    clocks: Clocks = field(default_factory=Clocks)
+    outputs: Outputs = field(default_factory=Outputs)
+    files: Mapping[str, Written] = field(default_factory=dict)  # by the name to show
+    # Each one's description, and the first type in it that couldn't be read.
+    variables: Mapping[str, tuple[Chunk, Sequence[str]]] = field(default_factory=dict)
+    store: Store | None = None
+    contacts: Mapping[str, int] = field(
+        default_factory=dict
+    )  # outside addresses, and the last cell to use each
+    unseen_lines: Sequence[Lines] = ()
+
+    @property
+    def sources(self) -> list[str]:
+        return [cell.source for cell in self.cells]
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.cell_seconds)
+
+    def discard(self) -> None:
+        """Give back the disk that its files and variables take."""
+        if self.store:
+            remove(self.store.folders[0])
 
 
-def _as_run(
-    cells: list[NotebookNode], sources: Sequence[str], steps: list[Step], execution: Execution
-) -> Run:
+def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execution: Execution) -> Trial:
+    """Return a trial with its memory and times filled in."""
+    steps = _read_steps(log, execution)
     history, failure = execution.history, execution.failure
     recorded = {cell.cell_id: cell for cell in history.cells}
     records = [recorded.get(cell.id) for cell in cells]
     last = max((index for index, record in enumerate(records) if record), default=0)
     kernel_peak = max((cell.ram.peak for cell in history.cells), default=0)
     state = history.crash.snapshot if history.crash and failure else history.state
-    return Run(
+    return Trial(
         cells=[
             CodeCell(
                 source=source,
@@ -72,20 +91,15 @@ def _as_run(
             for number, (cell, source, record) in enumerate(zip(cells, sources, records, strict=True), 1)
         ],
         steps=steps,
-        outputs=[_output(cell) for cell in cells[: last if failure else None]],
+        history=history,
         cell_seconds=[record.seconds if record else 0 for record in records],
         kernel_peak=kernel_peak,
         peak=max(kernel_peak, *(step.peak for step in steps), 0),
         failure=failure,
+        finished=last if failure else len(cells),
         ran_out=bool(steps and steps[-1].ran_out),
-        died=bool(failure and history.status == "dead"),
         findings=state.findings if state else (),
     )
-
-
-def _output(cell: NotebookNode) -> Output:
-    """Our own magics print memory figures, which are meant to change."""
-    return Output() if ONLY_OUR_MAGICS.fullmatch(cell.source) else Output.of(cell.outputs)
 
 
 def _read_steps(log: Path, execution: Execution) -> list[Step]:

@@ -1,0 +1,127 @@
+"""Tells a run's own times and durations, which prove nothing, from data that merely looks like them."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from jupyter_memwatch.cells.source import Source
+
+MASK = "…"
+TIME_WORDS = re.compile(r"time|took|elapsed|duration|seconds|runtime|_at\b|date", re.IGNORECASE)
+
+_READS_CLOCK = re.compile(
+    r"(time|perf_counter|monotonic|process_time)(_ns)?|now|utcnow|default_timer|timer|timeit"
+)
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "second": 1}
+_UNITS |= {"m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_NUMBER = r"(?<![\w.])(\d+(?:\.\d+)?(?:e-\d+)?)"
+_DURATION = re.compile(rf" *{_NUMBER} ?({'|'.join(sorted(_UNITS, key=len, reverse=True))})s?\b")
+_LABELLED = re.compile(rf"(?i)(?<=time)\W+{_NUMBER}|(?<=took)\W+{_NUMBER}|(?<=elapsed)\W+{_NUMBER}")
+_INTERVAL = re.compile(r"(?<![\d:])(\d\d?):(\d\d):(\d\d)(?:[.,]\d+)?")
+_MOMENT = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T_])?(?<![\d:])(\d\d):(\d\d):(\d\d)(?:[.,]\d+)?")
+_UNIX_TIME = re.compile(r"(?<![\d.])\d{10}(?:\.\d+)?(?!\d)")
+# What IPython, tqdm, Keras, scikit-learn, joblib and CatBoost print about their own speed.
+_LIBRARIES = re.compile(
+    r"^(CPU times:|Wall time:).*|^.* per loop \(mean ± std\. dev\. .*|\[[\d:]+(<[\d:?]+)?, +[\d.?]+ ?\w+/\w+"
+    r"|( - | )\d+s( - | )\d+[mµu]?s/(step|epoch).*?(?= - [a-z_]|$)|total time= *[\d.]+ ?(s|min)"
+    r"|(elapsed|remaining): +[\d.]+ ?(m?s|us|min)|\btotal: [\d.]+[mu]?s(?=\s+remaining)"
+)
+_SLACK = 2  # seconds
+
+
+@dataclass(frozen=True)
+class Clocks:
+    started_at: float = 0
+    ended_at: float = 0
+    cells: frozenset[int] = frozenset()  # those whose code reads a clock, or uses a reading
+    names: frozenset[str] = frozenset()  # variables that are worked out from a reading
+
+    @classmethod
+    def of(cls, sources: Sequence[str], started_at: float, ended_at: float) -> Clocks:
+        names, functions, cells = set[str](), set[str](), set[int]()
+        for index, source in enumerate(map(Source, sources)):
+            source = source.body() if source.text.lstrip().startswith("%%") else source
+            nodes = [node for statement in source.statements for node in ast.walk(statement)]
+            for node in nodes * 2:  # a loop can use a reading above the line that takes it
+                if isinstance(node, ast.FunctionDef | ast.ClassDef) and _uses(node, functions):
+                    functions.add(node.name)
+                elif (kept := _kept_by(node)) and _uses(getattr(node, "value", node), names):
+                    names |= kept
+            if any(_uses(statement, names | functions) for statement in source.statements):
+                cells.add(index)
+        return cls(started_at, ended_at, frozenset(cells), frozenset(names))
+
+    def masked(self, line: str, cell: int | None) -> str:
+        if not any(map(str.isdigit, line)):
+            return line
+        line = _LIBRARIES.sub(MASK, line)
+        line = _MOMENT.sub(lambda found: MASK if self._is_now(found) else found[0], line)
+        line = _UNIX_TIME.sub(lambda found: MASK if self._is_during(float(found[0])) else found[0], line)
+        if cell in self.cells:
+            line = _DURATION.sub(
+                lambda found: self._unless_longer(found, float(found[1]) * _UNITS[found[2]]), line
+            )
+            line = _INTERVAL.sub(lambda found: self._unless_longer(found, _seconds(*found.groups())), line)
+            line = _LABELLED.sub(
+                lambda found: self._unless_longer(found, float(found[found.lastindex or 0])), line
+            )
+        return line
+
+    def _unless_longer(self, found: re.Match[str], seconds: float) -> str:
+        return f" {MASK}" if seconds <= self.ended_at - self.started_at + _SLACK else found[0]
+
+    def _is_during(self, moment: float) -> bool:
+        return self.started_at - _SLACK <= moment <= self.ended_at + _SLACK
+
+    def _is_now(self, found: re.Match[str]) -> bool:
+        for zone in (None, timezone.utc):
+            start = datetime.fromtimestamp(self.started_at - _SLACK, zone)
+            later = (_seconds(*found.groups()[1:]) - _seconds(start.hour, start.minute, start.second)) % 86400
+            moment = self.started_at - _SLACK + later
+            day = datetime.fromtimestamp(moment, zone).date().isoformat()
+            if self._is_during(moment) and found[1] in (None, day):
+                return True
+        return False
+
+
+def _seconds(hours: str | int, minutes: str | int, seconds: str | int) -> int:
+    return int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+
+
+def _uses(node: ast.AST, names: set[str]) -> bool:
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name) and part.id in names:
+            return True
+        if isinstance(part, ast.Call) and _READS_CLOCK.fullmatch(
+            getattr(part.func, "attr", getattr(part.func, "id", ""))
+        ):
+            return True
+    return False
+
+
+def _kept_by(node: ast.AST) -> set[str]:
+    match node:
+        case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AugAssign(
+            ast.Name(id=name), _, value
+        ):
+            # What a clock only seeds, or is passed to, is no reading of it.
+            calls = (ast.unparse(part.func) for part in ast.walk(value) if isinstance(part, ast.Call))
+            return {name} if all(map(_keeps_a_reading, calls)) else set()
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=name), "append"), [ast.BinOp() | ast.Name()])):
+            return {name}
+    return set()
+
+
+def _keeps_a_reading(function: str) -> bool:
+    name = function.rpartition(".")[2]
+    return bool(_READS_CLOCK.fullmatch(name)) or name in (
+        "round",
+        "int",
+        "float",
+        "total_seconds",
+        "strftime",
+    )

@@ -1,0 +1,67 @@
+"""Compares the numbers of two arrays, a chunk at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jupyter_memwatch.runner.compare.findings import FLOAT32_STEP, Allowed, Mismatch
+
+_NEIGHBOURS = 4096  # values in which to count the distinct ones
+_NEAR_ZERO = 0.01  # of the median size
+
+
+def compare_numbers(
+    before: Any, after: Any, allowed: Allowed, where: str, shape: tuple[int, ...], offset: int
+) -> Iterator[Mismatch]:
+    """Compare two flat chunks that start at `offset` in an array of this shape."""
+    with np.errstate(all="ignore"):
+        errors = _errors(before, after, allowed)
+    if len(wrong := np.flatnonzero(errors)):
+        index = ", ".join(map(str, np.unravel_index(offset + wrong[0], shape))) if shape else ""
+        old, new = str(before[wrong[0]]), str(after[wrong[0]])
+        if old == new:  # a float32 prints its shortest form
+            old, new = repr(before[wrong[0]].item()), repr(after[wrong[0]].item())
+        yield Mismatch(f"{where}[{index}]" if shape else where, old, new, float(errors.max()))
+
+
+def _errors(before: Any, after: Any, allowed: Allowed) -> Any:
+    """Return each value's relative error, or 0 where that is allowed."""
+    kinds = {before.dtype.kind, after.dtype.kind}
+    if kinds & set("mM") and len(kinds) > 1:
+        return np.full(len(before), math.inf)
+    differs = (before != after) & ~((before != before) & (after != after))
+    if allowed.exact and kinds == {"f"}:
+        differs |= (np.signbit(before) != np.signbit(after)) & (before == 0)
+    if kinds in ({"i", "f"}, {"u", "f"}):  # numpy compares these as floats, which lack the digits
+        whole, real = (before, after) if before.dtype.kind != "f" else (after, before)
+        differs |= whole != real.astype(whole.dtype)
+    if kinds & set("bmM") or not differs.any():
+        return np.where(differs, math.inf, 0)
+    wide = np.result_type(before, after, np.float64)
+    old, change = before.astype(wide), abs(after.astype(wide) - before.astype(wide))
+    errors = np.where(differs, np.nan_to_num(change / abs(old), nan=math.inf, posinf=math.inf), 0)
+    errors[differs & (errors == 0)] = math.ulp(1)
+    if allowed.exact:
+        return errors
+    errors[errors <= FLOAT32_STEP * _may_round(before, after)] = 0
+    if before.dtype == np.float64 and after.dtype == np.float32:
+        # What a subtraction leaves near zero has the rounding error of the values that went in.
+        sample = abs(old[:_NEIGHBOURS])
+        floor = _NEAR_ZERO * np.median(sample[np.isfinite(sample)]) if np.isfinite(sample).any() else 0
+        errors = np.fmin(errors, change / floor)
+    errors[errors <= allowed.tolerance] = 0
+    return errors
+
+
+def _may_round(before: Any, after: Any) -> bool:
+    """Keys may not be rounded: whole numbers, or values such as timestamps that rounding would merge."""
+    if before.dtype not in (np.float64, np.complex128) or after.dtype.kind not in "fc":
+        return False
+    if before.dtype.kind == "f" and ((before == np.round(before)) | (before != before)).all():
+        return False
+    old, new = (len(np.unique(values[:_NEIGHBOURS])) for values in (before, after))
+    return new >= 0.99 * old

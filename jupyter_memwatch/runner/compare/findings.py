@@ -1,0 +1,73 @@
+"""What may differ between two runs, and what a comparison can find."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from jupyter_memwatch.report.markup import shorten
+
+FLOAT32_STEP = 2**-23  # the most that two neighbours in float32 differ by, relative to their size
+UNSTEADY = "differs between two runs of the same code"
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """By default a float64 in data may be rounded to float32, and nothing else may differ."""
+
+    exact: bool = False
+    tolerance: float = 0.0
+
+    def accepts(self, before: complex, after: complex, *, may_round: bool) -> bool:
+        if self.exact:
+            return repr(before) == repr(after)  # which tells -0.0 from 0.0
+        # A whole number may be a key.
+        may_round = may_round and not (isinstance(before, float) and before.is_integer())
+        return relative_error(before, after) <= max(self.tolerance, FLOAT32_STEP * may_round)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    where: str
+    before: str
+    after: str
+    error: float = math.inf  # the tolerance that would accept it
+    cell: int | None = None
+
+    @classmethod
+    def of(cls, where: str, before: Any, after: Any, error: float = math.inf) -> Mismatch:
+        return cls(where, *excerpts(repr(before), repr(after)), error)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something that can't be compared, and so proves nothing."""
+
+    where: str
+    reason: str = UNSTEADY
+    cell: int | None = None
+
+
+Finding = Mismatch | Doubt
+
+
+def relative_error(before: complex, after: complex) -> float:
+    if before == after or (before != before and after != after):
+        return 0
+    try:
+        error = abs(after - before) / abs(before)
+    except ArithmeticError:
+        return math.inf
+    return math.inf if math.isnan(error) else error
+
+
+def excerpts(before: str, after: str, width: int = 70) -> tuple[str, str]:
+    """Shorten two texts to the part around their first difference."""
+    same = next(
+        (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
+        min(len(before), len(after)),
+    )
+    if max(len(before), len(after)) > width and same > width // 2:
+        before, after = ("…" + text[same - width // 2 :] for text in (before, after))
+    return shorten(before, width), shorten(after, width)

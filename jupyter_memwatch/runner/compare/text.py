@@ -1,0 +1,131 @@
+"""Compares lines of text. A *control* is the same text from a second run of the first version."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
+
+from jupyter_memwatch.runner.compare.findings import (
+    Allowed,
+    Doubt,
+    Finding,
+    Mismatch,
+    excerpts,
+    relative_error,
+)
+from jupyter_memwatch.runner.outputs import Line
+
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+# A date, a version or a name with digits in it is one word, and no number.
+_TOKEN = re.compile(rf"\d+(?:[-:/]\d+)+|\d+(?:\.\d+){{2,}}|{_NUMBER.pattern}(?![^\W\d]+\d)|\w+|\S")
+_FLOAT_TYPES = re.compile(r",? ?dtype[=:] ?(?:torch\.)?float\d\d|(?<=\bfloat)\d\d\b")
+_ABSENT = "nothing"
+
+
+def compare_lines(
+    before: Sequence[Line], after: Sequence[Line], control: Sequence[Line] | None, allowed: Allowed
+) -> Iterator[Finding]:
+    texts, again = [line.text for line in before], [line.text for line in control or ()]
+    if texts == [line.text for line in after]:
+        return
+    if (
+        control is not None
+        and texts != again
+        and (len(texts) != len(again) or sorted(texts) == sorted(again))
+    ):
+        yield from _compare_unordered(before, after, control)
+        return
+    for old, new, other in zip_longest(before, after, again):
+        cell = (old or new).cell
+        if finding := compare_line(old and old.text, new and new.text, other, allowed):
+            yield (
+                Doubt("", cell=cell)
+                if isinstance(finding, Doubt)
+                else Mismatch(**vars(finding) | {"cell": cell})
+            )
+
+
+def _compare_unordered(
+    before: Sequence[Line], after: Sequence[Line], control: Sequence[Line]
+) -> Iterator[Finding]:
+    """The lines come in another order or number each time. Those that both runs had must still be there."""
+    old, new, again = (Counter(line.text for line in lines) for lines in (before, after, control))
+    lost = (old & again) - new
+    for line in before:
+        if line.text in lost:
+            yield Mismatch("", *excerpts(line.text, _ABSENT), cell=line.cell)
+    for line in after:
+        if new[line.text] > max(old[line.text], again[line.text]) and old == again:
+            yield Mismatch("", *excerpts(_ABSENT, line.text), cell=line.cell)
+    for line in (*before, *after, *control):
+        if not old[line.text] == new[line.text] == again[line.text]:
+            yield Doubt("", cell=line.cell)
+
+
+def compare_text(
+    before: Iterable[str],
+    after: Iterable[str],
+    control: Iterable[str],
+    allowed: Allowed,
+    *,
+    is_table: bool = False,
+    masks: Sequence[Callable[[str], str]] = (),
+) -> Iterator[Finding]:
+    """Compare a file or a long string as it is read. Each mask hides the times in one version's lines."""
+    for number, lines in enumerate(zip_longest(before, after, control), 1):
+        if lines[0] == lines[1]:
+            continue
+        old, new, other = (line and (mask or str)(line) for line, mask in zip_longest(lines, masks))
+        if finding := compare_line(old, new, other, allowed, is_table=is_table):
+            yield type(finding)(**vars(finding) | {"where": f", line {number}"})
+
+
+def compare_line(
+    before: str | None, after: str | None, control: str | None, allowed: Allowed, *, is_table: bool = False
+) -> Finding | None:
+    if before == after:
+        return None
+    is_steady = control is None or control == before
+    if before is None or after is None:
+        if before is None and not is_steady:
+            return Doubt("")
+        return Mismatch(
+            "", *excerpts(*(_ABSENT if text is None else text.rstrip() for text in (before, after)))
+        )
+    old, new, again = (
+        _TOKEN.findall(_FLOAT_TYPES.sub("", text)) for text in (before, after, control or before)
+    )
+    if len(again) != len(old):
+        return Doubt("")
+    worst, is_doubtful, has_changed_number = 0.0 if len(old) == len(new) else math.inf, False, False
+    for one, other, repeated in zip(old, new, again, strict=False):
+        if one == other:
+            continue
+        if one != repeated:
+            is_doubtful = True
+        elif _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other):
+            has_changed_number = True
+            first, second = _value(one), _value(other)
+            if allowed.exact or not allowed.accepts(
+                first, second, may_round=is_table and type(first) is float
+            ):
+                worst = max(worst, relative_error(first, second), math.ulp(0))
+        else:
+            worst = math.inf
+    # Other digits bring other spacing and names of types with them.
+    may_be_laid_out_anew = (
+        allowed.tolerance or is_doubtful or not is_steady or (is_table and has_changed_number)
+    )
+    if worst or not may_be_laid_out_anew:
+        shown = (before.rstrip(), after.rstrip())
+        return Mismatch(
+            "", *excerpts(*(shown if shown[0] != shown[1] else (repr(before), repr(after)))), worst
+        )
+    return Doubt("") if is_doubtful else None
+
+
+def _value(number: str) -> float:
+    return int(number) if number.lstrip("+-").isdigit() and len(number) < 1000 else float(number)

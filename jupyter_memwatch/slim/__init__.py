@@ -1,0 +1,1 @@
+"""Searches for edits that lower the peak, and keeps those that a run proves."""

@@ -1,0 +1,202 @@
+"""slim's loop: run, edit, run again, and keep what is proved."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from jupyter_memwatch.edits import kinds
+from jupyter_memwatch.edits.choice import choose, worthwhile
+from jupyter_memwatch.edits.edit import Edit, Safety, applied
+from jupyter_memwatch.edits.evidence import Evidence
+from jupyter_memwatch.edits.script import Script
+from jupyter_memwatch.runner.compare import Comparison, compare
+from jupyter_memwatch.runner.compare.findings import Allowed
+from jupyter_memwatch.runner.inside.lines import Lines
+from jupyter_memwatch.runner.trial import Trial
+from jupyter_memwatch.slim.proof import edited_lines, uncompared_effect
+
+SLOWEST = 1.2  # times the original's run time
+_TIMING_NOISE = 1.0  # seconds
+_NO_REFERENCE = "Only a run that finishes without it could prove it."
+
+
+class RunTrial(Protocol):
+    def __call__(
+        self, purpose: str, *, sources: Sequence[str], like: Trial | None, watched_lines: Sequence[Lines]
+    ) -> Trial: ...
+
+
+@dataclass(frozen=True)
+class Version:
+    trial: Trial
+    edits: tuple[Edit, ...] = ()  # since the original, over all rounds
+    comparison: Comparison = field(default_factory=Comparison)
+
+
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    tolerance: float = math.inf  # that would accept the edits
+    peaks: tuple[int, int] = (0, 0)  # without them, and with them
+    guilty: Edit | None = None
+
+
+@dataclass
+class Result:
+    original: Trial
+    best: Version
+    reference: Version  # the original, or if that ran out of memory the first version that finished
+    left_out: list[tuple[Edit, Problem]]
+    runs: int
+    is_cut_short: bool  # there was more to try when the runs were used up
+
+
+class _NoRunsLeft(Exception):
+    pass
+
+
+class Search:
+    def __init__(
+        self,
+        run: RunTrial,
+        allowed: Allowed,
+        *,
+        max_runs: int,
+        budget: int | None = None,
+        propose: Callable[[Evidence], list[Edit]] = kinds.propose,
+    ) -> None:
+        self._execute, self._allowed, self._propose = run, allowed, propose
+        self._max_runs, self._budget = max_runs, budget
+        self._runs = 0
+        self._control: Trial | None = None  # a second run of the reference
+        self._left_out: list[tuple[Edit, Problem]] = []
+
+    def slim(self, sources: Sequence[str]) -> Result:
+        self._original = original = self._run(sources, "as written")
+        self._reference = self._current = self._best = Version(original)
+        is_cut_short = False
+        try:
+            while (not original.failure or original.ran_out) and (edits := self._next_edits()):
+                self._base, self._kept = self._current, list[Edit]()
+                self._settle(edits)
+        except _NoRunsLeft:
+            is_cut_short = True
+        if self._current.trial.ran_out and not is_cut_short:
+            unsure = (edit for edit in self._choose(Safety.CHANGES_VALUES) if edit.safety > Safety.RUN_ALL)
+            self._left_out += ((edit, Problem(_NO_REFERENCE)) for edit in unsure)
+        return Result(original, self._best, self._reference, self._left_out, self._runs, is_cut_short)
+
+    def _next_edits(self) -> list[Edit]:
+        trial = self._current.trial
+        self._evidence = Evidence(Script(trial.cells), trial.steps)
+        if trial.ran_out:  # nothing can be compared with cells that never finished
+            return self._choose(Safety.RUN_ALL)
+        return self._choose(Safety.UNSURE if self._allowed.exact else Safety.CHANGES_VALUES)
+
+    def _choose(self, least_safe: Safety) -> list[Edit]:
+        left_out = {edit.key for edit, _ in self._left_out}
+        proposed = (edit for edit in self._propose(self._evidence) if edit.key not in left_out)
+        return choose(self._evidence, [edit for edit in proposed if edit.safety <= least_safe])
+
+    def _settle(self, edits: Sequence[Edit], known_problem: Problem | None = None) -> bool:
+        """Keep the good ones of these, by halving. Return whether all were good."""
+        problem = known_problem or self._try(edits)
+        if problem is None:
+            return True
+        if guilty := problem.guilty or (edits[0] if len(edits) == 1 else None):
+            self._left_out.append((guilty, problem))
+            if others := [edit for edit in edits if edit is not guilty]:
+                self._settle(others)
+            return False
+        ranked = sorted(edits, key=lambda edit: (edit.safety, edit.may_slow))
+        likely = sum(edit.safety < Safety.CHANGES_VALUES for edit in edits)
+        sure = sum(edit.safety <= Safety.RUN_ALL for edit in edits)
+        middle = next(count for count in (likely, sure, (len(edits) + 1) // 2) if 0 < count < len(edits))
+        is_first_good = self._settle(ranked[:middle])
+        self._settle(ranked[middle:], problem if is_first_good else None)
+        return False
+
+    def _try(self, edits: Sequence[Edit]) -> Problem | None:
+        """Run the round's edits so far with these. Return what is wrong, or keep them."""
+        together = [*self._kept, *edits]
+        count = len(self._base.edits) + len(together)
+        sources = applied(self._base.trial.sources, together)
+        lines = edited_lines(self._current.trial.sources, sources)
+        trial = self._run(sources, f"with {count} edit{'s' * (count > 1)}", self._reference.trial, lines)
+        comparison = self._compare(trial)
+        if (
+            problem := self._failure(trial)
+            or self._unproved(trial, comparison, edits)
+            or self._cost(trial, edits)
+        ):
+            trial.discard()
+            return problem
+        self._kept = together
+        self._current = Version(trial, (*self._base.edits, *together), comparison)
+        best = self._best.trial
+        is_lower = not trial.failure and best.peak - trial.peak >= worthwhile(trial.peak)
+        if is_lower or trial.finished > best.finished:
+            self._best = self._current
+        if self._reference.trial.failure and not trial.failure:
+            self._reference, self._control = self._current, None
+        else:
+            trial.discard()
+        return None
+
+    def _compare(self, trial: Trial) -> Comparison:
+        """Repeat the reference only once something differs, since most notebooks repeat themselves."""
+        reference = self._reference.trial
+        if self._failure(trial):
+            return Comparison()
+        comparison = compare(reference, trial, self._control, self._allowed)
+        if comparison.differences and self._control is None and self._runs < self._max_runs:
+            self._control = self._run(
+                reference.sources, "without them, to see what differs anyway", reference
+            )
+            return compare(reference, trial, self._control, self._allowed)
+        return comparison
+
+    def _failure(self, trial: Trial) -> Problem | None:
+        current = self._current.trial
+        is_no_worse = trial.ran_out and current.ran_out and trial.finished >= current.finished
+        return Problem(trial.failure) if trial.failure and not is_no_worse else None
+
+    def _unproved(self, trial: Trial, comparison: Comparison, edits: Sequence[Edit]) -> Problem | None:
+        if differences := comparison.differences:
+            worst = max(differences, key=lambda one: one.error)
+            return Problem(f"{worst}.", comparison.error, (self._current.trial.peak, trial.peak))
+        for cell, line, _ in trial.unseen_lines:
+            text = trial.sources[cell].split("\n")[line - 1].strip()
+            return Problem(f"This line of cell {cell + 1} was not seen to run: {text}")
+        for edit in edits:
+            if effect := uncompared_effect(edit, self._evidence, comparison, trial):
+                return Problem(f"It can affect what could not be compared. {effect}", guilty=edit)
+        return None
+
+    def _cost(self, trial: Trial, edits: Sequence[Edit]) -> Problem | None:
+        current = self._current.trial
+        if current.failure:
+            return None
+        if trial.peak - current.peak >= worthwhile(current.peak):
+            return Problem("The peak rose.")
+        if self._budget and current.kernel_peak <= self._budget < trial.kernel_peak:
+            return Problem("The kernel went over the budget.")
+        # Timings are noisy, so only an edit that can slow its cells is blamed, and only for those.
+        before = self._reference.trial
+        first = min((edit.at.cell.index for edit in edits if edit.may_slow), default=len(trial.cells))
+        lost = sum(trial.cell_seconds[first:]) - sum(before.cell_seconds[first:])
+        if lost > (SLOWEST - 1) * before.seconds + _TIMING_NOISE:
+            return Problem(f"The run took {(before.seconds + lost) / before.seconds:.1f} times as long.")
+        return None
+
+    def _run(
+        self, sources: Sequence[str], purpose: str, like: Trial | None = None, lines: Sequence[Lines] = ()
+    ) -> Trial:
+        if self._runs == self._max_runs:
+            raise _NoRunsLeft
+        self._runs += 1
+        title = f"Run {self._runs} of at most {self._max_runs}, {purpose}"
+        return self._execute(title, sources=sources, like=like, watched_lines=lines)
