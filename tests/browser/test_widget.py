@@ -15,8 +15,10 @@ def test_a_click_during_a_cell_acts_only_after_it(lab, tmp_path, pause):
     lab.new_notebook("%memwatch", FLOAT64, waiting)
     lab.run(0)
     lab.run(1)
+    button = lab.widget.button("Convert to float32")
+    expect(button).to_be_visible()  # a widget that is still loading would greet the kernel behind the cell
     lab.begin(2)
-    lab.widget.button("Convert to float32").click()
+    button.click()
     expect(lab.widget.finding("float64")).to_contain_text("Queued behind the running cell")
     lab.page.wait_for_timeout(1000)  # time enough for it to act too soon
     expect(lab.widget.results).to_have_count(0)
