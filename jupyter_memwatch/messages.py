@@ -92,19 +92,42 @@ class CellChange:
 
     cell_id: str | None
     label: str  # such as "cell 3"
-    old_source: str  # the cell once the plan's earlier edits are in it
+    old_source: str
     new_source: str
     diff: str  # changed lines that start with - or +, and a little context that starts with a space
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splice:
+    """New text for a range of a cell, as the cell read before any edit. Offsets count code points."""
+
+    cell_id: str | None
+    start: int
+    end: int
+    text: str
+    rank: int = 0  # orders insertions at one place
+    deletes: str = ""  # a name for the text's {}, so that several can share one `del`
 
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedEdit:
     kind: str  # such as del, float32 or no_grad
     summary: str
-    exact: bool  # false if it may change values
-    changes: tuple[CellChange, ...]  # mostly one
+    exact: bool  # Apply all takes only these
+    safety: str  # such as "exact" or "changes values"
+    caution: str  # what that safety means for the user; empty for an exact edit
+    changes: tuple[CellChange, ...]  # once the plan's earlier edits are in; mostly one
+    changes_alone: tuple[CellChange, ...]  # with no other edit
+    splices: tuple[Splice, ...]  # to combine it with any of the others
     expected_peak: int  # of the notebook, with this edit and all before it
-    expected_cell_peaks: tuple[int, ...]  # the same, for each of the plan's cells
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What is expected with some of a plan's edits. Gains don't add up, so each subset needs its own."""
+
+    edits: tuple[int, ...]  # their indexes, in order
+    cell_peaks: tuple[int, ...]  # for each of the plan's cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,14 +148,12 @@ class Advice:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Any prefix of `edits` can be applied.
-
-    For each cell, check the `old_source` of its first chosen change, and set the `new_source` of its last.
-    """
+    """Any subset of `edits` can be applied: a prefix by its `changes`, and any other by its `splices`."""
 
     recorded_peak: int
     expected_peak: int
     edits: tuple[PlannedEdit, ...] = ()
+    forecasts: tuple[Forecast, ...] = ()  # in a long plan, only for the likely subsets
     cells: tuple[CellPeak, ...] = ()  # those that ran, in the notebook's order
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()  # what the plan could not see

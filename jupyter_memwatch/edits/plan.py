@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
 from jupyter_memwatch.edits.advice import advice
 from jupyter_memwatch.edits.choice import choose
-from jupyter_memwatch.edits.edit import Edit, applied
+from jupyter_memwatch.edits.edit import Edit, Safety, applied
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.forecast import levels
 from jupyter_memwatch.edits.kinds import propose
 from jupyter_memwatch.edits.script import CellText, CodeCell, Script
 from jupyter_memwatch.edits.steps import Step
-from jupyter_memwatch.messages import CellChange, CellPeak, Plan, PlannedEdit
+from jupyter_memwatch.messages import CellChange, CellPeak, Forecast, Plan, PlannedEdit, Splice
 from jupyter_memwatch.model import Finding
+
+_FEW_EDITS = 6  # up to this many, every subset gets a forecast
+_CAUTIONS = {
+    Safety.EXACT: "",
+    Safety.RUN_ALL: "Rerunning one cell alone may then fail, or give other values.",
+    Safety.UNSURE: "It is meant to keep the results, but only a run can show that.",
+    Safety.CHANGES_VALUES: "Results may differ, and later code may not expect that.",
+}
 
 
 def make_plan(
@@ -26,7 +35,10 @@ def make_plan(
     edits = choose(evidence, propose(evidence))
     ran = [cell for cell in evidence.script.cells if cell.cell.execution_count is not None]
     recorded = _cell_peaks(evidence, ran, [])
-    expected = [_cell_peaks(evidence, ran, edits[:count]) for count in range(1, len(edits) + 1)]
+    forecasts = {
+        subset: _cell_peaks(evidence, ran, [edits[index] for index in subset]) for subset in _subsets(edits)
+    }
+    expected = [forecasts[tuple(range(count))] for count in range(1, len(edits) + 1)]
     sources = [[cell.source for cell in cells]]
     sources += [applied(sources[0], edits[:count]) for count in range(1, len(edits) + 1)]
     final = expected[-1] if edits else recorded
@@ -40,12 +52,16 @@ def make_plan(
                 kind=edit.kind,
                 summary=edit.summary,
                 exact=edit.exact,
+                safety=edit.safety.words,
+                caution=_CAUTIONS[edit.safety],
                 changes=tuple(changes(cells, sources[index], sources[index + 1])),
+                changes_alone=tuple(changes(cells, sources[0], applied(sources[0], [edit]))),
+                splices=tuple(_splices(cells, edit)),
                 expected_peak=max(expected[index]),
-                expected_cell_peaks=expected[index],
             )
             for index, edit in enumerate(edits)
         ),
+        forecasts=tuple(Forecast(subset, peaks) for subset, peaks in forecasts.items()),
         cells=tuple(
             CellPeak(cell_id=cell.cell.cell_id, label=cell.cell.label, recorded=before, expected=after)
             for cell, before, after in zip(ran, recorded, final, strict=True)
@@ -63,6 +79,28 @@ def changes(cells: Sequence[CodeCell], old: Sequence[str], new: Sequence[str]) -
             yield CellChange(
                 cell_id=cell.cell_id, label=cell.label, old_source=before, new_source=after, diff=diff
             )
+
+
+def _splices(cells: Sequence[CodeCell], edit: Edit) -> Iterator[Splice]:
+    for one in edit.replacements:
+        yield Splice(
+            cell_id=cells[one.cell].cell_id,
+            start=one.start,
+            end=one.end,
+            text=one.text,
+            rank=one.rank,
+            deletes=one.deletes,
+        )
+
+
+def _subsets(edits: Sequence[Edit]) -> list[tuple[int, ...]]:
+    """List the choices to forecast. A long plan gets its prefixes, and each edit alone or after Apply all."""
+    indexes = range(len(edits))
+    if len(edits) <= _FEW_EDITS:
+        return [subset for last in indexes for subset in combinations(indexes, last + 1)]
+    exact = {index for index in indexes if edits[index].exact}
+    likely = (subset for index in indexes for subset in (indexes[: index + 1], {index}, exact | {index}))
+    return sorted({tuple(sorted(subset)) for subset in likely})
 
 
 def _cell_peaks(evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Edit]) -> tuple[int, ...]:

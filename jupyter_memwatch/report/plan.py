@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from jupyter_memwatch.messages import Advice, CellChange, CellPeak, Plan
+from jupyter_memwatch.messages import Advice, CellChange, CellPeak, Plan, PlannedEdit
 from jupyter_memwatch.report.markup import Rendered, code, escape, paragraph, stack
 from jupyter_memwatch.text import format_size
 
@@ -14,19 +14,13 @@ _TINTS = {"+": "#2da44e33", "-": "#cf222e33"}  # see-through, so that they suit 
 
 def plan_card(plan: Plan) -> Rendered:
     parts = [paragraph(_headline(plan), strong=True)] if plan.cells else []
-    for number, edit in enumerate(plan.edits, 1):
-        title = f"{number}. {edit.summary} ({exactness(edit.exact)}). Peak: {format_size(edit.expected_peak)}"
-        parts.append(stack(paragraph(title), *map(diff_card, edit.changes)))
+    parts += [_edit_card(number, edit) for number, edit in enumerate(plan.edits, 1)]
     if plan.edits:
         parts.append(_curve(plan.cells))
         parts.append(
             paragraph("Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE")
         )
     return stack(*parts, advice_card(plan.advice), *map(paragraph, plan.notes), gap="\n\n")
-
-
-def exactness(exact: bool) -> str:
-    return "exact" if exact else "changes values"
 
 
 def diff_card(change: CellChange) -> Rendered:
@@ -40,6 +34,15 @@ def diff_card(change: CellChange) -> Rendered:
 
 def advice_card(advice: Sequence[Advice]) -> Rendered | None:
     return stack(paragraph("For your judgement:", strong=True), *_advice(advice)) if advice else None
+
+
+def _edit_card(number: int, edit: PlannedEdit) -> Rendered:
+    peak = "Peak" if number == 1 else "Peak with the edits above"
+    return stack(
+        paragraph(f"{number}. {edit.summary} ({edit.safety}). {peak}: {format_size(edit.expected_peak)}"),
+        paragraph(edit.caution, indent="  ") if edit.caution else None,
+        *map(diff_card, edit.changes_alone),
+    )
 
 
 def _advice(advice: Iterable[Advice]) -> Iterator[Rendered]:

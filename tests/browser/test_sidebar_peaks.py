@@ -27,8 +27,8 @@ LINE = "centred = np.concatenate([data, data])"
 
 NOTEBOOK = [
     "import numpy as np\nraw = np.ones(120_000_000, 'uint8')",
-    "# Only the first rows are needed.\nhead = raw[:1000].copy()",
-    "other = np.ones(130_000_000, 'uint8')\ntail = other[-1000:].copy()",
+    "# Only the first rows are needed.\nhead = raw[:1000].copy()\nnp.ones(60_000_000, 'uint8')",
+    "tail = np.ones(1000, 'uint8')\nnp.ones(70_000_000, 'uint8')",
     "table = np.ones(150_000_000, 'uint8')\nprint(head.sum(), tail.sum(), table.max())",
 ]
 OUTPUT = "1000 1000 1\n"
@@ -69,9 +69,11 @@ def test_a_plan_applied_after_a_reload_lowers_the_next_peak(lab):
     lab.page.locator(".mw-status").click()
 
     open_plan(lab)
-    expected = parse_bytes(lab.sidebar.plan.locator(".mw-headline").inner_text())
     lab.sidebar.button("Apply all").dblclick()
+    assert "".join(lab.sources()).count("display(") == 2
+    lab.sidebar.button("Apply this edit").dblclick()
     assert "".join(lab.sources()).count("del raw") == 1
+    expected = parse_bytes(lab.sidebar.plan.get_by_text("Expect a peak").inner_text())
     lab.sidebar.button("Restart and Run All").click()
     with sampling_the_next_kernel(lab) as sizes:
         lab.answer_dialog()
@@ -95,8 +97,8 @@ def apply_and_undo_in_each_way(lab):
         undo()
         assert changed() == []
 
-    sidebar.button("Apply up to here").first.click()
-    expect(sidebar.plan).to_contain_text("1 of 2 applied")
+    sidebar.button("Apply this edit").first.click()
+    expect(sidebar.plan).to_contain_text("1 edit applied")
     [index] = changed()
     lab.notebook.locator(".jp-Cell .cm-content").nth(index).click()
     lab.page.keyboard.press("ControlOrMeta+z")
@@ -175,9 +177,9 @@ def test_a_keras_model_gets_its_size_with_no_click(lab):
 
 def test_apply_has_no_figure_where_residency_is_unknown(lab):
     hide = textwrap.dedent(WITHOUT_PROC)
-    lab.new_notebook(hide, "X = np.arange(12_000_000)", "n = len(X)", "print(np.arange(24_000_000).sum())")
-    for index in range(4):
+    lab.new_notebook(hide, "np.arange(12_000_000)", "print(np.arange(24_000_000).sum())")
+    for index in range(3):
         lab.run(index)
     lab.open_sidebar()
     lab.sidebar.open_tab("Plan")
-    expect(lab.sidebar.plan.locator('[data-item="plan"] button')).to_have_text("Apply")
+    expect(lab.sidebar.button("Apply all")).to_have_text("Apply all")

@@ -29,17 +29,22 @@ def test_without_a_notebook_the_plan_is_there_to_copy(widget, page):
         "c",
         summary="Make X float32",
         exact=False,
+        safety="changes values",
+        caution="Results may differ.",
         expected_peak=500 * MB,
-        expected_cell_peaks=(250 * MB, 500 * MB),
     )
     advice = Advice("The merge repeats rows.", (Remedy("Check the keys.", "validate='m:1'"),))
     widget.show()
     widget.open_tab("Plan")
     widget.answer(Outcome("", plan=plan(edit("id-1", "a", "b"), narrower, advice=(advice,))))
-    expect(widget.plan).to_contain_text("2 edits should lower the next run's peak from 1 GB to about 500 MB.")
-    expect(widget.plan.locator(".mw-edit-facts")).to_have_text(
-        ["exactpeak ≈ 600 MB", "changes valuespeak ≈ 500 MB"]
+    expect(widget.plan).to_contain_text(
+        "2 edits together should lower the next run's peak from 1 GB to about 500 MB."
     )
+    expect(widget.plan.locator(".mw-edit-safety")).to_have_text(
+        ["exact", "changes valuesResults may differ."]
+    )
+    # The second edit has a forecast only together with the first.
+    expect(widget.plan.locator(".mw-edit .mw-fixes")).to_have_text(["Peak ≈ 600 MB", ""])
     expect(widget.plan.locator(".mw-removed")).to_have_text(["-a", "-b"])
     expect(widget.plan.locator(".mw-added")).to_have_text(["+b", "+c"])
     expect(widget.plan).to_contain_text("validate='m:1'")

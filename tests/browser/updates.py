@@ -2,7 +2,16 @@
 
 from dataclasses import replace
 
-from jupyter_memwatch.messages import CellChange, CellPeak, Plan, PlannedEdit, Sample, Update
+from jupyter_memwatch.messages import (
+    CellChange,
+    CellPeak,
+    Forecast,
+    Plan,
+    PlannedEdit,
+    Sample,
+    Splice,
+    Update,
+)
 from jupyter_memwatch.model import Cell, Local, PeakAt, Ram, Snapshot, Span
 
 MB, GB = 10**6, 10**9
@@ -61,20 +70,29 @@ def edit(cell_id, old, new, **changes):
         kind="del",
         summary="Delete raw",
         exact=True,
+        safety="exact",
+        caution="",
         changes=(change,),
+        changes_alone=(change,),
+        splices=(Splice(cell_id=cell_id, start=0, end=len(old), text=new),),
         expected_peak=600 * MB,
-        expected_cell_peaks=(250 * MB, 600 * MB),
     )
     return replace(usual, **changes)
 
 
 def plan(*edits, **changes):
-    last = edits[-1].expected_cell_peaks if edits else (250 * MB, GB)
+    """It has a forecast for each prefix of the edits, and for no other subset."""
+    forecasts = tuple(
+        Forecast(tuple(range(count)), (250 * MB, one.expected_peak)) for count, one in enumerate(edits, 1)
+    )
+    last = forecasts[-1].cell_peaks if edits else (250 * MB, GB)
     cells = tuple(
         CellPeak(cell_id=f"id-{number}", label=f"cell {number}", recorded=recorded, expected=expected)
         for number, recorded, expected in zip((1, 2), (250 * MB, GB), last, strict=True)
     )
-    return Plan(recorded_peak=GB, expected_peak=max(last), edits=edits, cells=cells, **changes)
+    return Plan(
+        recorded_peak=GB, expected_peak=max(last), edits=edits, forecasts=forecasts, cells=cells, **changes
+    )
 
 
 def sample(at, rss=500 * MB, **more):

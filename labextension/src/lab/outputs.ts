@@ -2,7 +2,7 @@ import { isCodeCellModel } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import { KernelMessage } from "@jupyterlab/services";
 
-const MARK = "memwatch_output";
+export const MARK = "memwatch_output";
 
 /** Keeps the widget's saved picture up to date. JupyterLab updates only outputs that this page has made. */
 export function followOutputs(panel: NotebookPanel): void {

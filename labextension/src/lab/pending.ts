@@ -2,10 +2,10 @@ import { isCodeCellModel, type ICellModel, type ICodeCellModel } from "@jupyterl
 import type { NotebookPanel } from "@jupyterlab/notebook";
 
 import type { Cell, NotebookCell } from "../view/records";
-import { ByJournal } from "../view/remembered";
+import { KeptInTab } from "../view/remembered";
 
 /** Cells that ran before watching began are in no journal, so a reload would make them pending again. */
-const keptCells = new ByJournal<[string, string][]>("submitted-cells");
+const keptCells = new KeptInTab<[string, string][]>("submitted-cells");
 
 /** Which cells have yet to run, as they now read, in the present kernel; and what the kernel knows of that. */
 export class PendingCells {

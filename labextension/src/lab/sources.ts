@@ -1,63 +1,22 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import type { ICellModel } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 
 import type { Sources } from "../view/host";
+import { EditTracker } from "./edits/tracker";
 import type { PendingCells } from "./pending";
 
-/** The part of Yjs's undo manager that we use. JupyterLab has one for the notebook and one for each cell. */
-interface UndoManager {
-  stopCapturing(): void;
-  addTrackedOrigin(origin: unknown): void;
-  removeTrackedOrigin(origin: unknown): void;
-}
-
 export function sourcesOf(panel: NotebookPanel, pending: PendingCells, app: JupyterFrontEnd): Sources {
+  const applied = EditTracker.of(panel.context);
   return {
     cells: () => pending.cells(),
 
-    write(sources) {
-      const { model } = panel;
-      if (!model || model.readOnly) return;
-      const changed = [...model.cells].flatMap((cell) => {
-        const source = sources.get(cell.id);
-        return source === undefined || source === cell.sharedModel.getSource() ? [] : [{ cell, source }];
-      });
-      // One transaction of the notebook's is one step for Undo Cell Operation. A cell's own history
-      // ignores such a step unless it is told to track it, and then Ctrl+Z in the cell works too.
-      const notebook = model.sharedModel;
-      const [whole] = undoManagers([notebook]);
-      const own = undoManagers(changed.map(({ cell }) => cell.sharedModel)).filter((one) => one !== whole);
-      for (const history of [whole, ...own]) history?.stopCapturing();
-      for (const history of own) history.addTrackedOrigin(notebook);
-      notebook.transact(() => changed.forEach(({ cell, source }) => rewrite(cell, source)));
-      for (const history of own) history.removeTrackedOrigin(notebook);
-    },
+    applied,
 
     subscribe(listener) {
-      panel.content.modelContentChanged.connect(listener);
-      return () => panel.content.modelContentChanged.disconnect(listener);
+      applied.changed.connect(listener);
+      return () => applied.changed.disconnect(listener);
     },
 
     restartAndRunAll: () => void app.commands.execute("notebook:restart-run-all"),
   };
-}
-
-function undoManagers(models: object[]): UndoManager[] {
-  return models.flatMap((model) => (model as { undoManager?: UndoManager | null }).undoManager ?? []);
-}
-
-/** Replaces only the lines that differ, so that the cursor and the earlier undo steps keep their place. */
-function rewrite({ sharedModel }: ICellModel, source: string): void {
-  const [before, after] = [sharedModel.getSource().split(/(?<=\n)/), source.split(/(?<=\n)/)];
-  let start = 0;
-  while (before.length > 0 && before[0] === after[0]) {
-    start += before.shift()?.length ?? 0;
-    after.shift();
-  }
-  while (before.length > 0 && before.at(-1) === after.at(-1)) {
-    before.pop();
-    after.pop();
-  }
-  sharedModel.updateSource(start, start + before.join("").length, after.join(""));
 }

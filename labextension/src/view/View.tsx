@@ -1,6 +1,7 @@
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
 import { Chart } from "./chart/Chart";
+import { Applied } from "./parts/Applied";
 import { NoticeBox } from "./parts/basics";
 import { Cells } from "./parts/Cells";
 import { CrashCard } from "./parts/CrashCard";
@@ -23,6 +24,13 @@ function stopped(store: Store): Notice | null {
     text: "This is what was recorded before it stopped.",
     action: { label: "Start watching", run: () => void store.ask("start") },
   };
+}
+
+/** Redraws when the notebook's code changes, or what is known of the edits in it. */
+function useNotebookChanges(store: Store): void {
+  const sources = store.host.notebook?.()?.sources;
+  const [, redraw] = useState({});
+  useEffect(() => sources?.subscribe(() => redraw({})), [sources]);
 }
 
 /** The chart, and below it the peak that was last clicked. */
@@ -52,6 +60,7 @@ export function View({
 }) {
   const { history, crash } = store;
   const { state } = history;
+  useNotebookChanges(store);
   const empty = !state && history.samples.length === 0;
   const notice = store.notice ?? stopped(store) ?? (empty ? NOTHING_RECORDED : null);
   // The crash card already has the curve, variables and advice of the kernel that it is about.
@@ -60,6 +69,8 @@ export function View({
     <>
       {crash && <CrashCard key={crash.journal} store={store} crash={crash} palette={palette} />}
       {notice && !notice.minor && <NoticeBox notice={notice} alone={empty && !crash} />}
+      {/* There is no Plan tab now, and Undo must stay within reach. */}
+      {(told || empty) && <Applied store={store} listsEdits />}
       {told && <Cells store={store} />}
       {!told && !empty && (
         <>

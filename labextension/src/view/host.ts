@@ -7,11 +7,67 @@ export interface Line {
   readonly source: string;
 }
 
+/** What one edit of a plan does to the cells, after the edits that were applied before it. */
+export interface Patch {
+  readonly id: string;
+  readonly summary: string;
+  readonly changes: readonly { readonly cellId: string; readonly before: string; readonly after: string }[];
+}
+
+export interface AppliedEdit extends Patch {
+  /** Not if a later edit builds on its lines. */
+  readonly canUndoAlone: boolean;
+  /** The user has changed its lines since, so no Undo takes it back. */
+  readonly isStuck: boolean;
+}
+
+/** The first line that differs in a cell's outputs. Null is no line; equal lines stand for a picture or so. */
+export interface Difference {
+  readonly before: string | null;
+  readonly after: string | null;
+}
+
+export interface NamedCell {
+  readonly cell_id: string;
+  readonly label: string;
+}
+
+/** The peak of the run that a plan was made from, and that run's journal. */
+export interface EarlierRun {
+  readonly peak: number;
+  readonly journal: string | null;
+}
+
+/** The edits that are in the notebook, and how the cells that have run since compare with before. */
+export interface Review {
+  readonly edits: readonly AppliedEdit[];
+  readonly earlierRun: EarlierRun;
+  readonly isRunning: boolean;
+  readonly hasRun: boolean;
+  readonly haveEditsRun: boolean;
+  readonly failure: (NamedCell & { readonly error: string; readonly isNew: boolean }) | null;
+  readonly changed: readonly (NamedCell & Difference)[];
+  /** These count cells. */
+  readonly unchanged: number;
+  readonly notRerun: number;
+  readonly notCompared: number;
+}
+
+/** Puts edits into the notebook and takes them back, each time as one step of its undo history. */
+export interface AppliedEdits {
+  review(): Review | null;
+  apply(patches: readonly Patch[], earlierRun: EarlierRun): void;
+  /** Takes back one edit, or else all. */
+  undo(id?: string): void;
+  /** Leaves the edits in, and forgets them. */
+  keep(): void;
+}
+
 /** The notebook's code cells, as they read now. */
 export interface Sources {
   cells(): NotebookCell[];
-  /** Sets the sources of several cells, by id, as one step of the undo history. */
-  write(sources: ReadonlyMap<string, string>): void;
+  readonly applied: AppliedEdits;
+  /** Tells of any change to the cells, or to the review. */
   subscribe(listener: () => void): () => void;
   restartAndRunAll(): void;
 }

@@ -1,20 +1,19 @@
-import type { Sources } from "./host";
-import type { NotebookCell, Outcome, Plan } from "./records";
+import type { Patch, Review, Sources } from "./host";
+import type { NotebookCell, Outcome, Plan, PlannedEdit } from "./records";
+import { spliced } from "./splices";
 
-/** The kernel's answer, and the notebook that it was asked about. */
+/** The kernel's answer, and the notebook and journal that it was asked about. */
 export interface Answer {
   readonly outcome: Outcome;
   readonly cells: readonly NotebookCell[];
+  readonly journal: string | null;
 }
 
-/** The last plan of one kernel, and how much of it is in the notebook. */
+/** The last plan of one kernel, and which of its edits are in the notebook. */
 export class Planning {
   answer: Answer | null = null;
   waiting = false;
-  /** The recorded peak when edits were last applied. It outlasts a restart, to compare the next run with. */
-  peakBefore: number | null = null;
   private kernels = 0;
-  private lastCell: number | undefined;
 
   constructor(
     private readonly ask: () => Promise<Answer>,
@@ -26,29 +25,58 @@ export class Planning {
     return this.answer?.outcome.plan ?? null;
   }
 
+  get review(): Review | null {
+    return this.sources()?.applied.review() ?? null;
+  }
+
+  /** The kernel has no record of an edited cell until it has run, so a new plan would leave out its peak. */
+  get awaitsRun(): boolean {
+    const { review } = this;
+    return review !== null && (review.isRunning || !(review.haveEditsRun || review.failure));
+  }
+
   /** False where there is no notebook to edit, and the user has to copy the edits. */
   get canApply(): boolean {
     const ids = new Set(this.answer?.cells.map(({ cell_id }) => cell_id));
-    const changes = this.plan?.edits.flatMap((edit) => edit.changes) ?? [];
-    return this.sources() !== undefined && changes.every(({ cell_id }) => ids.has(cell_id ?? ""));
+    const splices = this.plan?.edits.flatMap((edit) => edit.splices) ?? [];
+    return this.sources() !== undefined && splices.every(({ cell_id }) => ids.has(cell_id ?? ""));
   }
 
   /**
-   * How many of the edits the notebook has, read from its cells so that undo and redo count too. Null once
-   * any code has changed otherwise: a new line further down may need a name that the plan deletes.
+   * The plan's edits that the notebook has, so that undo and redo count too. Null once any code has changed
+   * otherwise: a new line further down may need a name that the plan deletes.
    */
-  get applied(): number | null {
-    if (!this.canApply) return 0;
-    const now = fingerprint(this.sources()?.cells() ?? []);
-    for (let count = this.plan?.edits.length ?? 0; count >= 0; count--)
-      if (fingerprint(this.cellsWith(count)) === now) return count;
-    return null;
+  get applied(): PlannedEdit[] | null {
+    if (!this.canApply) return [];
+    const ids = new Set(this.review?.edits.map(({ id }) => id));
+    const edits = this.plan?.edits.filter((edit) => ids.has(idOf(edit))) ?? [];
+    return fingerprint(this.cellsWith(edits)) === fingerprint(this.sources()?.cells() ?? []) ? edits : null;
   }
 
-  /** Plan again, given the last cell to finish. Applied edits stay, with their Undo, until another runs. */
-  follow(lastCell: number | undefined): void {
-    if (lastCell !== this.lastCell || !this.applied) void this.refresh();
-    this.lastCell = lastCell;
+  /** The peak before the edits, if the plan's is from a whole run of them in a new kernel. */
+  get peakBefore(): number | null {
+    const { answer, review } = this;
+    if (!answer || !review || this.awaitsRun || review.failure || review.notRerun > 0) return null;
+    const isWhole = !answer.cells.some(({ pending }) => pending) && this.applied !== null;
+    return isWhole && answer.journal !== review.earlierRun.journal ? review.earlierRun.peak : null;
+  }
+
+  /** Each cell's expected peak with just these edits. Null if the kernel made no forecast for them. */
+  cellPeaksWith(edits: readonly PlannedEdit[]): readonly number[] | null {
+    const { plan } = this;
+    if (!plan || edits.length === 0) return plan?.cells.map(({ recorded }) => recorded) ?? null;
+    const wanted = plan.edits.flatMap((edit, index) => (edits.includes(edit) ? [index] : [])).join();
+    return plan.forecasts.find((forecast) => forecast.edits.join() === wanted)?.cell_peaks ?? null;
+  }
+
+  peakWith(edits: readonly PlannedEdit[]): number | null {
+    const peaks = this.cellPeaksWith(edits);
+    return peaks && Math.max(...peaks);
+  }
+
+  /** Plan again, unless applied edits have yet to run. */
+  follow(): void {
+    if (!this.awaitsRun) void this.refresh();
   }
 
   async refresh(): Promise<void> {
@@ -62,12 +90,20 @@ export class Planning {
     this.notify();
   }
 
-  /** Leave the notebook with the first `count` edits in it, and no others. */
-  apply(count: number): void {
-    if (this.applied !== null) {
-      this.sources()?.write(new Map(this.cellsWith(count).map(({ cell_id, source }) => [cell_id, source])));
-      this.peakBefore = count > 0 ? (this.plan?.recorded_peak ?? null) : null;
+  /** Add these edits to those that the notebook has, and no others. */
+  apply(edits: readonly PlannedEdit[]): void {
+    const { applied, answer, plan } = this;
+    if (applied && answer && plan) {
+      const added = edits.filter((edit) => !applied.includes(edit));
+      const patches = added.map((edit, index) => this.patch(edit, [...applied, ...added.slice(0, index)]));
+      this.sources()?.applied.apply(patches, { peak: plan.recorded_peak, journal: answer.journal });
     }
+    this.notify();
+  }
+
+  /** Take back one edit, or else all. */
+  undo(id?: string): void {
+    this.sources()?.applied.undo(id);
     this.notify();
   }
 
@@ -76,16 +112,27 @@ export class Planning {
     [this.answer, this.waiting] = [null, false];
   }
 
-  private cellsWith(count: number): NotebookCell[] {
-    const edits = this.plan?.edits ?? [];
-    const done = edits.slice(0, count).flatMap(({ changes }) => changes);
-    const toDo = edits.slice(count).flatMap(({ changes }) => changes);
+  private patch(edit: PlannedEdit, earlier: readonly PlannedEdit[]): Patch {
+    const edited = this.cellsWith([...earlier, edit]);
+    const changes = this.cellsWith(earlier).flatMap(({ cell_id, source }, index) => {
+      const after = edited[index]?.source ?? source;
+      return after === source ? [] : [{ cellId: cell_id, before: source, after }];
+    });
+    return { id: idOf(edit), summary: edit.summary, changes };
+  }
+
+  private cellsWith(edits: readonly PlannedEdit[]): NotebookCell[] {
+    const splices = edits.flatMap((edit) => edit.splices);
     return (this.answer?.cells ?? []).map((cell) => {
-      const last = done.findLast(({ cell_id }) => cell_id === cell.cell_id);
-      const next = toDo.find(({ cell_id }) => cell_id === cell.cell_id);
-      return { ...cell, source: last?.new_source ?? next?.old_source ?? cell.source };
+      const own = splices.filter(({ cell_id }) => cell_id === cell.cell_id);
+      return own.length > 0 ? { ...cell, source: spliced(cell.source, own) } : cell;
     });
   }
+}
+
+/** The same in the panel and in a widget, which each ask for a plan of their own. */
+export function idOf({ splices }: PlannedEdit): string {
+  return JSON.stringify(splices);
 }
 
 /** Empty cells don't count, since Shift+Enter on the last cell adds one. */

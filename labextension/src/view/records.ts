@@ -328,13 +328,30 @@ export interface CellChange {
   readonly diff: string;
 }
 
+export interface Splice {
+  readonly cell_id: string | null;
+  readonly start: number;
+  readonly end: number;
+  readonly text: string;
+  readonly rank: number;
+  readonly deletes: string;
+}
+
 export interface PlannedEdit {
   readonly kind: string;
   readonly summary: string;
   readonly exact: boolean;
+  readonly safety: string;
+  readonly caution: string;
   readonly changes: ReadonlyArray<CellChange>;
+  readonly changes_alone: ReadonlyArray<CellChange>;
+  readonly splices: ReadonlyArray<Splice>;
   readonly expected_peak: number;
-  readonly expected_cell_peaks: ReadonlyArray<number>;
+}
+
+export interface Forecast {
+  readonly edits: ReadonlyArray<number>;
+  readonly cell_peaks: ReadonlyArray<number>;
 }
 
 export interface CellPeak {
@@ -353,6 +370,7 @@ export interface Plan {
   readonly recorded_peak: number;
   readonly expected_peak: number;
   readonly edits: ReadonlyArray<PlannedEdit>;
+  readonly forecasts: ReadonlyArray<Forecast>;
   readonly cells: ReadonlyArray<CellPeak>;
   readonly advice: ReadonlyArray<Advice>;
   readonly notes: ReadonlyArray<string>;

@@ -28,27 +28,35 @@ export const closedCrashes = new Remembered("jupyter-memwatch:closed-crashes");
 /** The kernels for which the panel was opened. */
 export const watchedKernels = new Remembered("jupyter-memwatch:watched-kernels");
 
-/** A value for each journal, and so for each kernel process. It outlasts a reload, but not this browser tab. */
-export class ByJournal<Value> {
+/** A value for each owner, such as a journal or a notebook. It outlasts a reload, but not this browser tab. */
+export class KeptInTab<Value> {
   constructor(private readonly name: string) {}
 
-  get(journal: string | null): Value | null {
+  get(owner: string | null): Value | null {
     try {
-      return JSON.parse(sessionStorage.getItem(this.key(journal)) ?? "null") as Value | null;
+      return JSON.parse(sessionStorage.getItem(this.key(owner)) ?? "null") as Value | null;
     } catch {
       return null;
     }
   }
 
-  set(journal: string | null, value: Value): void {
+  set(owner: string | null, value: Value): void {
     try {
-      if (journal) sessionStorage.setItem(this.key(journal), JSON.stringify(value));
+      if (owner) sessionStorage.setItem(this.key(owner), JSON.stringify(value));
     } catch {
       // As above.
     }
   }
 
-  private key(journal: string | null): string {
-    return `jupyter-memwatch:${this.name}:${journal ?? ""}`;
+  delete(owner: string): void {
+    try {
+      sessionStorage.removeItem(this.key(owner));
+    } catch {
+      // As above.
+    }
+  }
+
+  private key(owner: string | null): string {
+    return `jupyter-memwatch:${this.name}:${owner ?? ""}`;
   }
 }

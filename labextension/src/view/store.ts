@@ -2,7 +2,7 @@ import { extend, NO_HISTORY } from "./history";
 import type { Host } from "./host";
 import { Planning } from "./planning";
 import type { Crash, Finding, NotebookCell, Offer, Outcome, Request, Update } from "./records";
-import { ByJournal, closedCrashes } from "./remembered";
+import { closedCrashes, KeptInTab } from "./remembered";
 
 /** How long a click can be taken back. */
 export const GRACE_MS = 1500;
@@ -51,7 +51,7 @@ export class Store {
   readonly planning = new Planning(
     async () => {
       const cells = this.cells();
-      return { cells, outcome: await this.send("plan", "", cells) };
+      return { cells, journal: this.history.journal, outcome: await this.send("plan", "", cells) };
     },
     () => this.host.notebook?.()?.sources,
     () => this.notify(),
@@ -59,12 +59,12 @@ export class Store {
   private readonly unanswered = new Set<string>();
   private readonly listeners = new Set<() => void>();
   private readonly closedCrashes: Set<string>;
-  private readonly keptResults: ByJournal<readonly Result[]>;
+  private readonly keptResults: KeptInTab<readonly Result[]>;
 
   constructor(readonly host: Host) {
     // A report is there to show its crash, so it does each time that it is opened.
     this.closedCrashes = new Set(host.send ? closedCrashes.all() : []);
-    this.keptResults = new ByJournal(host.isPanel ? "panel-results" : "widget-results");
+    this.keptResults = new KeptInTab(host.isPanel ? "panel-results" : "widget-results");
   }
 
   get canAct(): boolean {

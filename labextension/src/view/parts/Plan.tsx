@@ -1,18 +1,52 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { change, size } from "../format";
+import { idOf } from "../planning";
 import type { CellChange, Plan as PlanRecord, PlannedEdit } from "../records";
 import type { Store } from "../store";
-import { CellLink, Code, CopyButton, Icon, NoticeBox, Remedies, Waiting } from "./basics";
+import { Applied } from "./Applied";
+import { CellLink, Code, CopyButton, Icon, NoticeBox, once, Remedies, Waiting } from "./basics";
 import { PlanCurve } from "./PlanCurve";
 
+/** The plan, and those of its edits that the notebook has. */
+interface PlanProps {
+  store: Store;
+  plan: PlanRecord;
+  applied: readonly PlannedEdit[] | null;
+}
+
 export function Plan({ store }: { store: Store }) {
-  const { planning } = store;
-  const { answer, plan } = planning;
+  const { plan, applied, awaitsRun, review } = store.planning;
   useFreshPlan(store);
-  if (plan) return <Edits store={store} plan={plan} />;
+  const showsPlan = plan !== null && !(awaitsRun && applied === null);
+  return (
+    <div class="mw-plan">
+      <Applied store={store} listsEdits={!showsPlan || applied?.length !== review?.edits.length} />
+      {showsPlan && <Edits store={store} plan={plan} applied={applied} />}
+      {!plan && !awaitsRun && <NoPlan store={store} />}
+    </div>
+  );
+}
+
+/** Asks when the tab opens, after each cell, and once applied edits have run. */
+function useFreshPlan(store: Store): void {
+  const { planning, canAct, history } = store;
+  const lastFinished = history.cells.findLast(({ status }) => status !== "running")?._view.serial;
+  const hasRunEdits = planning.review !== null && !planning.awaitsRun;
+  const lacksPlan = !planning.answer && !planning.awaitsRun;
+  useEffect(() => {
+    // This redraws the view, which must not happen inside a render.
+    if (canAct) queueMicrotask(() => planning.follow());
+  }, [planning, canAct, history.journal, lastFinished]);
+  useEffect(() => {
+    if (canAct && (hasRunEdits || lacksPlan)) queueMicrotask(() => planning.follow());
+  }, [planning, canAct, hasRunEdits, lacksPlan]);
+}
+
+function NoPlan({ store }: { store: Store }) {
+  const { planning } = store;
   if (!store.canAct) return <p class="mw-empty">A plan needs a kernel that is being watched.</p>;
-  if (!answer || planning.waiting) {
+  if (!planning.answer || planning.waiting) {
     return (
       <p class="mw-empty">
         <Waiting store={store} />
@@ -20,38 +54,23 @@ export function Plan({ store }: { store: Store }) {
     );
   }
   // An older kernel either refuses the request or answers it with nothing.
-  const text = answer.outcome.message || "Update jupyter-memwatch in the kernel's environment.";
+  const text = planning.answer.outcome.message || "Update jupyter-memwatch in the kernel's environment.";
   const action = { label: "Try again", run: () => void planning.refresh() };
   return <NoticeBox notice={{ title: "The kernel made no plan", text, action }} alone />;
 }
 
-/** Asks when the tab opens and after each cell, and redraws when the notebook's code changes. */
-function useFreshPlan(store: Store): void {
-  const { planning, canAct, history } = store;
-  const lastFinished = history.cells.findLast(({ status }) => status !== "running")?._view.serial;
-  useEffect(() => {
-    // This redraws the view, which must not happen inside a render.
-    if (canAct) queueMicrotask(() => planning.follow(lastFinished));
-  }, [planning, canAct, history.journal, lastFinished]);
-
-  const sources = store.host.notebook?.()?.sources;
-  const [, redraw] = useState({});
-  useEffect(() => sources?.subscribe(() => redraw({})), [sources]);
-}
-
-function Edits({ store, plan }: { store: Store; plan: PlanRecord }) {
-  const { applied } = store.planning;
+function Edits({ store, plan, applied }: PlanProps) {
   const [pointed, setPointed] = useState<PlannedEdit | null>(null);
-  const drawn = pointed && plan.edits.includes(pointed) ? pointed : plan.edits.at((applied ?? 0) - 1);
+  const hasEdits = plan.edits.length > 0;
   return (
-    <div class="mw-plan">
+    <>
       <Headline plan={plan} peakBefore={store.planning.peakBefore} />
-      {drawn && <PlanCurve cells={plan.cells} edit={drawn} />}
-      {drawn && store.planning.canApply && <Actions store={store} plan={plan} applied={applied} />}
+      {hasEdits && <Curve store={store} plan={plan} applied={applied} pointed={pointed} />}
+      {hasEdits && store.planning.canApply && <Actions store={store} plan={plan} applied={applied} />}
       <ol class="mw-cards" onPointerLeave={() => setPointed(null)}>
         {plan.edits.map((edit, index) => (
-          <li key={index} class="mw-edit" onPointerEnter={() => setPointed(edit)}>
-            <Edit store={store} edit={edit} number={index + 1} applied={applied} />
+          <li key={index} class="mw-edit" data-item={`edit ${index}`} onPointerEnter={() => setPointed(edit)}>
+            <Edit store={store} plan={plan} applied={applied} edit={edit} />
           </li>
         ))}
       </ol>
@@ -67,7 +86,7 @@ function Edits({ store, plan }: { store: Store; plan: PlanRecord }) {
           {note}
         </p>
       ))}
-    </div>
+    </>
   );
 }
 
@@ -77,7 +96,7 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
     return <p class="mw-muted">Run the notebook, and the edits that would lower its peak appear here.</p>;
   return (
     <>
-      {peakBefore !== null && peakBefore !== recorded_peak && (
+      {peakBefore !== null && (
         <p class="mw-compared">
           This run has peaked at <b>{size(recorded_peak)}</b>. Before the edits, the peak was{" "}
           {size(peakBefore)}.
@@ -89,17 +108,31 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
         </p>
       ) : (
         <p class="mw-headline">
-          {edits.length === 1 ? "One edit" : `${edits.length} edits`} should lower the next run's peak from{" "}
-          <b>{size(recorded_peak)}</b> to about <b>{size(expected_peak)}</b>.
+          {edits.length === 1 ? "One edit" : `${edits.length} edits together`} should lower the next run's
+          peak from <b>{size(recorded_peak)}</b> to about <b>{size(expected_peak)}</b>.
         </p>
       )}
     </>
   );
 }
 
-function Actions({ store, plan, applied }: { store: Store; plan: PlanRecord; applied: number | null }) {
+function Curve({ store, plan, applied, pointed }: PlanProps & { pointed: PlannedEdit | null }) {
+  const chosen = applied ?? [];
+  const isNew = pointed !== null && plan.edits.includes(pointed) && !chosen.includes(pointed);
+  const drawings: [string, readonly PlannedEdit[]][] = [
+    [chosen.length > 0 ? "with this edit too" : "with this edit", isNew ? [...chosen, pointed] : []],
+    ["as applied", chosen],
+    ["with every edit", plan.edits],
+  ];
+  for (const [caption, edits] of drawings) {
+    const expected = edits.length > 0 ? store.planning.cellPeaksWith(edits) : null;
+    if (expected) return <PlanCurve cells={plan.cells} expected={expected} caption={caption} />;
+  }
+  return null;
+}
+
+function Actions({ store, plan, applied }: PlanProps) {
   const { planning } = store;
-  const count = plan.edits.length;
   if (applied === null) {
     const notice = {
       title: "A cell has been edited since",
@@ -108,65 +141,71 @@ function Actions({ store, plan, applied }: { store: Store; plan: PlanRecord; app
     };
     return <NoticeBox notice={notice} alone={false} />;
   }
-  // The second half of a double click lands on whichever button takes the first one's place.
-  const once = (action: () => void) => (event: MouseEvent) => event.detail < 2 && action();
-  if (applied === 0) {
-    return (
-      <div class="mw-fixes" data-item="plan">
-        <button class="mw-button mw-primary" onClick={once(() => planning.apply(count))}>
-          {count === 1 ? "Apply" : "Apply all"}{" "}
-          {!plan.is_rough && <b>{change(plan.expected_peak - plan.recorded_peak)}</b>}
-        </button>
-        <span class="mw-note">It edits the cells, and runs nothing.</span>
-      </div>
-    );
-  }
-  const restart = (): void => store.host.notebook?.()?.sources?.restartAndRunAll();
+  const exact = plan.edits.filter((edit) => edit.exact && !applied.includes(edit));
+  if (exact.length === 0) return null;
+  const [now, then] = [planning.peakWith(applied), planning.peakWith([...applied, ...exact])];
+  const hasOthers = plan.edits.some((edit) => !edit.exact && !applied.includes(edit));
   return (
     <div class="mw-fixes" data-item="plan">
-      <button class="mw-button mw-primary" onClick={once(restart)}>
-        Restart and Run All
+      <button class="mw-button mw-primary" onClick={once(() => planning.apply(exact))}>
+        Apply all{" "}
+        {!plan.is_rough && now !== null && then !== null && size(then) !== size(now) && (
+          <b>{change(then - now)}</b>
+        )}
       </button>
-      <button class="mw-button" onClick={once(() => planning.apply(0))}>
-        Undo
-      </button>
-      <span class="mw-note" role="status">
-        {applied} of {count} applied
+      <span class="mw-note">
+        Takes {hasOthers && "only "}the{" "}
+        {exact.length === 1 ? "one exact edit" : `${exact.length} exact edits`}
+        {then !== null && `, for a peak of about ${size(then)}`}. It runs nothing.
       </span>
     </div>
   );
 }
 
-function Edit(props: { store: Store; edit: PlannedEdit; number: number; applied: number | null }) {
-  const { store, edit, number, applied } = props;
+function Edit({ store, plan, applied, edit }: PlanProps & { edit: PlannedEdit }) {
   const { planning } = store;
-  const isApplied = applied !== null && number <= applied;
-  const canStopHere =
-    planning.canApply && applied !== null && !isApplied && planning.plan?.edits.length !== 1;
+  const isApplied = applied?.includes(edit) ?? false;
+  const canUndo = planning.review?.edits.some(({ id, canUndoAlone }) => canUndoAlone && id === idOf(edit));
+  const look = plan.edits.length === 1 && !edit.exact ? "mw-button mw-primary" : "mw-button";
   return (
     <>
       <span class="mw-edit-number" title={isApplied ? "Applied" : undefined}>
-        {isApplied ? <Icon name="done" /> : number}
+        {isApplied ? <Icon name="done" /> : plan.edits.indexOf(edit) + 1}
       </span>
       <div class="mw-stack">
         <p>{edit.summary}</p>
-        <div class="mw-edit-facts">
-          <span class={edit.exact ? "mw-tag" : "mw-tag mw-inexact"}>
-            {edit.exact ? "exact" : "changes values"}
-          </span>
-          <span title="Expected, with this edit and those above it">peak ≈ {size(edit.expected_peak)}</span>
-          {canStopHere && (
-            <button class="mw-link" onClick={() => planning.apply(number)}>
-              Apply up to here
-            </button>
-          )}
-        </div>
-        {edit.changes.map((each) => (
+        <p class="mw-edit-safety">
+          <span class={edit.exact ? "mw-tag" : "mw-tag mw-inexact"}>{edit.safety}</span>
+          {edit.caution}
+        </p>
+        {edit.changes_alone.map((each) => (
           <Diff key={each.label} store={store} change={each} />
         ))}
+        <div class="mw-fixes">
+          {planning.canApply && applied && !isApplied && (
+            <button class={look} onClick={once(() => planning.apply([edit]))}>
+              Apply this edit
+            </button>
+          )}
+          {isApplied && canUndo && (
+            <button class="mw-button" onClick={once(() => planning.undo(idOf(edit)))}>
+              Take it back
+            </button>
+          )}
+          <span class="mw-note">{isApplied ? "Applied" : expectation(store, applied ?? [], edit)}</span>
+        </div>
       </div>
     </>
   );
+}
+
+/** What the edit would do beside those that are applied, if the kernel has made that forecast. */
+function expectation({ planning }: Store, applied: readonly PlannedEdit[], edit: PlannedEdit): string {
+  const peak = planning.peakWith([...applied, edit]);
+  if (peak === null) return "";
+  return size(peak) === size(planning.peakWith(applied))
+    ? "Helps only with other edits"
+    : `Peak ≈ ${size(peak)}`;
 }
 
 const LINE_CLASSES: Record<string, string> = { "+": "mw-added", "-": "mw-removed" };

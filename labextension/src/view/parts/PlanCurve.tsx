@@ -1,10 +1,14 @@
 import { size } from "../format";
-import type { CellPeak, PlannedEdit } from "../records";
+import type { CellPeak } from "../records";
 
-/** Each cell's expected peak, with `edit` and all before it, drawn over the recorded one. */
-export function PlanCurve({ cells, edit }: { cells: readonly CellPeak[]; edit: PlannedEdit }) {
+/** Each cell's expected peak, drawn over the recorded one. `caption` says with which edits. */
+export function PlanCurve(props: {
+  cells: readonly CellPeak[];
+  expected: readonly number[];
+  caption: string;
+}) {
+  const { cells, expected, caption } = props;
   const recorded = cells.map((cell) => cell.recorded);
-  const expected = edit.expected_cell_peaks;
   const top = Math.max(1, ...recorded, ...expected);
   const steps = (peaks: readonly number[]): string =>
     peaks.map((peak, index) => `${index},${1 - peak / top} ${index + 1},${1 - peak / top}`).join(" ");
@@ -36,7 +40,7 @@ export function PlanCurve({ cells, edit }: { cells: readonly CellPeak[]; edit: P
         </span>
         <span>
           <i class="mw-key mw-key-area" style={{ color: "var(--mw-good)" }} />
-          expected
+          {caption}
         </span>
       </figcaption>
     </figure>

@@ -30,6 +30,8 @@ export function Tabs({ store }: { store: Store }) {
   const chosen = tabs.indexOf(store.tab);
   const Content = CONTENTS[store.tab];
   const count = store.findings.length;
+  const { review } = store.planning;
+  const isAlarming = review !== null && (review.failure !== null || review.changed.length > 0);
   const openPanel = store.host.isPanel ? undefined : store.host.notebook?.()?.openPanel;
   useFinishedScan(store);
 
@@ -61,6 +63,7 @@ export function Tabs({ store }: { store: Store }) {
             >
               {tab}
               {tab === "Advice" && count > 0 && <span class="mw-count"> {count}</span>}
+              {tab === "Plan" && isAlarming && <i class="mw-alarm" role="img" aria-label="has a warning" />}
             </button>
           ))}
         </div>

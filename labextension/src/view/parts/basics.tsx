@@ -68,6 +68,13 @@ export function isPlainClick({ target, detail }: MouseEvent): boolean {
   return detail < 2 && !isOnInnerPart && getSelection()?.type !== "Range";
 }
 
+/** The second half of a double click lands on whichever button takes the first one's place. */
+export function once(action: () => void): (event: MouseEvent) => void {
+  return ({ detail }) => {
+    if (detail < 2) action();
+  };
+}
+
 /** Scrolls to the cell where there is a notebook to scroll, and is plain text elsewhere. */
 export function CellLink(props: {
   store: Store;
