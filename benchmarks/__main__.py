@@ -14,6 +14,8 @@ from benchmarks import (
     peak_lines,
     peaks,
     pieces,
+    plan,
+    proof,
     returned,
     scan,
     slim,
@@ -37,6 +39,8 @@ PARTS = {
         returned,
         pieces,
         slim,
+        plan,
+        proof,
     )
 }
 

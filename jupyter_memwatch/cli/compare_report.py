@@ -30,8 +30,7 @@ def as_json(named: Named, comparison: Comparison) -> str:
         }
         for name, trial in named
     )
-    texts = {"differences": comparison.differences, "not_compared": comparison.gaps}
-    found = {key: list(map(str, items)) for key, items in texts.items()}
+    found = {"differences": [*map(str, comparison.differences)], "not_compared": [*map(str, comparison.gaps)]}
     return dumps({"format": 1, "before": before, "after": after, **found}, indent=2) + "\n"
 
 

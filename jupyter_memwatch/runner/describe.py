@@ -44,7 +44,7 @@ class Describer:
         return Unreadable(kind_of(value))
 
     def _describe(self, value: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in (str, bytes, bytearray, memoryview):
             return self._long(value.cast("B") if kind is memoryview else value)
         if kind in (list, tuple) and len(value) <= _FEW:
@@ -74,7 +74,8 @@ class Describer:
             recipe = None, (), vars(value)
         if isinstance(recipe, str):
             return Object(recipe, {})
-        _, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
+        padded: tuple[Any, ...] = (*recipe, None, None, None)
+        _, arguments, state, items, pairs = padded[:5]
         has_attributes = isinstance(state, dict) and all(type(name) is str for name in state)
         parts = {f".{name}": part for name, part in state.items()} if has_attributes else {".state": state}
         parts |= {".arguments": arguments, ".items": items and list(items), "": pairs and dict(pairs)}

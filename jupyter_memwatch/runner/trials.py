@@ -80,7 +80,7 @@ class Trials:
         trial = measured(notebook.cells, sources, store.folders[0] / inside.STEPS, execution)
         clocks, records = Clocks.of(sources, started_at, time.time()), execution.history.cells
         # Our own magics print memory figures, which are meant to change.
-        shown = ([] if ONLY_OUR_MAGICS.fullmatch(cell.source) else cell.outputs for cell in notebook.cells)
+        shown = (cell.outputs * (not ONLY_OUR_MAGICS.fullmatch(cell.source)) for cell in notebook.cells)
         ending = store.folders[0] / inside.ENDING
         variables, unseen_lines = ({}, ()) if trial.failure else store.get_description(ending.read_bytes())
         print(f"  {printable(trial.failure or f'Peak {format_size(trial.peak)}.')}", file=sys.stderr)

@@ -12,8 +12,9 @@ pytestmark = pytest.mark.usefixtures("isolated")
 UNSEEDED = [
     "import os, random, tempfile, time, numpy as np\nstart = time.time()",
     "old, new = np.random.rand(9), np.random.default_rng().normal(size=9)\nprint(old, new, object())",
-    "drawn = random.random(), random.Random().random(), list({'a', 'b', 'c'}), tempfile.mkdtemp(), os.getcwd()",
-    "os.makedirs('out'); os.chdir(os.path.dirname(os.environ['JPY_SESSION_NAME']) + '/out')\nnp.save('new', new)",
+    "drawn = random.random(), random.Random().random(), list(set('abc')), tempfile.mkdtemp(), os.getcwd()",
+    "os.makedirs('out'); os.chdir(os.path.dirname(os.environ['JPY_SESSION_NAME']) + '/out')",
+    "np.save('new', new)",
     "os.system('echo from a child >&2')\nprint(f'took {time.time() - start:.4f} s')\ndel start",
 ]
 
@@ -32,7 +33,10 @@ def test_each_difference_is_named_and_both_curves_are_drawn():
         return [
             f"import logging, os, numpy as np\nnp.ones({rows}).sum();",
             f"X = np.zeros((900, 900)); X[800, 7] = {value}\nnoise = os.urandom(8)\nprint('sum', X.sum())",
-            f"logging.warning('<b>%s', {value})\nwith open('r.txt', 'w') as file: print(1, {value}, sep='\\n', file=file)",
+            (
+                f"logging.warning('<b>%s', {value})\n"
+                f"with open('r.txt', 'w') as file: print(1, {value}, sep='\\n', file=file)"
+            ),
         ]
 
     done = compare([*version(1, 30_000_000), "gone = 1"], version(2, 1), "--report", "r.html")

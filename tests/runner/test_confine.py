@@ -99,7 +99,8 @@ def test_c_code_and_child_processes_write_to_the_copy(folder):
         with sqlite3.connect({str(folder / "shop.db")!r}) as db:
             db.execute("insert into ledger values (2)")
         print(sqlite3.connect("shop.db").execute("select sum(amount) from ledger").fetchone(), flush=True)
-        os.system("./tool.sh once; mkdir -p x/y && cd x/y && cp -p ../../b c && tar cf ../t.tar c; cd ../..; rm -r d")
+        os.system("./tool.sh once; mkdir -p x/y && cd x/y && cp -p ../../b c && tar cf ../t.tar c")
+        os.system("rm -r d")
         os.system("cat a; tar xOf x/t.tar; echo; cd ../data && cat beside")
         """,
     )

@@ -128,6 +128,6 @@ def test_run_and_slim(windows, tmp_path):
     assert done.returncode == 3, done.stdout
     assert "in cell [3]: over the budget" in done.stdout
     assert "X = X + 1" in (tmp_path / "r.html").read_text()
-    done = memwatch("slim", "a.ipynb", "--output", "b.ipynb", "--exact")
+    done = memwatch("slim", "a.ipynb", "--output", "b.ipynb", "--exact", "--unconfined")
     assert done.returncode == 0, done.stdout
     assert "X += 1  # é█" in code_of(tmp_path / "b.ipynb")

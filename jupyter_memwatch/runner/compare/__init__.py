@@ -10,7 +10,7 @@ from functools import partial
 from itertools import groupby, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import IO, Literal
 
 from jupyter_memwatch.runner.clocks import TIME_WORDS
 from jupyter_memwatch.runner.compare.files import FileComparer, Version
@@ -123,7 +123,7 @@ def _compare_outputs(
         trial.outputs if end is None else trial.outputs.before(end) for trial in trials
     )
     kind: Kind
-    for kind, part in (("output", "shown"), ("stderr", "stderr")):  # type: ignore[assignment]
+    for kind, part in (("output", "shown"), ("stderr", "stderr")):
         old, new, *again = (getattr(outputs, part) for outputs in (before, after, *control))
         findings = compare_lines(old, new, again[0] if again else None, allowed)
         by_cell: dict[int | None, list[Finding]] = {line.cell: [] for line in old}
@@ -139,7 +139,9 @@ def _compare_outputs(
             versions = (Version(partial(io.BytesIO, picture[1])) for picture in pictures if picture)
             comparison.add(subject, files.compare("picture.png", *versions))
         else:
-            comparison.add(subject, [Mismatch("", *("shown" if one else "nothing" for one in pictures[:2]))])
+            comparison.add(
+                subject, [Mismatch.between("", ("shown" if one else "nothing" for one in pictures[:2]))]
+            )
 
 
 def _compare_files(comparison: Comparison, trials: list[Trial], files: FileComparer) -> None:
@@ -183,11 +185,15 @@ def _compare_file(
         yield Doubt("") if states[2:] and states[2] != states[0] else Mismatch("", states[0], states[1])
     elif states[0] == "a file":
         versions = (
-            Version(partial(path.open, "rb"), partial(trial.clocks.masked, cell=cell), path)
+            Version(partial(_open, path), partial(trial.clocks.masked, cell=cell), path)
             for path, trial in zip(paths, trials, strict=True)
             if path and not path.is_symlink()
         )
         yield from files.compare(name, *versions)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _compare_variables(comparison: Comparison, trials: list[Trial], store: Store, allowed: Allowed) -> None:

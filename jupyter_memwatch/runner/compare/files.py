@@ -7,7 +7,7 @@ import io
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -85,7 +85,7 @@ class FileComparer:
             for name in old if old == new and again in ([], [old]) else ():
                 members = (_member(*pair, name) for pair in zip(archives, versions, strict=True))
                 for finding in self.compare(name, *members):
-                    yield type(finding)(**vars(finding) | {"where": f", {name}{finding.where}"})
+                    yield replace(finding, where=f", {name}{finding.where}")
 
     def _lines(self, versions: tuple[Version, ...], *, is_table: bool) -> Iterator[Finding]:
         with ExitStack() as opened:
@@ -113,7 +113,7 @@ def _first_byte(before: Version, after: Version) -> Mismatch | None:
         if not (before.path and after.path):
             return _first_in(old, new, 0, None)
         if (sizes := [one.stat().st_size for one in (before.path, after.path)])[0] != sizes[1]:
-            return Mismatch("", *(f"{size:,} bytes" for size in sizes))
+            return Mismatch.between("", (f"{size:,} bytes" for size in sizes))
         with before.path.open("rb") as first, after.path.open("rb") as second:
             ranges = sorted({*data_ranges(first.fileno()), *data_ranges(second.fileno())})
         return next(filter(None, (_first_in(old, new, start, end) for start, end in ranges)), None)
@@ -126,8 +126,8 @@ def _first_in(old: IO[bytes], new: IO[bytes], position: int, end: int | None) ->
         first, second = old.read(_BLOCK), new.read(_BLOCK)
         if first != second:
             at = next(at for at in range(_BLOCK) if first[at : at + 1] != second[at : at + 1])
-            return Mismatch(
-                f", byte {position + at:,}", *(one[at : at + 1].hex() or "the end" for one in (first, second))
+            return Mismatch.between(
+                f", byte {position + at:,}", (one[at : at + 1].hex() or "the end" for one in (first, second))
             )
         if not first:
             break
@@ -168,4 +168,4 @@ def _pixels(file: Any) -> Any:
         frames = [
             one.convert("RGBA") if one.mode == "P" else one.copy() for one in ImageSequence.Iterator(picture)
         ]
-    return np.stack(frames) if len(frames) > 1 else np.asarray(frames[0])
+    return np.asarray(frames if len(frames) > 1 else frames[0])

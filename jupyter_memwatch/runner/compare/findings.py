@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from jupyter_memwatch.report.markup import shorten
 
 FLOAT32_STEP = 2**-23  # the most that two neighbours in float32 differ by, relative to their size
 UNSTEADY = "differs between two runs of the same code"
+
+_WIDTH = 70  # of an excerpt
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Mismatch:
     after: str
     error: float = math.inf  # the tolerance that would accept it
     cell: int | None = None
+
+    @classmethod
+    def between(cls, where: str, both: Iterable[str]) -> Mismatch:
+        before, after = both
+        return cls(where, before, after)
 
     @classmethod
     def of(cls, where: str, before: Any, after: Any, error: float = math.inf) -> Mismatch:
@@ -62,12 +70,12 @@ def relative_error(before: complex, after: complex) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def excerpts(before: str, after: str, width: int = 70) -> tuple[str, str]:
+def excerpts(before: str, after: str) -> tuple[str, str]:
     """Shorten two texts to the part around their first difference."""
     same = next(
         (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
         min(len(before), len(after)),
     )
-    if max(len(before), len(after)) > width and same > width // 2:
-        before, after = ("…" + text[same - width // 2 :] for text in (before, after))
-    return shorten(before, width), shorten(after, width)
+    if max(len(before), len(after)) > _WIDTH and same > _WIDTH // 2:
+        before, after = ("…" + text[same - _WIDTH // 2 :] for text in (before, after))
+    return shorten(before, _WIDTH), shorten(after, _WIDTH)

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from jupyter_memwatch.runner.compare.findings import (
@@ -41,11 +42,7 @@ def compare_lines(
     for old, new, other in zip_longest(before, after, again):
         cell = (old or new).cell
         if finding := compare_line(old and old.text, new and new.text, other, allowed):
-            yield (
-                Doubt("", cell=cell)
-                if isinstance(finding, Doubt)
-                else Mismatch(**vars(finding) | {"cell": cell})
-            )
+            yield replace(finding, cell=cell)
 
 
 def _compare_unordered(
@@ -80,7 +77,7 @@ def compare_text(
             continue
         old, new, other = (line and (mask or str)(line) for line, mask in zip_longest(lines, masks))
         if finding := compare_line(old, new, other, allowed, is_table=is_table):
-            yield type(finding)(**vars(finding) | {"where": f", line {number}"})
+            yield replace(finding, where=f", line {number}")
 
 
 def compare_line(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
@@ -78,8 +79,8 @@ class Values:
             elif control is not NO_CONTROL and (label in control.parts) != (label in before.parts):
                 yield Doubt(where + label)
             else:
-                yield Mismatch(
-                    where + label, *("there" if label in one.parts else "absent" for one in (before, after))
+                yield Mismatch.between(
+                    where + label, ("there" if label in one.parts else "absent" for one in (before, after))
                 )
 
     def _arrays(self, where: str, before: Array, after: Array, control: Any) -> Iterator[Finding]:
@@ -124,7 +125,7 @@ class Values:
         if isinstance(old, str) and ("\n" in old or (self._allowed.tolerance and " " in old)):
             others = () if control is NO_CONTROL else again.splitlines(True)
             for finding in compare_text(old.splitlines(True), new.splitlines(True), others, self._allowed):
-                yield type(finding)(**vars(finding) | {"where": where + finding.where * ("\n" in old)})
+                yield replace(finding, where=where + finding.where * ("\n" in old))
         elif control is not NO_CONTROL and again != old:
             yield Doubt(where)
         else:
@@ -161,4 +162,4 @@ class Values:
             return (item for chunk in value.chunks for item in self._store.get_description(chunk))
         if isinstance(value, set | frozenset):
             return in_order(value)
-        return value.items() if isinstance(value, dict) else value  # type: ignore[no-any-return]
+        return value.items() if isinstance(value, dict) else value

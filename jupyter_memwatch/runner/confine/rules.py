@@ -37,7 +37,8 @@ class Rules:
 
         caches = (path for name, path in os.environ.items() if name in _CACHE_SETTINGS or "_CACHE" in name)
         return cls(
-            *real(folder, scratch),  # type: ignore[arg-type]
+            folder=os.path.realpath(folder),
+            scratch=os.path.realpath(scratch),
             unconfined=unconfined,
             home=real("~")[0],
             caches=real(*filter(os.path.isabs, caches)),

@@ -135,7 +135,7 @@ class HeldCall:
         """Copy one of our descriptors into the caller, and return its number there."""
         flags = os.O_CLOEXEC if closes_on_exec else 0
         request = struct.pack("QIIII", self._id, in_place_of is not None, descriptor, in_place_of or 0, flags)
-        return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request))
+        return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, bytearray(request)))
 
     def answer(self, result: int | None) -> None:
         """Give a result, or minus an error number. With None, Linux carries the call out."""
