@@ -31,7 +31,7 @@ def compare(first: Path, second: Path, allowed: Allowed, *, report: Path | None,
     report = report and check_report(report, *paths)
     names = [path.name for path in paths] if paths[0].name != paths[1].name else list(map(str, paths))
     what = f"both notebooks from the folder of {names[0]}, and that one again if they differ"
-    with started_trials(paths[0], unconfined=unconfined, what=what) as trials:
+    with started_trials(paths[0], unconfined=unconfined, for_edits=False, what=what) as trials:
         before = trials.run(notebooks[0], f"Before, {names[0]}")
         after = trials.run(notebooks[1], f"After, {names[1]}", like=before)
         comparison = compare_trials(before, after, None, allowed)

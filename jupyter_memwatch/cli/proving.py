@@ -43,9 +43,9 @@ def enough_tolerance(error: float) -> str:
 
 
 @contextmanager
-def started_trials(path: Path, *, unconfined: bool, what: str) -> Iterator[Trials]:
+def started_trials(path: Path, *, unconfined: bool, for_edits: bool, what: str) -> Iterator[Trials]:
     """Say what will run, and ask first where the system can't confine it."""
-    with trials(path, unconfined=unconfined) as started:
+    with trials(path, unconfined=unconfined, for_edits=for_edits) as started:
         if not started.is_supervised:
             notice = (
                 f"This system can't confine a run. Each gets a copy of {path.absolute().parent}, but what it "

@@ -35,7 +35,9 @@ def slim(
     notebook = read_notebook(path)
     as_saved = path.read_bytes()
     output = _check_destination(output, path)
-    with started_trials(path, unconfined=unconfined, what=f"{path.name} up to {runs} times") as trials:
+    with started_trials(
+        path, unconfined=unconfined, for_edits=True, what=f"{path.name} up to {runs} times"
+    ) as trials:
         search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=budget)
         result = search.slim([cell.source for cell in code_cells(notebook)])
     best = result.best.trial

@@ -63,10 +63,12 @@ class Planner:
         self._largest_rise = 0
         self._surveyor = Surveyor()
         self._log: int | None = None
+        self._surveys = True
         self._is_running = False  # a statement, and there is a log
 
-    def log_to(self, path: str) -> None:
-        """For slim: record every statement in depth, in a file that outlives the kernel."""
+    def log_to(self, path: str, *, surveys: bool = True) -> None:
+        """Record every statement of a trial in a file that outlives the kernel. Only slim needs surveys."""
+        self._surveys = surveys
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND)
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
@@ -101,7 +103,7 @@ class Planner:
         self._write(step)  # the survey may be what tips the kernel over
         # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
         may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
-        if has_moved or may_reuse or (self._log is not None and step.seconds > 0.001):
+        if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
             step = replace(step, heap=self._survey(step.seconds))
             self._surveyed_at = span.end
         self._keep(step)

@@ -14,7 +14,7 @@ from typing import Any
 from jupyter_memwatch.runner.library_values import MEMORY, reader_for
 from jupyter_memwatch.runner.values import Array, Chunk, Items, Long, Object, Store, Unreadable
 
-_NUMBERS, _ITEMS, _CHARACTERS = 2**18, 2**12, 2**20  # in a chunk
+_NUMBERS, _ITEMS, _CHARACTERS = 2**19, 2**14, 2**20  # in a chunk
 _FEW, _SHORT = 16, 2**12
 _SCALARS = (type(None), bool, int, float, complex)
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType)

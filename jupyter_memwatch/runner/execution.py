@@ -38,6 +38,7 @@ class Launch:
     folder: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     log: IO[bytes] | None = None  # for what the kernel's process prints
+    wants_advice: bool = True  # from a full scan at the end
     first: str = ""  # code to run before the cells, as no cell
     last: str = ""  # and after them, if they all ran, once their memory has been read
 
@@ -64,7 +65,8 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
         try:
             _run_silently(client, launch.first)
             failure, watched = _run_cells(client, record)
-            call(connection_file, Request("rescan"), timeout=_ANSWER_SECONDS)
+            if launch.wants_advice:
+                call(connection_file, Request("rescan"), timeout=_ANSWER_SECONDS)
             history = record.read()
             _run_silently(client, "" if failure else launch.last)
         except (DeadKernelError, TimeoutError):

@@ -7,6 +7,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -138,8 +139,9 @@ def _pandas_column(describer: Describer, column: Any) -> Any:
 
 
 def _by_rows(column: Any, to_list: Callable[[Any], list[Any]]) -> Iterator[Any]:
-    for start in range(0, len(column), _ROWS):
-        yield from to_list(column[start : start + _ROWS])
+    return chain.from_iterable(
+        to_list(column[start : start + _ROWS]) for start in range(0, len(column), _ROWS)
+    )
 
 
 def _polars_series(describer: Describer, series: Any) -> Any:

@@ -21,6 +21,7 @@ _LOG_PREFIX = re.compile(r"^([IWEF])\d{4} [\d:.]+ +\d+ ", re.MULTILINE)  # glog'
 _ELEMENT_ID = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=T_)[0-9a-f]{5}|(?<=[\"#][pm])[0-9a-f]{10}"
 )
+_PLACEHOLDER = re.compile(r"(<[^\n]*>)?")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _OUR_CARD = "tex2jax_ignore mathjax_ignore"
 
@@ -35,6 +36,7 @@ class Outputs:
     """Each list runs through the whole notebook, since a rewrite may split or join cells."""
 
     shown: list[Line] = field(default_factory=list)
+    second_forms: list[Line] = field(default_factory=list)  # such as the HTML of what has plain text too
     stderr: list[Line] = field(default_factory=list)  # apart, since its order with the rest is chance
     pictures: list[tuple[int, bytes]] = field(default_factory=list)
 
@@ -43,17 +45,19 @@ class Outputs:
         """Read each cell's outputs in nbformat."""
         found = cls()
         for cell, outputs in enumerate(cells):
-            shown, stderr = list[str](), list[str]()
+            shown, second_forms, stderr = list[str](), list[str](), list[str]()
             for output in outputs:
                 if output["output_type"] == "stream":
                     (stderr if output["name"] == "stderr" else shown).append(output["text"])
                 elif output["output_type"] == "error":
                     shown.append(f"\n{output['ename']}: {output['evalue']}\n")
                 elif _OUR_CARD not in output["data"].get("text/html", ""):
-                    shown += (f"\n{text}\n" for text in _texts(output["data"]))
+                    for text, is_second_form in _texts(output["data"]):
+                        (second_forms if is_second_form else shown).append(f"\n{text}\n")
                     pictures = (output["data"][kind] for kind in _PICTURES if kind in output["data"])
                     found.pictures += ((cell, base64.b64decode(picture)) for picture in pictures)
             found.shown += _lines("".join(shown), cell, clocks)
+            found.second_forms += _lines("".join(second_forms), cell, clocks)
             found.stderr += _lines(_WARNING.sub(r"\1", "".join(stderr)), cell, clocks)
         return found
 
@@ -61,14 +65,15 @@ class Outputs:
         return Outputs(*([one for one in part if one[0] < cell] for part in vars(self).values()))
 
 
-def _texts(data: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the plain text first, since a difference reads best there."""
+def _texts(data: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Yield each form's text, and whether it only adds to a plain text that says something."""
     if any("widget" in kind for kind in data):
-        yield "A widget"
+        yield "A widget", False
         return
-    for kind in sorted(data.keys() - set(_PICTURES), key=lambda kind: (kind != "text/plain", kind)):
+    has_plain_text = not _PLACEHOLDER.fullmatch(data.get("text/plain", ""))
+    for kind in sorted(data.keys() - set(_PICTURES)):
         text = data[kind] if isinstance(data[kind], str) else json.dumps(data[kind], indent=0, sort_keys=True)
-        yield text if kind == "text/plain" else _ELEMENT_ID.sub(MASK, text)
+        yield (text, False) if kind == "text/plain" else (_ELEMENT_ID.sub(MASK, text), has_plain_text)
 
 
 def _lines(text: str, cell: int, clocks: Clocks) -> Iterator[Line]:

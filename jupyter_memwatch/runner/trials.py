@@ -42,15 +42,16 @@ def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
 
 
 @contextmanager
-def trials(path: Path, *, unconfined: bool) -> Iterator[Trials]:
-    """All the trials run as if they were the notebook at `path`."""
+def trials(path: Path, *, unconfined: bool, for_edits: bool) -> Iterator[Trials]:
+    """All the trials run as the notebook at `path`. `for_edits` also records what a plan needs."""
     with scratch_folder() as scratch:
-        yield Trials(Path(os.path.abspath(path)), scratch, unconfined=unconfined)  # noqa: PTH100  (keeps symlinks)
+        yield Trials(Path(os.path.abspath(path)), scratch, unconfined=unconfined, for_edits=for_edits)  # noqa: PTH100  (keeps symlinks)
 
 
 class Trials:
-    def __init__(self, path: Path, scratch: Path, *, unconfined: bool) -> None:
+    def __init__(self, path: Path, scratch: Path, *, unconfined: bool, for_edits: bool) -> None:
         self._path, self._scratch, self._count = path, scratch, 0
+        self._for_edits = for_edits
         self._rules = Rules.here(str(path.parent), str(scratch), unconfined=unconfined)
         self.is_supervised = can_supervise(scratch)
         self._launcher = Supervised(self._rules) if self.is_supervised else Copied(self._rules)
@@ -111,7 +112,9 @@ class Trials:
                 folder=start,
                 environment=self._environment(temporary),
                 log=log,
-                first=f"{_INSIDE}.begin({folder!r}, {list(lines)!r}, is_confined={self.is_supervised})",
+                first=f"{_INSIDE}.begin({folder!r}, {list(lines)!r}, is_confined={self.is_supervised}, "
+                f"for_edits={self._for_edits})",
+                wants_advice=self._for_edits,
                 last=f"{_INSIDE}.end({folder!r}, {earlier!r})",
             )
             try:

@@ -76,22 +76,23 @@ class Store:
 
     def __init__(self, folder: Path, earlier: Sequence[Path] = ()) -> None:
         self.folders = (folder, *earlier)
+        self._places = {path.name: path for one in self.folders if one.is_dir() for path in one.iterdir()}
 
     def put(self, content: bytes | memoryview) -> Chunk:
         if len(content) <= _SMALL:
             return bytes(content)
         name, folder = xxh3_128_hexdigest(content), self.folders[0]
         # With no room, the hash still shows whether two chunks are the same.
-        if not any((one / name).exists() for one in self.folders) and has_room(folder, len(content)):
+        if name not in self._places and has_room(folder, len(content)):
             (folder / name).write_bytes(content)
+            self._places[name] = folder / name
         return name
 
     def get(self, chunk: Chunk) -> bytes:
         """Raise FileNotFoundError if there was no room for it."""
         if isinstance(chunk, bytes):
             return chunk
-        folder = next((one for one in self.folders if (one / chunk).exists()), self.folders[0])
-        return (folder / chunk).read_bytes()
+        return self._places.get(chunk, self.folders[0] / chunk).read_bytes()
 
     def put_description(self, description: object) -> Chunk:
         return self.put(pickle.dumps(description, 4))

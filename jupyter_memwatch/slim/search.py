@@ -70,7 +70,7 @@ class Search:
     ) -> None:
         self._execute, self._allowed, self._propose = run, allowed, propose
         self._max_runs, self._budget = max_runs, budget
-        self._runs = 0
+        self._runs, self._is_wary = 0, False
         self._control: Trial | None = None  # a second run of the reference
         self._left_out: list[tuple[Edit, Problem]] = []
 
@@ -81,7 +81,7 @@ class Search:
         try:
             while (not original.failure or original.ran_out) and (edits := self._next_edits()):
                 self._base, self._kept = self._current, list[Edit]()
-                self._settle(edits)
+                self._begin_round(edits)
         except _NoRunsLeft:
             is_cut_short = True
         if self._current.trial.ran_out and not is_cut_short:
@@ -94,7 +94,19 @@ class Search:
         self._evidence = Evidence(Script(trial.cells), trial.steps)
         if trial.ran_out:  # nothing can be compared with cells that never finished
             return self._choose(Safety.RUN_ALL)
-        return self._choose(Safety.UNSURE if self._allowed.exact else Safety.CHANGES_VALUES)
+        keeping_values = self._choose(Safety.UNSURE) if self._allowed.exact or self._is_wary else []
+        return keeping_values or ([] if self._allowed.exact else self._choose(Safety.CHANGES_VALUES))
+
+    def _begin_round(self, edits: Sequence[Edit]) -> None:
+        """Hope at first that all is well. If not, plan afresh without the edits that change values.
+
+        Those often stand in for safer ones, and are the likeliest to use up the runs.
+        """
+        is_mixed = len({edit.safety is Safety.CHANGES_VALUES for edit in edits}) == 2
+        if self._is_wary or not is_mixed:
+            self._settle(edits)
+        elif self._try(edits):
+            self._is_wary = True
 
     def _choose(self, least_safe: Safety) -> list[Edit]:
         left_out = {edit.key for edit, _ in self._left_out}
@@ -166,8 +178,10 @@ class Search:
 
     def _unproved(self, trial: Trial, comparison: Comparison, edits: Sequence[Edit]) -> Problem | None:
         if differences := comparison.differences:
-            worst = max(differences, key=lambda one: one.error)
-            return Problem(f"{worst}.", comparison.error, (self._current.trial.peak, trial.peak))
+            largest = max(differences, key=lambda one: one.error)
+            return Problem(
+                f"{largest.told_by(largest.worst)}.", comparison.error, (self._current.trial.peak, trial.peak)
+            )
         for cell, line, _ in trial.unseen_lines:
             text = trial.sources[cell].split("\n")[line - 1].strip()
             return Problem(f"This line of cell {cell + 1} was not seen to run: {text}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 
 def batches(
@@ -11,7 +11,7 @@ def batches(
     y: Any = None,
     *,
     batch_size: int = 32,
-    shuffle: bool = False,
+    shuffle: bool | Literal["keras"] = False,
     seed: int | None = None,
     dtype: Any = "float32",
     load: Callable[[Any], Any] | None = None,
@@ -23,7 +23,8 @@ def batches(
             dict of them, for a model with several inputs. Nothing is copied until a batch is read.
         y: The targets, in any of the same forms.
         batch_size: Rows in a batch. The last batch holds what is left.
-        shuffle: Draw the rows in a new order each epoch.
+        shuffle: Draw the rows in a new order each epoch. With "keras", and `shuffle=False` in fit, they
+            come in the order that fit would draw from the arrays on TensorFlow or JAX.
         seed: Fixes those orders. Without it they follow `keras.utils.set_random_seed`.
         dtype: What floats are cast to, a batch at a time; None leaves them. Other types are kept.
         load: Reads one sample from one path. With it, `x` holds file paths.

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from jupyter_memwatch.training.rows import Rows
 
@@ -21,6 +24,9 @@ class Batches(PyDataset):  # type: ignore[misc]
     def __init__(self, rows: Rows) -> None:
         super().__init__()
         self._rows = rows
+        self._orders = _orders_of_fit(rows.count, rows.batch_size) if rows.follows_keras else None
+        if self._orders:
+            self.on_epoch_end()
 
     def __len__(self) -> int:
         return self._rows.batch_count
@@ -29,4 +35,19 @@ class Batches(PyDataset):  # type: ignore[misc]
         return self._rows.batch(index)
 
     def on_epoch_end(self) -> None:
-        self._rows.reshuffle()
+        if self._orders:
+            self._rows.order = next(self._orders)
+        else:
+            self._rows.reshuffle()
+
+
+def _orders_of_fit(count: int, batch_size: int) -> Iterator[Any]:
+    """Yield each epoch's order of rows. It differs by backend and release, so let Keras draw it."""
+    import keras
+    from keras.src.trainers.data_adapters import get_data_adapter
+
+    adapter = get_data_adapter(np.arange(count), batch_size=batch_size, shuffle=True)
+    dataset = adapter.get_tf_dataset() if keras.backend.backend() == "tensorflow" else None
+    while True:
+        yield np.concatenate(list(adapter.get_numpy_iterator() if dataset is None else dataset))
+        adapter.on_epoch_end()

@@ -24,48 +24,50 @@ class Rows:
         y: Any,
         *,
         batch_size: int,
-        shuffle: bool,
+        shuffle: bool | str,
         seed: int | None,
         dtype: Any,
         load: Callable[[Any], Any] | None,
     ) -> None:
-        self._batch_size = _whole_number("batch_size", batch_size, least=1)
+        self.batch_size = _whole_number("batch_size", batch_size, least=1)
         self._dtype = _float_type(dtype)
         if seed is not None:
             seed = _whole_number("seed", seed, least=0)
-        if not isinstance(shuffle, bool | np.bool_):
-            raise TypeError(f"shuffle must be True or False, not {shuffle!r}.")
+        self.follows_keras = isinstance(shuffle, str) and shuffle == "keras"
+        if not isinstance(shuffle, bool | np.bool_) and not self.follows_keras:
+            raise TypeError(f"shuffle must be True or False, or 'keras', not {shuffle!r}.")
         if load is not None and not callable(load):
             raise TypeError(f"load must be a function that reads one path, not {type(load).__name__}.")
         self._load = load
         self._x, self._y = _map("x", x, _by_rows), _map("y", y, _by_rows)
         inputs, targets = _columns("x", self._x), [] if y is None else _columns("y", self._y)
-        self._count = _common_length(inputs + targets)
+        self.count = _common_length(inputs + targets)
         for name, paths in inputs if load else []:
             _check_first_path(name, _take(paths, _FIRST)[0])
         # Keras takes each input's type from the first batches, and would cut later floats to integers.
         self._floats = {
             name for name, data in (targets if load else inputs + targets) if _has_floats(name, data)
         }
-        self.batch_count = -(-self._count // self._batch_size)
+        self.batch_count = -(-self.count // self.batch_size)
         self._random = None
-        if shuffle:
+        if shuffle and not self.follows_keras:
             # keras.utils.set_random_seed seeds the random module.
             self._random = np.random.default_rng(random.getrandbits(64) if seed is None else seed)
-        self._order: Any = None
+        self.order: Any = None
         self.reshuffle()
 
     def reshuffle(self) -> None:
         if self._random is not None:
-            self._order = self._random.permutation(self._count)
+            self.order = self._random.permutation(self.count)
 
     def batch(self, index: int) -> tuple[Any, ...]:
         if not -self.batch_count <= operator.index(index) < self.batch_count:
             raise IndexError(f"There is no batch {index}: there are {self.batch_count}.")
-        start = index % self.batch_count * self._batch_size
-        stop = min(start + self._batch_size, self._count)
-        # Files and memory maps read fastest front to back, and order within a batch means nothing.
-        rows = np.arange(start, stop) if self._order is None else np.sort(self._order[start:stop])
+        start = index % self.batch_count * self.batch_size
+        stop = min(start + self.batch_size, self.count)
+        rows = np.arange(start, stop) if self.order is None else self.order[start:stop]
+        if not self.follows_keras:  # files and memory maps read fastest front to back
+            rows = np.sort(rows)
         x = _map("x", self._x, lambda name, data: self._read(name, data, rows, self._load))
         if self._y is None:
             return (x,)

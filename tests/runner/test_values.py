@@ -59,7 +59,7 @@ def with_cycle(numbers):
     return model
 
 
-SIZE = 9600
+SIZE = 18_000  # more than a chunk of items
 # Each turns an array of numbers into another kind of value that holds them all.
 KINDS = {
     "array": lambda a: a,
@@ -223,4 +223,4 @@ def test_describing_takes_little_memory(tmp_path, make):
     Describer(Store(tmp_path)).describe(value)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8 * 2**20
+    assert peak < 12 * 2**20

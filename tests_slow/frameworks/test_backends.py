@@ -31,14 +31,20 @@ model.predict(few, verbose=0);
     assert ram["peak"] - ram["start"] < 60 * MB
 
     kernel.run("""
-        def trained(*data, **options):
+        def trained(*data, shuffle=False, **options):
             keras.utils.set_random_seed(0)
             net = build()
-            net.fit(*data, epochs=2, shuffle=False, verbose=0, **options)
+            net.fit(*data, epochs=2, shuffle=shuffle, verbose=0, **options)
             return net.get_weights()
         pairs = zip(trained(X[:250], y[:250], batch_size=32), trained(batches(X[:250], y[:250])))
     """)
     assert kernel.eval("all(np.array_equal(a, b) for a, b in pairs)")
+    if backend == "jax":
+        kernel.run("""
+            in_its_order = trained(batches(X[:250], y[:250], shuffle="keras"))
+            pairs = zip(trained(X[:250], y[:250], shuffle=True), in_its_order)
+        """)
+        assert kernel.eval("all(np.array_equal(a, b) for a, b in pairs)")
 
 
 def test_tf_keras(start_kernel):

@@ -44,12 +44,11 @@ model.compile('adam', 'mse', metrics=['mae'])
 history = model.fit(X, np.random.rand(200), epochs=2)
 model.summary(); model.save('m.keras'); model.predict(X)[:2]""",
     "figures and frames": """import matplotlib.pyplot as plt, numpy as np, pandas as pd, polars as pl, jax.numpy as jnp, xgboost, lightgbm
-from tqdm import tqdm
 df = pd.DataFrame(np.random.default_rng().random((99, 3))); ones = jnp.ones((700, 700))
 few = pl.from_numpy(df.values).sample(5); df.sample(9).to_parquet('df.parquet')
 models = [kind(n_estimators=2, n_jobs=1).fit(df.values, df[0]) for kind in (xgboost.XGBRegressor, lightgbm.LGBMRegressor)]
 figure, axes = plt.subplots(); axes.plot(df)
-for kind in tqdm(['png', 'pdf', 'svg']): figure.savefig(f'f.{kind}')
+for kind in ('png', 'pdf', 'svg'): figure.savefig(f'f.{kind}')
 display(df.head().style.highlight_max()); few""",
 }
 

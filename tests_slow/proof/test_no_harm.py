@@ -144,6 +144,12 @@ def test_a_notebook_that_runs_out_is_made_to_finish():
     assert "X -= " in code_of("out.ipynb")[2]
 
 
+def test_a_shuffled_fit_loses_its_copy_and_keeps_every_bit():
+    cells = [cell.replace("shuffle=False", "epochs=2") for cell in CASES["a fit in order"][1]]
+    done = slim(cells, "--exact")
+    assert 'shuffle="keras"' in code_of("out.ipynb")[2], done.stdout
+
+
 def test_a_slim_copy_has_nothing_more_to_give():
     assert slim(WASTEFUL).returncode == 0
     assert code_of("out.ipynb") != WASTEFUL

@@ -71,8 +71,12 @@ def _edit(script: Script, statement: Statement, call: ast.Call, sizes: dict[Visi
     code = {name: as_value(statement, node) for name, node in nodes.items()}
     data = [code.pop(name) for name in ("x", "y") if name in code]
     options = [f"batch_size={code.pop('batch_size')}"] if "batch_size" in code else []
-    # fit() keeps its own `shuffle` too, or Keras would draw the batches in a random order.
-    shuffle = [f"shuffle={code.get('shuffle', 'True')}"] if method == "fit" else []
+    shuffle = []
+    if method == "fit":
+        asked = code.get("shuffle", "True")
+        order = {"True": '"keras"', "False": "False"}.get(asked, f'"keras" if {asked} else False')
+        shuffle = [f"shuffle={order}"]
+        code["shuffle"] = "False"  # or Keras would also draw the batches in a random order
     if not _can_repeat(nodes.get("shuffle"), bool) or not _can_repeat(nodes.get("batch_size"), int):
         return None
     lines = [] if is_imported else [_IMPORT]
@@ -91,7 +95,7 @@ def _edit(script: Script, statement: Statement, call: ast.Call, sizes: dict[Visi
     return Edit(
         kind="batches",
         summary=f"Give {ast.unparse(nodes['x'])} to {method}() a batch at a time",
-        safety=Safety.UNSURE if shuffle in ([], ["shuffle=False"]) else Safety.CHANGES_VALUES,
+        safety=Safety.UNSURE,
         at=statement,
         replacements=[lines_before(statement, *lines), replacing(statement, call, rewritten)],
         effect=Effect(

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Literal
@@ -48,10 +48,18 @@ class Subject:
 class Difference:
     subject: Subject
     first: Mismatch
-    error: float  # the tolerance that would accept all of it
+    worst: Mismatch
+
+    @property
+    def error(self) -> float:
+        """Return the tolerance that would accept all of it."""
+        return self.worst.error if self.worst.error <= LAST_DIGITS else math.inf
+
+    def told_by(self, mismatch: Mismatch) -> str:
+        return f"{self.subject.title(mismatch.where)} changed: {mismatch.before} → {mismatch.after}"
 
     def __str__(self) -> str:
-        return f"{self.subject.title(self.first.where)} changed: {self.first.before} → {self.first.after}"
+        return self.told_by(self.first)
 
 
 @dataclass(frozen=True)
@@ -78,20 +86,21 @@ class Comparison:
         return max((one.error for one in self.differences), default=0)
 
     def add(self, subject: Subject, findings: Iterable[Finding]) -> None:
-        first, doubt, worst = None, None, 0.0
+        first: Mismatch | None = None
+        worst, doubt = first, None
         try:
             for finding in findings:
                 if isinstance(finding, Doubt):
                     doubt = doubt or finding
                     continue
-                first, worst = first or finding, max(worst, finding.error)
-                if worst > LAST_DIGITS:
-                    worst = math.inf
+                first = first or finding
+                worst = worst if worst and worst.error >= finding.error else finding
+                if worst.error > LAST_DIGITS:
                     break
         except (FileNotFoundError, RecursionError):  # its hash differs, and the disk had no room for more
-            first, worst = first or Mismatch("", "one value", "another"), math.inf
-        if first:
-            self.differences.append(Difference(subject, first, worst))
+            worst = Mismatch("", "one value", "another")
+        if worst:
+            self.differences.append(Difference(subject, first or worst, worst))
         elif doubt:
             self.gaps.append(Gap(subject, doubt))
         else:
@@ -122,15 +131,18 @@ def _compare_outputs(
     before, after, *control = (
         trial.outputs if end is None else trial.outputs.before(end) for trial in trials
     )
-    kind: Kind
-    for kind, part in (("output", "shown"), ("stderr", "stderr")):
+    found: dict[Subject, list[Finding]] = {}
+    for part in ("shown", "second_forms", "stderr"):
+        kind: Kind = "stderr" if part == "stderr" else "output"
         old, new, *again = (getattr(outputs, part) for outputs in (before, after, *control))
-        findings = compare_lines(old, new, again[0] if again else None, allowed)
-        by_cell: dict[int | None, list[Finding]] = {line.cell: [] for line in old}
-        for cell, found in groupby(findings, key=lambda finding: finding.cell):
-            by_cell.setdefault(cell, []).extend(found)
-        for cell, all_found in by_cell.items():
-            comparison.add(Subject(kind, cell=cell), all_found)
+        for cell in dict.fromkeys(line.cell for line in old):
+            found.setdefault(Subject(kind, cell=cell), [])
+        for finding in compare_lines(old, new, again[0] if again else None, allowed):
+            # Beside a steady plain text, what varies in the HTML is an id or a timing.
+            if not (part == "second_forms" and isinstance(finding, Doubt)):
+                found.setdefault(Subject(kind, cell=finding.cell), []).append(finding)
+    for subject, findings in found.items():
+        comparison.add(subject, findings)
     for pictures in zip_longest(before.pictures, after.pictures, *(one.pictures for one in control)):
         if not any(pictures[:2]):
             continue

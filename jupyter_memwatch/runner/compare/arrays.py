@@ -17,15 +17,15 @@ _NEAR_ZERO = 0.01  # of the median size
 def compare_numbers(
     before: Any, after: Any, allowed: Allowed, where: str, shape: tuple[int, ...], offset: int
 ) -> Iterator[Mismatch]:
-    """Compare two flat chunks that start at `offset` in an array of this shape."""
+    """Yield the first and the worst mismatch of two flat chunks, which start at `offset` in their arrays."""
     with np.errstate(all="ignore"):
         errors = _errors(before, after, allowed)
-    if len(wrong := np.flatnonzero(errors)):
-        index = ", ".join(map(str, np.unravel_index(offset + wrong[0], shape))) if shape else ""
-        old, new = str(before[wrong[0]]), str(after[wrong[0]])
+    for at in dict.fromkeys((np.argmax(errors > 0), np.argmax(errors)) if errors.any() else ()):
+        index = ", ".join(map(str, np.unravel_index(offset + at, shape))) if shape else ""
+        old, new = str(before[at]), str(after[at])
         if old == new:  # a float32 prints its shortest form
-            old, new = repr(before[wrong[0]].item()), repr(after[wrong[0]].item())
-        yield Mismatch(f"{where}[{index}]" if shape else where, old, new, float(errors.max()))
+            old, new = repr(before[at].item()), repr(after[at].item())
+        yield Mismatch(f"{where}[{index}]" if shape else where, old, new, float(errors[at]))
 
 
 def _errors(before: Any, after: Any, allowed: Allowed) -> Any:

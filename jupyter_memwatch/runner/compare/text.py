@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
+from jupyter_memwatch.runner.clocks import TIME_WORDS
 from jupyter_memwatch.runner.compare.findings import (
     Allowed,
     Doubt,
@@ -21,8 +22,9 @@ from jupyter_memwatch.runner.outputs import Line
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 # A date, a version or a name with digits in it is one word, and no number.
-_TOKEN = re.compile(rf"\d+(?:[-:/]\d+)+|\d+(?:\.\d+){{2,}}|{_NUMBER.pattern}(?![^\W\d]+\d)|\w+|\S")
+_TOKEN = re.compile(rf"0x\w+|\d+(?:[-:/]\d+)+|\d+(?:\.\d+){{2,}}|{_NUMBER.pattern}(?![^\W\d]+\d)|\w+|\S")
 _FLOAT_TYPES = re.compile(r",? ?dtype[=:] ?(?:torch\.)?float\d\d|(?<=\bfloat)\d\d\b")
+_ADDRESS = re.compile(r"0x[0-9a-f]{8,}|\d{14,15}")  # as repr() and id() give it
 _ABSENT = "nothing"
 
 
@@ -95,14 +97,15 @@ def compare_line(
     old, new, again = (
         _TOKEN.findall(_FLOAT_TYPES.sub("", text)) for text in (before, after, control or before)
     )
-    if len(again) != len(old):
+    if len(again) != len(old) or (not is_steady and len(new) != len(old)):
         return Doubt("")
     worst, is_doubtful, has_changed_number = 0.0 if len(old) == len(new) else math.inf, False, False
-    for one, other, repeated in zip(old, new, again, strict=False):
+    for at, (one, other, repeated) in enumerate(zip(old, new, again, strict=False)):
         if one == other:
             continue
         if one != repeated:
-            is_doubtful = True
+            is_noise = _ADDRESS.fullmatch(one) or TIME_WORDS.search(" ".join(old[max(at - 4, 0) : at]))
+            is_doubtful |= not is_noise
         elif _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other):
             has_changed_number = True
             first, second = _value(one), _value(other)
@@ -113,9 +116,7 @@ def compare_line(
         else:
             worst = math.inf
     # Other digits bring other spacing and names of types with them.
-    may_be_laid_out_anew = (
-        allowed.tolerance or is_doubtful or not is_steady or (is_table and has_changed_number)
-    )
+    may_be_laid_out_anew = allowed.tolerance or not is_steady or (is_table and has_changed_number)
     if worst or not may_be_laid_out_anew:
         shown = (before.rstrip(), after.rstrip())
         return Mismatch(

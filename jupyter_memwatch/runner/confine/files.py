@@ -22,12 +22,13 @@ from jupyter_memwatch.runner.confine.calls import (
 )
 from jupyter_memwatch.runner.confine.mirror import Mirror
 from jupyter_memwatch.runner.confine.rules import SHADOWS, Forbidden, Rules, is_within
-from jupyter_memwatch.runner.confine.seccomp import HeldCall, failure, syscall
+from jupyter_memwatch.runner.confine.seccomp import Listener, failure, syscall
 
 _WORKING_DIRECTORY = -100
 _SWAP = 2  # a flag of renameat2
 _MAX_BUFFER = 2**16
 _CREAT_FLAGS = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 _SYSTEM_FACTS = re.compile(r"/(proc|sys)/(?!.*\b(fd|cwd|root|\.\.)/)")
 _OWN_SETTINGS = re.compile(r"/proc/\d+/")
 _SHARED_MEMORY = "/dev/shm"
@@ -50,12 +51,24 @@ class Files:
         self.shared_memory: set[str] = set()  # the entries that the trial made there
         self.written_outside: set[str] = set()  # if it is unconfined
 
-    def answer(self, held: HeldCall, call: Call) -> int | None:
+    def is_plain_read(self, held: Listener, call: Call) -> bool:
+        """Pass the commonest call quickly: one that reads an untouched file by its absolute path."""
+        name = call.names[0]
+        if name.use is not Use.READ and (
+            name.use is not Use.OPEN or call.flags is None or held.arguments[call.flags] & _WRITING
+        ):
+            return False
+        spelling = os.fsdecode(held.text(held.arguments[name.path or 0]))
+        return bool(_SYSTEM_FACTS.match(spelling)) or self._mirror.is_untouched(spelling)
+
+    def answer(self, held: Listener, call: Call) -> int | None:
         flags = _CREAT_FLAGS if call.names[0].use is Use.OPEN else 0
         if call.flags is not None:
             flags = held.signed(call.flags)
         found = [self._find(held, name, flags) for name in call.names]
         files = [file for file in found if file]
+        if call.names[0].use is Use.ENTER:
+            held.forget_memory()
         if len(files) < len(found):
             return None
         first = files[0]
@@ -78,7 +91,7 @@ class Files:
             self._mirror.note_move(*(file.place for file in files))
         return result
 
-    def prepare_socket(self, held: HeldCall, name: str, use: Use) -> str:
+    def prepare_socket(self, held: Listener, name: str, use: Use) -> str:
         """Return the path of a socket, which only the caller can bind or connect to."""
         file = self._file(held, Name(use, 0), use, self._absolute(held, None, name), follow=use is Use.READ)
         self._prepare(file, 0)
@@ -86,14 +99,14 @@ class Files:
             raise Forbidden(f"makes a socket at {file.path}")
         return file.path
 
-    def _find(self, held: HeldCall, name: Name, flags: int) -> _File | None:
+    def _find(self, held: Listener, name: Name, flags: int) -> _File | None:
         """Return None for a name that is none of our business."""
         use, follow = name.use, name.follows
         if use is Use.OPEN:
             is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
             follow = not (flags & os.O_NOFOLLOW or is_exclusive)
             use = Use.CREATE if is_exclusive else Use.READ
-            if not is_exclusive and flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT):
+            if not is_exclusive and flags & _WRITING:
                 use = Use.CHANGE
         elif use is not Use.CREATE and flags & (NO_FOLLOW | FOLLOW):
             follow = not flags & NO_FOLLOW
@@ -103,8 +116,6 @@ class Files:
             use not in (Use.CHANGE, Use.LINK) or name.use is Use.OPEN or name.descriptor is None
         ):
             return None
-        if use is Use.READ and _SYSTEM_FACTS.match(text):
-            return None
         spelling = self._absolute(held, name.descriptor, text)
         if not text and (is_within(spelling, self._rules.scratch) or not os.path.lexists(spelling)):
             return None if use is Use.CHANGE else self._file(held, name, use, spelling, follow=False)
@@ -112,7 +123,7 @@ class Files:
         file.is_open = not text
         return file
 
-    def _absolute(self, held: HeldCall, descriptor: int | None, text: str) -> str:
+    def _absolute(self, held: Listener, descriptor: int | None, text: str) -> str:
         if text.startswith("/"):
             return text
         number = _WORKING_DIRECTORY if descriptor is None else held.signed(descriptor)
@@ -121,7 +132,7 @@ class Files:
         )
         return f"{start.rstrip('/')}/{text.removeprefix('./')}" if text else start
 
-    def _file(self, held: HeldCall, name: Name, use: Use, spelling: str, *, follow: bool) -> _File:
+    def _file(self, held: Listener, name: Name, use: Use, spelling: str, *, follow: bool) -> _File:
         path, is_diverted = self._mirror.resolve(spelling.rstrip("/"), held.thread, follow=follow)
         place = self._mirror.place(path)
         return _File(name, use, spelling, path, place, is_diverted and place != spelling, is_open=False)
@@ -209,7 +220,7 @@ def _spelled_place(file: _File) -> bytes:
     return os.fsencode(file.place + "/" * (file.spelling.endswith("/") and not file.is_open))
 
 
-def _open(held: HeldCall, call: Call, file: _File, flags: int) -> int:
+def _open(held: Listener, call: Call, file: _File, flags: int) -> int:
     mode = held.arguments[(call.flags or 0) + 1] & 0o7777
     # A named pipe must not keep us waiting, and Linux hands over no O_PATH descriptor.
     descriptor = os.open(_spelled_place(file), flags & ~os.O_PATH | os.O_NONBLOCK, mode)
@@ -221,7 +232,7 @@ def _open(held: HeldCall, call: Call, file: _File, flags: int) -> int:
         os.close(descriptor)
 
 
-def _carry_out(held: HeldCall, call: Call, files: list[_File]) -> int:
+def _carry_out(held: Listener, call: Call, files: list[_File]) -> int:
     """Make the same call ourselves, with the places for the paths."""
 
     def size_of(size: int | SizeIn) -> int:

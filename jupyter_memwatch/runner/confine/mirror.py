@@ -13,6 +13,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from jupyter_memwatch.runner.confine.rules import SHADOWS, Forbidden, Rules, is_within
 from jupyter_memwatch.runner.disk import data_ranges, has_room
@@ -26,17 +27,32 @@ class Mirror:
     """A *path* is as the user knows it, and its *place* is where the trial's version really is."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+        self._rules, self._region = rules, lru_cache(2**12)(rules.region)
         self._shadow_prefix = re.compile(rf"{re.escape(rules.scratch)}/{SHADOWS}/\d+(?=/|$)")
         self._prefixes: dict[str, str] = {}  # of the shadows of each region that has any
         self._originals: dict[str, str] = {}  # by stand-in
         self._entries: dict[str, list[str]] = {}  # of each of the user's folders, when it got its shadow
         self._copies: dict[str, tuple[str, int]] = {}  # the original, and the copy's mtime before any change
         self._folders: dict[str, tuple[str, bool]] = {}  # a cache for `resolve`
+        self._untouched: set[str] = set()  # those of them that are the user's own
+        self._shadows: set[str] = set()  # of the regions' tops, such as the working directory
         self.borrowed: set[str] = set()  # outside files that were opened for reading and writing
 
     def region(self, path: str) -> str | None:
-        return path if path in self.borrowed else self._rules.region(path)
+        return path if path in self.borrowed else self._region(path)
+
+    def is_untouched(self, spelling: str) -> bool:
+        """Tell quickly whether Linux finds the right file by this spelling. False may be wrong."""
+        if spelling in self._untouched or spelling in self._shadows:
+            return True
+        folder, _, name = spelling.rpartition("/")
+        if folder not in self._untouched or spelling in self._prefixes or name == "..":
+            return False
+        try:
+            os.readlink(spelling)
+        except OSError:
+            return True
+        return False
 
     def resolve(self, spelling: str, thread: int, *, follow: bool = True) -> tuple[str, bool]:
         """Return the path that an absolute spelling means, and whether Linux would go astray on the way."""
@@ -45,8 +61,19 @@ class Mirror:
             start = self._walk("", folder, thread, follow=True)
             if not folder.startswith(("/proc", "/dev")):  # those differ between processes
                 self._folders[folder] = start
+                place = self.place(start[0])
+                is_real = place == start[0] == folder or not (start[1] or self._holds_region(place))
+                if folder and is_real and not is_within(place, self._rules.scratch):
+                    self._untouched.add(folder)
         path, is_diverted = self._walk(start[0], name, thread, follow=follow)
         return path or "/", is_diverted or start[1]
+
+    def _holds_region(self, folder: str) -> bool:
+        return any(os.path.dirname(top) == folder for top in self._prefixes)
+
+    def _forget_folders(self) -> None:
+        self._folders.clear()
+        self._untouched.clear()
 
     def _walk(self, path: str, rest: str, thread: int, *, follow: bool) -> tuple[str, bool]:
         names, links, is_diverted = rest.split("/")[::-1], 0, False
@@ -90,7 +117,7 @@ class Mirror:
         if (top := self.region(path)) and top not in self._prefixes:
             prefix = self._prefixes[top] = f"{self._rules.scratch}/{SHADOWS}/{len(self._prefixes)}"
             os.makedirs(os.path.dirname(prefix + top.rstrip("/")), exist_ok=True)
-            self._folders.clear()
+            self._forget_folders()
             if os.path.lexists(top):
                 self._add_stand_in(prefix + top.rstrip("/"), top, is_folder=os.path.isdir(top))
         while (stand_in := self._nearest_stand_in(path)[0]) and os.path.isdir(stand_in):
@@ -116,8 +143,10 @@ class Mirror:
             else:
                 self._add_stand_in(f"{shadow}/{entry.name}", entry.path, is_folder=entry.is_dir())
         del self._originals[shadow]
+        if original in self._prefixes:
+            self._shadows.add(shadow)
         self._entries[original] = [entry.name for entry in entries]
-        self._folders.clear()
+        self._forget_folders()
 
     def _copy(self, stand_in: str, path: str) -> None:
         original = self._originals[stand_in]
@@ -153,10 +182,11 @@ class Mirror:
 
     def note_move(self, old: str | None, new: str | None = None) -> None:
         """Follow a change of names: with no `old` an entry was made, and with no `new` it was removed."""
-        self._folders.clear()
+        self._forget_folders()
         if old is None or old == new:
             return
         self._copies.pop(old, None)
+        self._shadows.discard(old)
         if new:
             self._originals.pop(new, None)
             self._copies.pop(new, None)

@@ -27,7 +27,7 @@ _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOS
 _NO_NEW_PRIVILEGES, _SECCOMP, _SET_FILTER = 38, 277 if IS_ARM else 317, 1
 _KEEP_SPECULATING, _NEW_LISTENER, _IGNORE_SIGNALS = 4, 8, 32
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
-_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _MAX_PATH = 4096
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -90,46 +90,51 @@ def _hold(unless: Unless | None) -> list[tuple[int, int, int, int]]:
     return [*test, _return(_ALLOW), _return(_NOTIFY)]
 
 
-def answer_quickly(listener: int) -> None:
-    """Have Linux 6.6 and later switch straight between the caller and us."""
-    with suppress(OSError):
-        fcntl.ioctl(listener, _SET_FLAGS, 1)
+class Listener:
+    """Stands at one held call at a time. An import makes thousands, so this is written to be quick."""
 
+    def __init__(self, descriptor: int) -> None:
+        self._listener = descriptor
+        self._id = self.thread = self.number = 0
+        self.arguments: list[int] = []
+        self._memory, self._memory_of = -1, 0
+        with suppress(OSError):  # from Linux 6.6 on, switch straight between the caller and us
+            fcntl.ioctl(descriptor, _SET_FLAGS, 1)
 
-class HeldCall:
-    """One system call that waits for its answer."""
-
-    def __init__(self, listener: int) -> None:
-        self._listener = listener
+    def wait(self) -> None:
+        """Go on to the next call."""
         received = bytearray(_NOTIFICATION.size)
-        fcntl.ioctl(listener, _RECEIVE, received)
-        self._id, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(received)
-        self.thread: int = thread
-        self.number: int = number
-        self.arguments: list[int] = arguments
+        fcntl.ioctl(self._listener, _RECEIVE, received)
+        self._id, self.thread, _, self.number, _, _, *self.arguments = _NOTIFICATION.unpack(received)
 
     def signed(self, argument: int) -> int:
         return ctypes.c_int(self.arguments[argument]).value
 
     def read(self, address: int, size: int) -> bytes:
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        if self._memory_of != self.thread:
+            self.forget_memory()
+            self._memory, self._memory_of = os.open(f"/proc/{self.thread}/mem", os.O_RDWR), self.thread
         try:
-            return os.pread(memory, size, address)
+            content = os.pread(self._memory, size, address)
         except (OSError, OverflowError):
-            raise failure(errno.EFAULT) from None
-        finally:
-            os.close(memory)
+            content = b""
+        if size and not content:
+            raise failure(errno.EFAULT)
+        return content
 
     def text(self, address: int) -> bytes:
         text, end, _ = self.read(address, 256).partition(b"\0")
         return text if end else self.read(address, _MAX_PATH).partition(b"\0")[0]
 
     def write(self, address: int, content: bytes) -> None:
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_WRONLY)
-        try:
-            os.pwrite(memory, content, address)
-        finally:
-            os.close(memory)
+        """Only after a read, which opens the caller's memory."""
+        os.pwrite(self._memory, content, address)
+
+    def forget_memory(self) -> None:
+        """A new program gets new memory under the same id."""
+        if self._memory_of:
+            os.close(self._memory)
+        self._memory_of = 0
 
     def give(self, descriptor: int, *, closes_on_exec: bool, in_place_of: int | None = None) -> int:
         """Copy one of our descriptors into the caller, and return its number there."""
@@ -139,7 +144,5 @@ class HeldCall:
 
     def answer(self, result: int | None) -> None:
         """Give a result, or minus an error number. With None, Linux carries the call out."""
-        value = result or 0
-        response = struct.pack("QqiI", self._id, max(value, 0), min(value, 0), result is None)
-        with suppress(FileNotFoundError):  # the caller has been killed
-            fcntl.ioctl(self._listener, _SEND, bytearray(response))
+        fields = (0, 0, 1) if result is None else (max(result, 0), min(result, 0), 0)
+        fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, *fields))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import errno
 import json
+import math
 import os
 import selectors
 import shutil
 import signal
 import sys
+import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +40,7 @@ class Supervisor:
         self._files = Files(rules, self._mirror)
         self._network = Network(rules, self._files, self._effects, self._events)
         self._is_stopped = False
+        self._busy = threading.Lock()  # held while the mirror may change
 
     def run(self, command: list[str]) -> Effects:
         started_at = time.time()
@@ -46,17 +49,15 @@ class Supervisor:
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_stopped", True))
         with ThreadPoolExecutor(1) as thread:  # the filter stays on the thread that installs it
-            self._listener, kernel = thread.submit(
-                _start, command, self._mirror.own(self._rules.folder)
-            ).result()
-        seccomp.answer_quickly(self._listener)
-        self._events.register(self._listener, selectors.EVENT_READ, self._answer)
+            listener, kernel = thread.submit(_start, command, self._mirror.own(self._rules.folder)).result()
+        threading.Thread(target=self._answer_calls, args=[seccomp.Listener(listener)], daemon=True).start()
         try:
-            self._serve(kernel)
+            self._wait_for(kernel)
         except Forbidden as forbidden:
             self._effects.refusal = str(forbidden)
         finally:
             _end_descendants()
+            self._busy.acquire()
             for entry in self._files.shared_memory:
                 shutil.rmtree(entry, ignore_errors=True)
                 with suppress(OSError):
@@ -67,40 +68,46 @@ class Supervisor:
         self._keep_outside_files(started_at)
         return self._effects
 
-    def _serve(self, kernel: int) -> None:
-        ended = os.pidfd_open(kernel)
-        self._events.register(ended, selectors.EVENT_READ)
-        deadline = float("inf")
-        while not self._is_stopped and time.monotonic() < deadline:
-            for key, _ in self._events.select(0.02):
-                if key.fd == ended:
-                    self._events.unregister(ended)
-                    deadline = time.monotonic() + _LAST_WORDS
-                else:
-                    key.data()
-            try:
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            except ChildProcessError:
-                break
-        for key, _ in self._events.select(0):  # a last packet
-            if key.fd not in (ended, self._listener):
-                key.data()
+    def _wait_for(self, kernel: int) -> None:
+        deadline = math.inf
+        with suppress(ChildProcessError):  # none is left
+            while not self._is_stopped and time.monotonic() < deadline:
+                self._read_traps(0.02)
+                while ended := os.waitpid(-1, os.WNOHANG)[0]:
+                    deadline = time.monotonic() + _LAST_WORDS if ended == kernel else deadline
+        self._read_traps(0)
 
-    def _answer(self) -> None:
+    def _read_traps(self, seconds: float) -> None:
+        for key, _ in self._events.select(seconds):
+            key.data()
+
+    def _answer_calls(self, held: seccomp.Listener) -> None:
         try:
-            held = seccomp.HeldCall(self._listener)
-        except OSError:  # the caller has been killed
-            return
+            while True:
+                try:
+                    held.wait()
+                    held.answer(self._result(held))
+                except (FileNotFoundError, InterruptedError):  # the caller has been killed
+                    time.sleep(0.001)
+        except Forbidden as forbidden:
+            self._effects.refusal = str(forbidden)
+        except Exception as error:  # noqa: BLE001  # the call stays unanswered, so nothing gets out
+            self._effects.refusal = f"made a call that could not be confined ({error!r})"
+        self._is_stopped = True
+
+    def _result(self, held: seccomp.Listener) -> int | None:
+        call = FILE_CALLS.get(held.number)
         try:
-            if call := FILE_CALLS.get(held.number):
-                held.answer(self._files.answer(held, call))
-            else:
-                held.answer(self._check_signal(held) if held.number == KILL else self._network.answer(held))
+            if call and self._files.is_plain_read(held, call):
+                return None
+            with self._busy:
+                if call:
+                    return self._files.answer(held, call)
+                return self._check_signal(held) if held.number == KILL else self._network.answer(held)
         except OSError as error:
-            held.answer(-(error.errno or errno.EIO))
+            return -(error.errno or errno.EIO)
 
-    def _check_signal(self, held: seccomp.HeldCall) -> int | None:
+    def _check_signal(self, held: seccomp.Listener) -> int | None:
         pid = held.signed(0)
         if held.signed(1) and pid and not self._rules.unconfined:
             with suppress(psutil.Error):

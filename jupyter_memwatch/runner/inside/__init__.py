@@ -28,11 +28,13 @@ _MAX_DEPTH = 4000  # of calls, as a linked structure is described
 _lines: LineWatch
 
 
-def begin(folder: str, watched_lines: Sequence[Lines], *, is_confined: bool) -> None:
+def begin(folder: str, watched_lines: Sequence[Lines], *, is_confined: bool, for_edits: bool) -> None:
     global _lines
     shell: Any = get_ipython()
     session = Session.of(shell)
-    session.planner.log_to(str(Path(folder, STEPS)))
+    session.planner.log_to(str(Path(folder, STEPS)), surveys=for_edits)
+    if not for_edits:
+        session.peaks.stop()  # a peak's size is all that is asked
     _lines = LineWatch(shell, session.peaks.lines.locate, watched_lines)
     seed_everything()
     if sys.platform == "linux":
