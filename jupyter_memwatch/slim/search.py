@@ -198,10 +198,14 @@ class Search:
             return Problem("The peak rose.")
         if self._budget and current.kernel_peak <= self._budget < trial.kernel_peak:
             return Problem("The kernel went over the budget.")
-        # Timings are noisy, so only an edit that can slow its cells is blamed, and only for those.
+        return self._slowness(trial, edits)
+
+    def _slowness(self, trial: Trial, edits: Sequence[Edit]) -> Problem | None:
+        """Blame only an edit that can slow its cells. The earlier cells show how busy the machine was."""
         before = self._reference.trial
         first = min((edit.at.cell.index for edit in edits if edit.may_slow), default=len(trial.cells))
-        lost = sum(trial.cell_seconds[first:]) - sum(before.cell_seconds[first:])
+        now, then = (sum(one.cell_seconds[:first]) + _TIMING_NOISE for one in (trial, before))
+        lost = sum(trial.cell_seconds[first:]) / max(now / then, 1) - sum(before.cell_seconds[first:])
         if lost > (SLOWEST - 1) * before.seconds + _TIMING_NOISE:
             return Problem(f"The run took {(before.seconds + lost) / before.seconds:.1f} times as long.")
         return None
