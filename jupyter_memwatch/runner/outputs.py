@@ -18,6 +18,10 @@ _WARNING = re.compile(
     r"^\S*ipykernel_\d+[/\\]\d+\.py:\d+: (\w+: .*\n(?:\S.*\n|\n)*)(?:  \S.*\n)?", re.MULTILINE
 )
 _LOG_PREFIX = re.compile(r"^([IWEF])\d{4} [\d:.]+ +\d+ ", re.MULTILINE)  # glog's, with a time and a thread
+# TensorFlow's C++ notes on its own workings, which depend on how it is fed.
+_NATIVE_NOTE = re.compile(
+    r"^(I\d{4} |[-\d :.]+: I ).*\.cc:\d+\] .*|^WARNING: All log messages before absl.*", re.M
+)
 _ELEMENT_ID = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=T_)[0-9a-f]{5}|(?<=[\"#][pm])[0-9a-f]{10}"
 )
@@ -77,7 +81,8 @@ def _texts(data: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
 
 
 def _lines(text: str, cell: int, clocks: Clocks) -> Iterator[Line]:
-    text = _LOG_PREFIX.sub(r"\1 ", _ADDRESS.sub(MASK, _COLOURS.sub("", text)))
+    text = _ADDRESS.sub(MASK, _COLOURS.sub("", text))
+    text = _LOG_PREFIX.sub(r"\1 ", _NATIVE_NOTE.sub("", text))
     for line in text.split("\n"):
         if last_drawn := line.rstrip().rpartition("\r")[2]:
             yield Line(cell, clocks.masked(last_drawn, cell))

@@ -51,6 +51,8 @@ def local(seconds):
         ("<Model at 0x7f00aa001122>", "<Model at 0x7f11bb334455>", [DEFAULT, LOOSE]),
         (f"{local(1)},120 INFO done", f"{local(9)},477 INFO done", [DEFAULT, LOOSE]),
         (f"last order {local(-9000)}", f"last order {local(-8999)}", []),
+        ("done", "I0000 00:00:17.5  812 dataset_op.cc:213] Patch applied\ndone", [DEFAULT, LOOSE]),
+        ("done", "W0000 00:00:17.5  812 dataset_op.cc:213] Out of range\ndone", []),
         ("checksum 0x7f00aa001122", "checksum 0x7f00aa001123", []),
         ("longest call: 12 ms", "longest call: 13 ms", []),
         ("took 5 GB", "took 6 GB", []),
