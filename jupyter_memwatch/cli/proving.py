@@ -49,7 +49,7 @@ def started_trials(path: Path, *, unconfined: bool, for_edits: bool, what: str) 
         if not started.is_supervised:
             notice = (
                 f"This system can't confine a run. Each gets a copy of {path.absolute().parent}, but what it "
-                "writes by an absolute path, or sends over the network, happens every time."
+                "writes by an absolute path or outside that folder, or sends, happens every time."
             )
         elif unconfined:
             notice = "Its folder stays as it is. What it sends, or writes elsewhere, happens every time."

@@ -11,7 +11,9 @@ from datetime import datetime, timezone
 from jupyter_memwatch.cells.source import Source
 
 MASK = "…"
-TIME_WORDS = re.compile(r"time|took|elapsed|duration|seconds|runtime|_at\b|date", re.IGNORECASE)
+TIME_WORDS = re.compile(
+    r"(?i)(?<![a-z])((run)?times?(tamp)?|took|elapsed|duration|seconds|date|(?<=_)at)(?![a-z])"
+)
 
 _READS_CLOCK = re.compile(
     r"(time|perf_counter|monotonic|process_time)(_ns)?|now|utcnow|default_timer|timer|timeit"

@@ -135,6 +135,8 @@ def _pandas_column(describer: Describer, column: Any) -> Any:
     if hasattr(column, "_ndarray") and column.dtype.kind != "O":
         return describer.array("column", column.dtype, column._ndarray, _as_numpy)
     values = _by_rows(column, lambda rows: rows.to_numpy(dtype=object).tolist())
+    if getattr(column, "ordered", False):  # the order of its categories decides comparisons
+        return describer.describe(column.categories), _pandas_column(describer, column.as_unordered())
     return describer.items("column", (len(column),), values, str(column.dtype))
 
 
@@ -183,6 +185,11 @@ def _database(describer: Describer, connection: Any) -> Any:
     return describer.parts(connection, {".iterdump()": list(connection.iterdump())} if is_in_memory else {})
 
 
+def _captured(describer: Describer, output: Any) -> Any:
+    names = ("stdout", "stderr", "returncode")
+    return describer.parts(output, {f".{name}": getattr(output, name, None) for name in names})
+
+
 def _generator(describer: Describer, generator: Any) -> Any:
     return describer.parts(generator, {".locals": generator.gi_frame and dict(generator.gi_frame.f_locals)})
 
@@ -221,7 +228,10 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(("polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"), _table),
     **dict.fromkeys(("pyarrow.Array", "pyarrow.ChunkedArray"), _arrow_column),
     **dict.fromkeys(("scipy._spbase", "scipy.spmatrix"), _sparse),
+    **dict.fromkeys(("IPython.SList", "sqlite3.Row"), lambda describer, row: describer.describe(list(row))),
+    **dict.fromkeys(("IPython.CapturedIO", "subprocess.CompletedProcess"), _captured),
     "builtins.generator": _generator,
+    "lightgbm.Booster": lambda describer, booster: describer.describe(booster.dump_model(num_iteration=-1)),
     "cupy.ndarray": _cupy_array,
     "keras.Variable": lambda describer, variable: describer.describe(variable.value),
     "matplotlib.Figure": _figure,

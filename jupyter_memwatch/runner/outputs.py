@@ -27,7 +27,7 @@ _ELEMENT_ID = re.compile(
 )
 _PLACEHOLDER = re.compile(r"(<[^\n]*>)?")
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_OUR_CARD = "tex2jax_ignore mathjax_ignore"
+_OUR_CARD = '<div class="tex2jax_ignore mathjax_ignore">'
 
 
 class Line(NamedTuple):

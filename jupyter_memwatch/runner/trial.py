@@ -29,7 +29,7 @@ class Written:
     """A file that a trial made, changed or removed."""
 
     content: Path | None
-    original: Path
+    original: Path | None  # unless a trial may have overwritten it
     cell: int | None  # the one that last wrote it
     is_cache: bool  # or temporary
 

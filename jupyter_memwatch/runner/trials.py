@@ -32,7 +32,7 @@ from jupyter_memwatch.runner.values import Store
 from jupyter_memwatch.text import format_size
 
 # The magic would run its whole cell as one statement, and its own output is never compared.
-_TIMED = re.compile(r"\A(\s*)(%%time[ \t\r]*\n)")
+_TIMED = re.compile(r"\A(\s*)(%%time[ \t\r]*\n)(?!\s*%%)")
 _NO_RESULT = re.compile(r"/__pycache__/|/profile_default/")  # Python's and IPython's own files
 _INSIDE = f"__import__('importlib').import_module({inside.__name__!r})"
 
@@ -170,7 +170,7 @@ class Trials:
             is_cache = bool(cache and (not is_here or is_within(cache, folder)) and cache != folder)
             yield (
                 os.path.relpath(path, folder) if is_here else path,
-                Written(content, Path(path), cell, is_cache),
+                Written(content, Path(path) if is_here or is_cache else None, cell, is_cache),
             )
 
 

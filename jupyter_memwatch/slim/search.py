@@ -70,7 +70,7 @@ class Search:
     ) -> None:
         self._execute, self._allowed, self._propose = run, allowed, propose
         self._max_runs, self._budget = max_runs, budget
-        self._runs, self._is_wary = 0, False
+        self._runs, self._is_wary = 0, max_runs < 4  # a failed hope can cost two runs
         self._control: Trial | None = None  # a second run of the reference
         self._left_out: list[tuple[Edit, Problem]] = []
 

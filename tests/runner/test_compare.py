@@ -13,16 +13,20 @@ UNSEEDED = [
     "import os, random, tempfile, time, numpy as np\nstart = time.time()",
     "old, new = np.random.rand(9), np.random.default_rng().normal(size=9)\nprint(old, new, object())",
     "drawn = random.random(), random.Random().random(), list(set('abc')), tempfile.mkdtemp(), os.getcwd()",
-    "os.makedirs('out'); os.chdir(os.path.dirname(os.environ['JPY_SESSION_NAME']) + '/out')",
+    "os.chdir('old'); os.system('mkdir a && cd a'); os.makedirs('../out')",
+    "os.chdir(os.path.dirname(os.environ['JPY_SESSION_NAME']) + '/out')",
+    "%%time\n%%sh\nmkdir deep && cd deep",
     "np.save('new', new)",
-    "os.system('echo from a child >&2')\nprint(f'took {time.time() - start:.4f} s')\ndel start",
+    "os.system('echo from a child >&2')\nprint(f'took {time.time() - start:.4f} s')",
+    "took = time.time() - start",
 ]
 
 
 def test_an_unseeded_notebook_equals_itself_without_a_second_look():
+    Path("old").mkdir()
     done = compare(UNSEEDED, UNSEEDED, "--exact")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "1 file and 3 variables" in done.stdout
+    assert "1 file and 5 variables" in done.stdout
     assert done.stdout.endswith("The results are the same.\n")
     assert "to see what differs" not in done.stderr
     assert not Path("out").exists()

@@ -248,6 +248,24 @@ def test_unconfined_reaches_outside_and_still_spares_the_folder(folder):
     assert fingerprint(folder) == untouched
 
 
+def test_an_unconfined_move_loses_no_file(folder):
+    outside = folder.parent / "moved"
+    assert confined(folder, "shutil.move('a', '../moved')", unconfined=True).effects.refusal is None
+    assert (outside.read_text(), (folder / "a").read_text()) == ("old a", "old a")
+    assert str(outside) in confined(folder, "shutil.move('../moved', 'c')", unconfined=True).effects.refusal
+    assert outside.read_text() == "old a"
+
+
+def test_a_database_beside_the_folder_can_be_read_but_not_written(folder):
+    with closing(sqlite3.connect(folder.parent / "w.db")) as db:
+        db.executescript("pragma journal_mode=wal; create table t(v); insert into t values (7)")
+    saved, code = (folder.parent / "w.db").read_bytes(), "import sqlite3; db = sqlite3.connect('../w.db')\n"
+    ran = confined(folder, f"{code}print(*db.execute('select * from t'))")
+    assert (ran.printed, ran.effects.refusal, ran.files) == ("(7,)\n", None, {})
+    assert "w.db" in confined(folder, f"{code}db.execute('delete from t'); db.commit()").effects.refusal
+    assert [path.read_bytes() for path in folder.parent.glob("w.db*")] == [saved]
+
+
 def test_a_daemon_ends_with_the_trial(folder):
     ran = confined(
         folder,

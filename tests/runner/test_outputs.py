@@ -125,6 +125,22 @@ def test_steady_text_still_counts_beside_what_differs_anyway(before, control, sa
     assert compare(shown(before), shown(different), shown(control), DEFAULT).differences
 
 
+def test_one_unsteady_cell_hides_nothing_in_another():
+    before, control = shown("a\nb", "x\ny"), shown("b\na", "x\ny")
+    assert not compare(before, control, control, DEFAULT).differences
+    assert compare(before, shown("a\nb", "y\nx"), control, DEFAULT).differences
+
+
+@pytest.mark.parametrize(("label", "is_gap"), [("fit_time", False), ("sentiment", True), ("validate", True)])
+def test_only_an_unsteady_time_is_no_gap(label, is_gap):
+    assert bool(compare(*(shown(f"{label} {value}") for value in (1.5, 9.5, 2.5)), DEFAULT).gaps) == is_gap
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"02134", b"2134"), (b"1700000001.25", b"1700000000.0")])
+def test_a_tables_keys_may_not_be_rounded(written, old, new):
+    assert compare(written("t.csv", old), written("t.csv", new), None, DEFAULT).differences
+
+
 def test_rich_output_is_compared_in_every_form():
     def table(html):
         return shown({"output_type": "display_data", "data": {"text/plain": "a ... z", "text/html": html}})

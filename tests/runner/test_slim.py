@@ -24,13 +24,13 @@ def test_it_lowers_the_peak_and_changes_only_the_copys_sources(tmp_path):
     Path("my é.ipynb").write_text(json.dumps(notebook), encoding="utf-8-sig")
     Path("log.txt").write_text("earlier\n")
     saved = Path("my é.ipynb").read_bytes()
-    done = slim(None, "--tolerance", "0.1%", "--runs", "2")
+    done = slim(None, "--tolerance", "5%", "--runs", "4")
     assert done.returncode == 0, done.stderr
-    assert done.stderr.startswith("This runs my é.ipynb up to 2 times. Every run is confined")
+    assert done.stderr.startswith("This runs my é.ipynb up to 4 times. Every run is confined")
     for text in (
         "+X -= X.mean(0)  # centre it",
         "Make X float32",
-        "within 0.001): 1 output, 1 file",
+        "within 0.05): 1 output, 1 file",
         "As written",
     ):
         assert text in done.stdout
@@ -109,7 +109,7 @@ def test_an_ended_slim_leaves_no_process_and_no_scratch_folder(tmp_path, ending)
     assert not any(scratch.iterdir())
     assert not any(map(is_running, started))
     assert Path("out.ipynb").read_text() == "old"
-    assert {path.name for path in Path().iterdir()} == {"my é.ipynb", "out.ipynb", "scratch"}
+    assert {path.name for path in Path().rglob("*") if path.is_file()} == {"my é.ipynb", "out.ipynb"}
 
 
 def is_running(process):

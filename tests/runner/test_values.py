@@ -9,12 +9,14 @@ import tracemalloc
 from collections import Counter, deque
 from dataclasses import dataclass
 from decimal import Decimal
+from subprocess import CompletedProcess
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from IPython.utils.text import SList
 from PIL import Image
 from scipy import sparse
 
@@ -161,6 +163,10 @@ WORDS = pd.Series(["a", "b", None] * 9)
         ([1] * 99, [1.0] * 99, [DEFAULT, LOOSE]),
         (float("nan"), float("nan"), [EXACT, DEFAULT, LOOSE]),
         (True, False, []),
+        (TIMES[::25_201], TIMES[::25_201].astype("float32"), [LOOSE]),
+        (SList(["a"]), SList(["b"]), []),
+        (CompletedProcess("ls", 0, "a"), CompletedProcess("ls", 0, "b"), []),
+        (*(pd.Series(pd.Categorical(["a"], list(order), ordered=True)) for order in ("ab", "ba")), []),
         (None, 0, []),
         ({"a": 1, "b": 2}, {"b": 2, "a": 1}, []),
         ([{"a": 1, "b": 2}] * 99, [{"b": 2, "a": 1}] * 99, []),

@@ -229,5 +229,6 @@ def _compare_variable(name: str, trials: list[Trial], store: Store, allowed: All
         "", store.get_description(old), store.get_description(new), again
     ):
         is_clock = name in trials[0].clocks.names or TIME_WORDS.search(name + finding.where)
-        if not (isinstance(finding, Doubt) and is_clock):
+        is_reading = name in trials[0].clocks.names & trials[1].clocks.names and not finding.where
+        if not (is_reading or (isinstance(finding, Doubt) and is_clock)):
             yield finding

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jupyter_memwatch.runner.compare.findings import FLOAT32_STEP, Allowed, Mismatch
+from jupyter_memwatch.runner.compare.findings import FLOAT32_STEP, LARGEST_ROUNDED, Allowed, Mismatch
 
 _NEIGHBOURS = 4096  # values in which to count the distinct ones
 _NEAR_ZERO = 0.01  # of the median size
@@ -47,7 +47,7 @@ def _errors(before: Any, after: Any, allowed: Allowed) -> Any:
     errors[differs & (errors == 0)] = math.ulp(1)
     if allowed.exact:
         return errors
-    errors[errors <= FLOAT32_STEP * _may_round(before, after)] = 0
+    errors[errors <= FLOAT32_STEP * _may_round(before, after) * (abs(old) < LARGEST_ROUNDED)] = 0
     if before.dtype == np.float64 and after.dtype == np.float32:
         # What a subtraction leaves near zero has the rounding error of the values that went in.
         sample = abs(old[:_NEIGHBOURS])

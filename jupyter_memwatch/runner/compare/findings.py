@@ -10,6 +10,7 @@ from typing import Any
 from jupyter_memwatch.report.markup import shorten
 
 FLOAT32_STEP = 2**-23  # the most that two neighbours in float32 differ by, relative to their size
+LARGEST_ROUNDED = 2**24  # above it, as in a Unix time, rounding changes the whole part
 UNSTEADY = "differs between two runs of the same code"
 
 _WIDTH = 70  # of an excerpt
@@ -26,7 +27,11 @@ class Allowed:
         if self.exact:
             return repr(before) == repr(after)  # which tells -0.0 from 0.0
         # A whole number may be a key.
-        may_round = may_round and not (isinstance(before, float) and before.is_integer())
+        may_round = (
+            may_round
+            and abs(before) < LARGEST_ROUNDED
+            and not (isinstance(before, float) and before.is_integer())
+        )
         return relative_error(before, after) <= max(self.tolerance, FLOAT32_STEP * may_round)
 
 

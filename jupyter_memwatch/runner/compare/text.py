@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _TOKEN = re.compile(rf"0x\w+|\d+(?:[-:/]\d+)+|\d+(?:\.\d+){{2,}}|{_NUMBER.pattern}(?![^\W\d]+\d)|\w+|\S")
 _FLOAT_TYPES = re.compile(r",? ?dtype[=:] ?(?:torch\.)?float\d\d|(?<=\bfloat)\d\d\b")
 _ADDRESS = re.compile(r"0x[0-9a-f]{8,}|\d{14,15}")  # as repr() and id() give it
+_PADDED = re.compile(r"0\d")  # a code, such as a postal one
 _ABSENT = "nothing"
 
 
@@ -62,6 +63,19 @@ def _compare_unordered(
     for line in (*before, *after, *control):
         if not old[line.text] == new[line.text] == again[line.text]:
             yield Doubt("", cell=line.cell)
+    cells = {line.cell for line in before}
+    in_order = {cell for cell in cells if _of_cell(before, cell) == _of_cell(control, cell)}
+    loose = {line.text for line in before if line.cell not in in_order}
+    steady = {text for text in old.keys() - loose if old[text] == new[text]}
+    for one, other in zip(
+        *([line for line in lines if line.text in steady] for lines in (before, after)), strict=True
+    ):
+        if one.text != other.text:
+            yield Mismatch("", *excerpts(one.text, other.text), cell=one.cell)
+
+
+def _of_cell(lines: Sequence[Line], cell: int) -> list[Line]:
+    return [line for line in lines if line.cell == cell]
 
 
 def compare_text(
@@ -106,7 +120,7 @@ def compare_line(
         if one != repeated:
             is_noise = _ADDRESS.fullmatch(one) or TIME_WORDS.search(" ".join(old[max(at - 4, 0) : at]))
             is_doubtful |= not is_noise
-        elif _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other):
+        elif all(_NUMBER.fullmatch(token) and not _PADDED.match(token) for token in (one, other)):
             has_changed_number = True
             first, second = _value(one), _value(other)
             if allowed.exact or not allowed.accepts(

@@ -107,8 +107,7 @@ class Values:
             "float64",
             "complex128",
         )
-        # Rounding a large number, such as a Unix time, would change its whole part.
-        if self._allowed.accepts(old, new, may_round=is_wide and abs(old) < 2**24):
+        if self._allowed.accepts(old, new, may_round=is_wide):
             return
         if control is not NO_CONTROL and relative_error(old, again):
             yield Doubt(where)

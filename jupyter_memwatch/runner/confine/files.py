@@ -21,8 +21,10 @@ from jupyter_memwatch.runner.confine.calls import (
     Use,
 )
 from jupyter_memwatch.runner.confine.mirror import Mirror
-from jupyter_memwatch.runner.confine.rules import SHADOWS, Forbidden, Rules, is_within
+from jupyter_memwatch.runner.confine.rules import ENTERING, SHADOWS, Forbidden, Rules, is_within
 from jupyter_memwatch.runner.confine.seccomp import Listener, failure, syscall
+
+SQLITE_SIDE_FILE = re.compile(r"-(wal|shm)$")  # even a reader makes these
 
 _WORKING_DIRECTORY = -100
 _SWAP = 2  # a flag of renameat2
@@ -55,7 +57,9 @@ class Files:
         """Pass the commonest call quickly: one that reads an untouched file by its absolute path."""
         name = call.names[0]
         if name.use is not Use.READ and (
-            name.use is not Use.OPEN or call.flags is None or held.arguments[call.flags] & _WRITING
+            name.use is not Use.OPEN
+            or call.flags is None
+            or held.arguments[call.flags] & (_WRITING | ENTERING)
         ):
             return False
         spelling = os.fsdecode(held.text(held.arguments[name.path or 0]))
@@ -80,6 +84,8 @@ class Files:
         for file in files:
             self._prepare(file, flags if file.name.use is Use.OPEN else 0)
         is_renaming = first.use is Use.REMOVE and is_within(first.place, self._rules.scratch)
+        if first.use is Use.REMOVE and len(files) == 2:
+            self._check_move(*files)
         if first.place.startswith(("/proc/", "/dev/")) and len(files) == 1:
             return None  # these mean something else to each process
         if not is_renaming and not any(file.is_diverted for file in files):
@@ -90,6 +96,18 @@ class Files:
         if is_renaming:
             self._mirror.note_move(*(file.place for file in files))
         return result
+
+    def _check_move(self, source: _File, target: _File) -> None:
+        """Only an unconfined trial can move a file between the scratch folder and the user's own."""
+        is_from_scratch, is_to_scratch = (
+            is_within(one.place, self._rules.scratch) for one in (source, target)
+        )
+        if is_to_scratch and not is_from_scratch and not source.path.startswith(_SHARED_MEMORY):
+            raise Forbidden(f"moves {source.path} to {target.path}, which is not kept. Copy it instead")
+        if is_from_scratch and not is_to_scratch:
+            if os.path.isdir(source.place):
+                raise failure(errno.EXDEV)  # it holds stand-ins, and callers then copy
+            self._mirror.own(source.path)
 
     def prepare_socket(self, held: Listener, name: str, use: Use) -> str:
         """Return the path of a socket, which only the caller can bind or connect to."""
@@ -148,6 +166,8 @@ class Files:
                 and os.path.isdir(file.place)
             ):
                 file.place = mirror.own(path)
+            if open_flags & ENTERING and mirror.region(path) and os.path.isdir(file.place):
+                file.place, file.is_diverted = mirror.own(path), True
             return
         if file.use is Use.CREATE:
             if os.path.lexists(file.place):
@@ -167,7 +187,8 @@ class Files:
         """SQLite opens a file for writing just to read it. It gets a copy, which must not change."""
         is_tentative = open_flags & (os.O_RDWR | os.O_TRUNC | os.O_APPEND) == os.O_RDWR
         is_system = file.path.startswith(("/proc/", "/dev/", "/sys/"))
-        return is_tentative and not (self._rules.unconfined or is_system) and os.path.isfile(file.path)
+        exists = os.path.isfile(SQLITE_SIDE_FILE.sub("", file.path))
+        return is_tentative and exists and not (self._rules.unconfined or is_system)
 
     def _allow_outside(self, file: _File, open_flags: int) -> None:
         path, exists = file.path, os.path.lexists(file.path)

@@ -74,6 +74,10 @@ class Copied:
             with suppress(OSError):  # so that ../data can be read
                 for name in set(os.listdir(real)) - set(os.listdir(copy)):
                     (copy / name).symlink_to(real / name)
+        for link in (self._copy / name for name in self._files(self._copy)):
+            if link.is_symlink() and (target := link.resolve()).is_relative_to(self._folder):
+                link.unlink()  # or a write through it would reach the user's own file
+                link.symlink_to(self._copy / target.relative_to(self._folder))
         self._as_copied = self._files(self._copy)
         return [], self._copy
 
@@ -91,6 +95,7 @@ class Copied:
         return [path.name for path in paths if path == self._scratch or path.is_socket() or path.is_fifo()]
 
     def _files(self, top: Path) -> dict[Path, tuple[int, int]]:
-        paths = (Path(parent, name) for parent, _, names in os.walk(top) for name in names)
+        paths = (Path(parent, name) for parent, folders, names in os.walk(top) for name in names + folders)
+        paths = (path for path in paths if path.is_symlink() or not path.is_dir())
         statuses = ((path.relative_to(top), path.lstat()) for path in paths)
         return {name: (status.st_size, status.st_mtime_ns) for name, status in statuses}

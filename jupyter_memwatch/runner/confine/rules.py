@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 SHADOWS = "shadows"  # in the scratch folder: all that the trial wrote
+ENTERING = getattr(os, "O_DSYNC", 0)  # opening a folder with this flag asks for its shadow
 
 _CACHE_SETTINGS = (
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR", "IPYTHONDIR", "MPLCONFIGDIR"),

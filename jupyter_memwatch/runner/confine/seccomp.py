@@ -18,9 +18,9 @@ from dataclasses import dataclass
 IS_ARM = platform.machine() == "aarch64"
 MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}  # to the filter's name for each
 
-# Calls that could reach a file unseen: io_uring, openat2, and any that is newer than our table.
+# Calls that could act unseen: pidfd_send_signal, io_uring, openat2, and any newer than our table.
 # Programs do without them, as they do on an older Linux.
-_ABSENT, _FIRST_UNKNOWN = (425, 437), 463
+_ABSENT, _FIRST_UNKNOWN = (424, 425, 437), 463
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS

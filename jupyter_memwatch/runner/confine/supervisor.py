@@ -22,7 +22,7 @@ import psutil
 
 from jupyter_memwatch.runner.confine import seccomp
 from jupyter_memwatch.runner.confine.calls import FILE_CALLS, HELD, KILL
-from jupyter_memwatch.runner.confine.files import Files
+from jupyter_memwatch.runner.confine.files import SQLITE_SIDE_FILE, Files
 from jupyter_memwatch.runner.confine.mirror import Mirror
 from jupyter_memwatch.runner.confine.network import Network
 from jupyter_memwatch.runner.confine.rules import SHADOWS, Effects, Forbidden, Rules
@@ -64,7 +64,11 @@ class Supervisor:
                     os.unlink(entry)
         self._effects.files = dict(self._mirror.changes())
         for path in self._mirror.borrowed & self._effects.files.keys():
-            self._effects.refusal = self._effects.refusal or f"writes to {path}"
+            place = self._effects.files.pop(path)
+            if not SQLITE_SIDE_FILE.search(path) or (
+                path.endswith("-wal") and place and os.path.getsize(place)
+            ):
+                self._effects.refusal = self._effects.refusal or f"writes to {path}"
         self._keep_outside_files(started_at)
         return self._effects
 

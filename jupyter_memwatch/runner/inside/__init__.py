@@ -17,6 +17,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from jupyter_memwatch.kernel.session import Session
+from jupyter_memwatch.runner.confine.rules import ENTERING
 from jupyter_memwatch.runner.inside.lines import Lines, LineWatch
 from jupyter_memwatch.runner.inside.seeds import seed_everything
 from jupyter_memwatch.runner.values import Store
@@ -90,7 +91,7 @@ def _enter_by_descriptor(chdir: Any) -> Any:
 
     def enter(path: Any) -> None:
         with suppress(OSError, TypeError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            descriptor = os.open(path, os.O_DIRECTORY | ENTERING)
             try:
                 return os.fchdir(descriptor)
             finally:
