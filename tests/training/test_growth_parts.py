@@ -102,6 +102,12 @@ def test_a_read_that_fails_is_no_leak(watched):
                 parts.append(np.ones(500_000))
                 time.sleep(0.1)
             raise MemoryError
+        show = get_ipython().InteractiveTB.structured_traceback
+        def slowly(*args, **options):  # as on a busy machine
+            for _ in range(25):
+                time.sleep(0.1)
+            return show(*args, **options)
+        get_ipython().InteractiveTB.structured_traceback = slowly
     """)
     leave_room(watched, 250 * MB)
     request = watched.send("table = read_table()")

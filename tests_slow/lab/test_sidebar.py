@@ -1,5 +1,6 @@
 """The Memory panel in JupyterLab: reloads, long notebooks and rarer states."""
 
+import os
 import re
 import sys
 
@@ -10,13 +11,14 @@ from tests.support.kernel import MB, samplers_of, wait_until
 
 
 def test_the_curve_moves_while_the_gil_is_held(lab, tmp_path):
-    gate, began, ended = (tmp_path / name for name in ("gate", "began", "ended"))
+    gate, began, release = (tmp_path / name for name in ("gate", "began", "release"))
+    os.mkfifo(release)
     # ipykernel sends "busy" from a thread, which may not get the GIL before a cell that takes it at once.
     hold = f"""import ctypes, os, time
 while not os.path.exists({str(gate)!r}): time.sleep(0.05)
+pipe = os.open({str(release)!r}, os.O_RDWR)
 open({str(began)!r}, "w").close()
-ctypes.PyDLL(None).sleep(5)
-open({str(ended)!r}, "w").close()"""
+ctypes.PyDLL(None).read(pipe, ctypes.create_string_buffer(1), 1);"""
     watch(lab, hold)
     indicator = lab.notebook.locator(".jp-Notebook-ExecutionIndicator")
     lab.begin(0)
@@ -24,13 +26,13 @@ open({str(ended)!r}, "w").close()"""
     gate.touch()
     wait_until(began.exists)
     seen = []
-    while True:
-        glimpse = lab.sidebar.curve_end(), indicator.get_attribute("data-status")
-        if ended.exists():
-            break
-        seen.append(glimpse)
-        lab.page.wait_for_timeout(100)
-    assert len({end for end, _ in seen}) >= 3
+
+    def has_moved_twice():
+        seen.append((lab.sidebar.curve_end(), indicator.get_attribute("data-status")))
+        return len({end for end, _ in seen}) >= 3
+
+    wait_until(has_moved_twice)
+    release.write_text("x")
     assert {status for _, status in seen} == {"busy"}
     expect(indicator).to_have_attribute("data-status", "idle")
 
