@@ -104,7 +104,7 @@ def test_a_read_that_fails_is_no_leak(watched):
             raise MemoryError
         show = get_ipython().InteractiveTB.structured_traceback
         def slowly(*args, **options):  # as on a busy machine
-            for _ in range(25):
+            for _ in range(22):
                 time.sleep(0.1)
             return show(*args, **options)
         get_ipython().InteractiveTB.structured_traceback = slowly

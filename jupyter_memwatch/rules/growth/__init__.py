@@ -23,6 +23,7 @@ from jupyter_memwatch.training.runs import EpochEnds, Event, RunBegins, RunEnds,
 
 _QUICK_CELL = 0.2  # seconds
 _REPORT_EVERY = 2  # seconds
+_DRAW_TRACEBACKS = ("showtraceback", "_format_exception_for_storage")  # IPython's functions
 
 
 class Growth(Rule):
@@ -111,7 +112,7 @@ class Growth(Rule):
     def _add_samples(self, facts: Facts, run: RunBegins | None) -> bool | None:
         if clock.now() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
             return None
-        if any(frame.f_code.co_name == "showtraceback" for frame in stack):
+        if any(frame.f_code.co_name in _DRAW_TRACEBACKS for frame in stack):
             return None  # the cell has failed, and the rise that led there must stay
         loop = current_loop(stack, facts.namespace) or Loop((0, id(run)), trains=False, collects=False)
         importing = is_importing(stack)
