@@ -1,6 +1,6 @@
 """Each tutorial runs from top to bottom in a real kernel, and does what its text says.
 
-Tutorials 1 and 6 are here, and the rest in tests_slow.
+Tutorial 1 is here, and the rest in tests_slow.
 """
 
 import re
@@ -86,10 +86,3 @@ def test_first_fit(kernel):
     accuracies = [re.findall(r"accuracy: ([\d.]+)", step.result.stdout) for step in (first, second)]
     assert accuracies[0] == accuracies[1]
     assert float(accuracies[0][-1]) > 0.95
-
-
-def test_make_it_fit(kernel):
-    steps = run(kernel, cells(6))
-    assert "Make X float32" in tagged(steps, "plan")[0].result.text
-    assert "MemoryError" in tagged(steps, "dies")[0].result.text
-    assert "within the budget" in tagged(steps, "slim")[0].result.text

@@ -6,7 +6,7 @@ from tests.support.kernel import MB
 from tests.training.helpers import (
     leave_room,
 )
-from tests.training.test_fit_copy import data, shared, tf
+from tests_slow.frameworks.test_copies import data, shared, tf
 
 __all__ = ["shared", "tf"]
 

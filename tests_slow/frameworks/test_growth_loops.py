@@ -3,7 +3,7 @@
 import pytest
 
 from tests.training.helpers import advice_text, raised, snippet
-from tests.training.test_growth_loops import with_torch
+from tests_slow.frameworks.test_loops import with_torch
 
 __all__ = ["with_torch"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fixes.kernels import click, finding
-from tests.fixes.test_frameworks import KERAS, serve, sizes
+from tests_slow.frameworks.test_fixes import KERAS, serve, sizes
 
 
 class TestTensorFlowsPool:

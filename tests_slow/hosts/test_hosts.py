@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 from tests.browser.lab import Lab
 from tests.browser.server import Server, Service, free_port
 from tests.browser.test_extension_off import expect_restart_and_run_all_watched
-from tests.browser.test_sidebar_peaks import NOTEBOOK as WASTEFUL
-from tests.browser.test_sidebar_peaks import apply_and_undo_in_each_way
+from tests_slow.lab.test_sidebar_peaks import NOTEBOOK as WASTEFUL
+from tests_slow.lab.test_sidebar_peaks import apply_and_undo_in_each_way
 
 NOTEBOOK = (
     "import numpy as np\nX = np.random.rand(20_000_000)",

@@ -62,3 +62,12 @@ def test_a_leak_in_torch(start_kernel):
     assert tagged(steps, "frees")[0].freed > 300 * MB
     assert rise(tagged(steps, "level")[0]) < rise(tagged(steps, "leaks")[0]) / 3
     assert kernel.findings("growth") == []
+
+
+def test_make_it_fit(kernel):
+    steps = run(kernel, cells(6))
+    assert "Make scaled float32 (changes values)" in tagged(steps, "plan")[0].result.text
+    assert "MemoryError" in tagged(steps, "dies")[0].result.text
+    printed = tagged(steps, "slim")[0].result.text
+    assert "within the budget" in printed
+    assert re.search(r"Left out:.*float32\.\s+model\.coef_\[0, \d+\] changed", printed, re.DOTALL), printed

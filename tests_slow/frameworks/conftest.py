@@ -1,0 +1,3 @@
+from tests.edits.conftest import bench
+
+__all__ = ["bench"]
