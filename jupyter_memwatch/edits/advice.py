@@ -33,10 +33,14 @@ def advice(evidence: Evidence, edits: Sequence[Edit], findings: Sequence[Finding
         is_lesser_spike = finding.kind == "peak" and finding.gain < top.step.rise / 2
         if remedies and not (finding.kind in _COVERED or finding.fixes or cell in edited or is_lesser_spike):
             found.append(Advice(finding.message, remedies))
-    return (_what_is_left(top, is_recorded=not edits), *found[:_MAX_ADVICE], *narrower_integers(top))
+    return (
+        _what_is_left(evidence, top, is_recorded=not edits),
+        *found[:_MAX_ADVICE],
+        *narrower_integers(top),
+    )
 
 
-def _what_is_left(visit: Visit, *, is_recorded: bool) -> Advice:
+def _what_is_left(evidence: Evidence, visit: Visit, *, is_recorded: bool) -> Advice:
     line = visit.stack[-1][0] if visit.stack else visit.statements[0]
     text = line.cell.lines[line.node.lineno - 1].strip()
     where = (
@@ -44,13 +48,16 @@ def _what_is_left(visit: Visit, *, is_recorded: bool) -> Advice:
     )
     if visit.step.ran_out:
         return Advice(f"The run stopped in {where}")
-    return Advice(f"The peak that is left is in {where}{_held(visit) if is_recorded else ''}")
+    return Advice(f"The peak that is left is in {where}{_held(evidence, visit) if is_recorded else ''}")
 
 
-def _held(visit: Visit) -> str:
-    values = {**visit.before.values, **visit.after.values}
-    for _, local in visit.stack:
-        values |= local
+def _held(evidence: Evidence, visit: Visit) -> str:
+    # The last survey may be from before a `del` that moved no memory.
+    first = visit.statements[0]
+    values = {name: one for name, one in visit.before.values.items() if evidence.value_before(name, first)}
+    values |= visit.after.values if visit.step.heap else {}
+    for line, local in visit.stack:
+        values |= {name: one for name, one in local.items() if line.scope or name not in visit.before.values}
     largest = sorted(values, key=lambda name: -values[name].bytes)[:3]
     sizes = [
         f"{name} ({format_size(values[name].bytes)})"

@@ -104,6 +104,7 @@ FLOAT32 = {
     "measurements": (CHANGES_VALUES, NEW),
     "missing so far": (None, "A = np.full(1_200_000, np.nan)"),
     "written afterwards": (None, NEW, "A[0] = 1.7e9"),
+    "centred afterwards": (CHANGES_VALUES, NEW, "A -= A.mean()"),
     "whole numbers": (None, "A = np.arange(1_200_000).astype(float)"),
     "a column of keys": (None, "A = np.column_stack([np.arange(12_000), rng.random((12_000, 99))])"),
     "means down many rows": (None, "A = rng.random((1_100_000, 2))", "m = A.mean(axis=0)"),

@@ -70,4 +70,5 @@ def test_make_it_fit(kernel):
     assert "MemoryError" in tagged(steps, "dies")[0].result.text
     printed = tagged(steps, "slim")[0].result.text
     assert "within the budget" in printed
+    assert "scaled (" not in printed.partition("Alive then")[2], "it has been deleted by then"
     assert re.search(r"Left out:.*float32\.\s+model\.coef_\[0, \d+\] changed", printed, re.DOTALL), printed

@@ -20,7 +20,8 @@ from jupyter_memwatch.edits.edit import (
     rewriting,
 )
 from jupyter_memwatch.edits.evidence import Evidence, Visit
-from jupyter_memwatch.edits.kinds.makers import DTYPE, Makers, is_number
+from jupyter_memwatch.edits.kinds.in_place import keeps_form
+from jupyter_memwatch.edits.kinds.makers import DTYPE, Makers
 from jupyter_memwatch.edits.liveness import may_change, root_name
 from jupyter_memwatch.edits.names import called_name, parameters, stored, uses
 from jupyter_memwatch.edits.script import Function, Statement, blocks_of
@@ -54,7 +55,7 @@ def _writes(evidence: Evidence) -> _Writes:
             match node:
                 case ast.Subscript(ctx=ast.Store()):
                     targets: list[ast.expr] = [node]
-                case ast.AugAssign(target=target, value=value) if not is_number(value):
+                case ast.AugAssign(target=target, value=value) if not keeps_form(value, root_name(target)):
                     targets = [target]
                 case ast.keyword(arg="out", value=target):
                     targets = [target]

@@ -46,7 +46,7 @@ class _Chain:
     def has_fixed_form(self) -> bool:
         """Tell whether no operand can change the array's type, shape or order, whatever the data."""
         operands = (one for operation in self.operations for one in _operands(operation))
-        return all(_keeps_form(one, self.source, self.statement) for one in operands)
+        return all(keeps_form(one, self.source, self.statement) for one in operands)
 
 
 def propose(evidence: Evidence) -> Iterator[Edit]:
@@ -146,7 +146,7 @@ def _lines(evidence: Evidence, chain: _Chain, *, reuses: bool) -> list[str] | No
             # It would see the changed values, so it is worked out first.
             early = f"{chain.source}_{called_name(operand) or 'scale'}"
             is_taken = evidence.script.mentions(rf"\b{early}\b") or early in code.values()
-            if is_taken or not _keeps_form(operand, chain.source):
+            if is_taken or not keeps_form(operand, chain.source):
                 return None
             lines.append(f"{early} = {code[operand]}")
             code[operand] = early
@@ -198,7 +198,7 @@ def _is_float_array(value: Value) -> bool:
     return value.type == ARRAY and value.dtype.startswith("float") and value.bytes >= LARGE
 
 
-def _keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -> bool:
+def keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -> bool:
     """Whether it is a number or a reduction of the array, which can't change the array's type or shape.
 
     Given the statement, a name also counts if the line just above made it so.
@@ -207,9 +207,9 @@ def _keeps_form(node: ast.expr, array: str, statement: Statement | None = None) 
         case ast.Constant(value=number):
             return type(number) in (int, float)
         case ast.UnaryOp(operand=inner):
-            return _keeps_form(inner, array, statement)
+            return keeps_form(inner, array, statement)
         case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right=right):
-            return _keeps_form(left, array, statement) and _keeps_form(right, array, statement)
+            return keeps_form(left, array, statement) and keeps_form(right, array, statement)
         case ast.Call(func=ast.Attribute(value=ast.Name(id=owner))):
             return owner == array and called_name(node) in REDUCTIONS and _broadcasts_back(node)
         case ast.Name(id=name) if statement:
@@ -236,7 +236,7 @@ def _reductions_above(array: str, statement: Statement) -> set[str]:
             break
         targets, values = (getattr(one, "elts", [one]) for one in (node.targets[0], node.value))
         made = {getattr(one, "id", array) for one in targets}
-        if array in made or len(targets) != len(values) or not all(_keeps_form(one, array) for one in values):
+        if array in made or len(targets) != len(values) or not all(keeps_form(one, array) for one in values):
             break
         names |= made
     return names
