@@ -18,9 +18,11 @@ _WARNING = re.compile(
     r"^\S*ipykernel_\d+[/\\]\d+\.py:\d+: (\w+: .*\n(?:\S.*\n|\n)*)(?:  \S.*\n)?", re.MULTILINE
 )
 _LOG_PREFIX = re.compile(r"^([IWEF])\d{4} [\d:.]+ +\d+ ", re.MULTILINE)  # glog's, with a time and a thread
-# TensorFlow's C++ notes on its own workings, which depend on how it is fed.
+# TensorFlow's and LightGBM's notes on their own workings, which depend on how they are fed or on timing.
 _NATIVE_NOTE = re.compile(
-    r"^(I\d{4} |[-\d :.]+: I ).*\.cc:\d+\] .*|^WARNING: All log messages before absl.*", re.M
+    r"^(I\d{4} |[-\d :.]+: I ).*\.cc:\d+\] .*|^WARNING: All log messages before absl.*"
+    r"|^.*(Auto-choosing \w+-wise multi-threading|can set `force_\w+_wise=true`).*",
+    re.MULTILINE,
 )
 _ELEMENT_ID = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=T_)[0-9a-f]{5}|(?<=[\"#][pm])[0-9a-f]{10}"

@@ -118,7 +118,7 @@ def compare_line(
         if one == other:
             continue
         if one != repeated:
-            is_noise = _ADDRESS.fullmatch(one) or TIME_WORDS.search(" ".join(old[max(at - 4, 0) : at]))
+            is_noise = _ADDRESS.fullmatch(one) or TIME_WORDS.search(" ".join(old[max(at - 4, 0) : at + 2]))
             is_doubtful |= not is_noise
         elif all(_NUMBER.fullmatch(token) and not _PADDED.match(token) for token in (one, other)):
             has_changed_number = True

@@ -24,6 +24,7 @@ _SEEDERS: dict[str, Callable[[Any], object]] = {
     "numpy.random": _seed_numpy,
     "torch": lambda torch: torch.manual_seed(SEED),
     "tensorflow": lambda tensorflow: tensorflow.random.set_seed(SEED),
+    "matplotlib": lambda matplotlib: matplotlib.rcParams.update({"svg.hashsalt": str(SEED)}),
     "polars": lambda polars: polars.set_random_seed(SEED),
 }
 
