@@ -27,7 +27,7 @@ demo: .venv/.installed .venv/.group-demo
 
 # Three workers keep two cores busy, since tests often wait. tests/conftest.py sets the order.
 test: .venv/.installed .venv/.group-test
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # One target for each folder in tests_slow, such as test-kills.
 test-%: .venv/.installed .venv/.group-slow
