@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.report.markup import Rendered, printable
-from jupyter_memwatch.report.page import STYLE
+from jupyter_memwatch.report.page import head
 from jupyter_memwatch.runner.compare import Comparison
 from jupyter_memwatch.runner.trial import Trial
 from jupyter_memwatch.text import format_size
@@ -40,14 +40,7 @@ def as_page(named: Named, verdict: str, summary: Rendered, details: Rendered) ->
         f'<b style="color:{colour}">━━</b> {html.escape(printable(name))}&emsp;'
         for (name, _), colour in zip(named, _COLOURS, strict=True)
     )
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>{STYLE}</style>
-</head>
+    return f"""{head(title)}
 <body class="plain">
 <header><h1>{title}</h1><b>{html.escape(verdict)}</b></header>
 {summary.html}

@@ -19,7 +19,7 @@ from jupyter_memwatch.report.peak import peak_card
 from jupyter_memwatch.report.picture import chart
 
 _STATIC = Path(__file__).parent.parent / "static"
-STYLE = """
+_STYLE = """
 html { color-scheme: light dark; }
 body { max-width: 1000px; margin: 24px auto; padding: 0 16px; font: 13px / 1.45 system-ui, sans-serif; }
 h1 { margin: 0; font-size: 18px; overflow-wrap: anywhere; }
@@ -40,6 +40,18 @@ def read_script(name: str) -> str:
         raise Refusal("The front end has not been built. Run `make build` in the clone.") from None
 
 
+def head(title: str) -> str:
+    """Return the start of a page. The title must be escaped already."""
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>{_STYLE}</style>
+</head>"""
+
+
 def page(update: Update) -> str:
     update = _without_running_cell(update)
     snapshot = replace(update.state, cells=update.cells) if update.state else None
@@ -48,14 +60,7 @@ def page(update: Update) -> str:
     title = html.escape(printable(f"Memory of {Path(notebook).name}" if notebook else "Memory"))
     data = dumps(update).replace("<", "\\u003c")  # or a source line could close the element
     script = read_script("page.js").replace("</script", "<\\/script")
-    return f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>{STYLE}</style>
-</head>
+    return f"""{head(title)}
 <body>
 <header class="plain">
 <h1>{title}</h1>
