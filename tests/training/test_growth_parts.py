@@ -93,21 +93,24 @@ def test_a_leak_in_no_variable_speaks_of_no_library_that_is_not_loaded(torch):
     assert "tf.data" not in advice_text(finding)
 
 
-def test_a_read_that_fails_is_no_leak(watched):
-    watched.run("""
+@pytest.mark.parametrize("slow_part", ["structured_traceback", "clean_up"])
+def test_a_read_that_fails_is_no_leak(watched, slow_part):
+    watched.run(f"""
         import os, time
         def read_table():
             parts = []
             for _ in iter(lambda: os.path.exists("full"), True):
                 parts.append(np.ones(500_000))
                 time.sleep(0.1)
+            ending.clean_up()
             raise MemoryError
-        show = get_ipython().InteractiveTB.structured_traceback
-        def slowly(*args, **options):  # as on a busy machine
+        ending = get_ipython().InteractiveTB
+        ending.clean_up = int
+        def slowly(*args, original=ending.{slow_part}, **options):  # as on a busy machine
             for _ in range(22):
                 time.sleep(0.1)
-            return show(*args, **options)
-        get_ipython().InteractiveTB.structured_traceback = slowly
+            return original(*args, **options)
+        ending.{slow_part} = slowly
     """)
     leave_room(watched, 250 * MB)
     request = watched.send("table = read_table()")

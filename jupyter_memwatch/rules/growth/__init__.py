@@ -23,7 +23,7 @@ from jupyter_memwatch.training.runs import EpochEnds, Event, RunBegins, RunEnds,
 
 _QUICK_CELL = 0.2  # seconds
 _REPORT_EVERY = 2  # seconds
-_DRAW_TRACEBACKS = ("showtraceback", "_format_exception_for_storage")  # IPython's functions
+_LED_TO_A_FAILURE = 30  # seconds for which a rise is remembered; drawing a traceback can take many
 
 
 class Growth(Rule):
@@ -34,6 +34,7 @@ class Growth(Rule):
         self._allocated: int | None = None  # likewise
         self._began = self._sampled_to = self._report_due = 0.0
         self._rising: dict[str, Finding] = {}  # by source
+        self._shown: dict[str, tuple[float, Series, Rise]] = {}  # by source, and when it was last so
         self._concluded: dict[tuple[str, bool], Finding] = {}  # by source, and whether it names a variable
         self._run: RunBegins | None = None  # the latest
         self._sizes: dict[int, float] = {}  # of large lists and arrays, by id, as scans last saw them
@@ -52,7 +53,7 @@ class Growth(Rule):
 
     def on_stop(self) -> None:
         if self._series.by_unit:
-            self._series, self._rising = CellSeries(), {}
+            self._series, self._rising, self._shown = CellSeries(), {}, {}
 
     def on_progress(self, facts: Facts, event: Event) -> list[Claim]:
         changed = None
@@ -78,20 +79,20 @@ class Growth(Rule):
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
         """A list that a callback fills is no name that the cell touched."""
-        return bool(self._series.by_unit and self._series.rises(facts))
+        return bool(self._series.by_unit and (self._series.rises(facts) or self._before_failure(cell)))
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         """Turns what was rising into what rose."""
-        cell_series, was_shown = self._series, self._rising
+        cell_series = self._series
         if not cell_series.by_unit:
             return
+        fatal = self._before_failure(cell)
         self.on_stop()
         if any(series.trains and series.steps >= PARTS for series in cell_series.by_unit.values()):
             # This training replaces the last one as the evidence for a leak that no variable explains.
             self._concluded = {key: finding for key, finding in self._concluded.items() if key[1]}
-        for source, (series, rise) in cell_series.rises(facts).items():
-            failed = cell.status != "ok" and source in was_shown
-            if concluded := _conclude(facts, series, rise, self._sizes_before, failed=failed):
+        for source, (series, rise) in (fatal | cell_series.rises(facts)).items():
+            if concluded := _conclude(facts, series, rise, self._sizes_before, failed=source in fatal):
                 finding, holds = concluded
                 self._concluded[source, bool(finding.names)] = finding
                 yield Claim(
@@ -100,6 +101,15 @@ class Growth(Rule):
                     about=rise_in(cell),
                     covers=frozenset([f"workers in {cell.serial}"] if source == WORKERS else []),
                 )
+
+    def _before_failure(self, cell: Cell) -> dict[str, tuple[Series, Rise]]:
+        """Return the rises that were shown as the cell failed. Readings after the failure are level."""
+        return {
+            source: (series, rise)
+            for source, (shown_at, series, rise) in self._shown.items()
+            if cell.status != "ok"
+            and (source in self._rising or clock.monotonic() - shown_at < _LED_TO_A_FAILURE)
+        }
 
     def _is_latest(self, finding: Finding, holds: Holds, now: Facts) -> bool:
         return finding in self._concluded.values() and holds(now)
@@ -112,8 +122,6 @@ class Growth(Rule):
     def _add_samples(self, facts: Facts, run: RunBegins | None) -> bool | None:
         if clock.now() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
             return None
-        if any(frame.f_code.co_name in _DRAW_TRACEBACKS for frame in stack):
-            return None  # the cell has failed, and the rise that led there must stay
         loop = current_loop(stack, facts.namespace) or Loop((0, id(run)), trains=False, collects=False)
         importing = is_importing(stack)
         del stack
@@ -144,6 +152,8 @@ class Growth(Rule):
                 found[source] = rising(rise, None)
             elif series.is_leak(rise, facts.min_bytes) or runs_out_soon(rise, headroom):
                 found[source] = rising(rise, headroom)
+            if source in found:
+                self._shown[source] = clock.monotonic(), series, rise
         self._rising, self._report_due = found, clock.monotonic() + _REPORT_EVERY
         return [Claim(finding, lambda _: self._rising is found) for finding in found.values()]
 
