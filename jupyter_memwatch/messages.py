@@ -11,7 +11,18 @@ from jupyter_memwatch.model import Cell, ClusterReading, GpuReading, Remedy, Sna
 # absent: no journal on this machine. off: stopped or shut down. dead: ended without a word.
 JournalStatus = Literal["absent", "watching", "off", "dead"]
 Operation = Literal[
-    "attach", "start", "fix", "dismiss", "why", "guard", "sources", "rescan", "plan", "free", "float32"
+    "attach",
+    "start",
+    "fix",
+    "dismiss",
+    "why",
+    "guard",
+    "sources",
+    "rescan",
+    "plan",
+    "free",
+    "float32",
+    "unmask",
 ]
 
 
@@ -77,13 +88,15 @@ class Request:
     """Something that a view asks of the kernel, to be done between cells.
 
     attach starts watching unless the user has typed `%memwatch off`; start does so regardless.
-    The target is a token for fix, a finding's id for dismiss, on or off for guard, and a name for
-    why, free and float32.
+    The target is a finding's id for dismiss, on or off for guard, a name for why, free and float32,
+    and for unmask the serials of the cells that are wanted.
     """
 
     op: Operation
     target: str = ""
     cells: tuple[NotebookCell, ...] = ()  # for sources and plan: every code cell, in order
+    token: str = ""  # of the button or the variable that was clicked
+    seen: int = 0  # the serial of the last cell that the view knew to have ended, at the click
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,3 +182,4 @@ class Outcome:
     code: str | None = None  # the plain Python that makes a fix permanent
     after_cell: str | None = None  # the id of the cell that the code belongs below; None for the last one run
     plan: Plan | None = None
+    unmasked: Snapshot | None = None  # the journal's state and some of its cells, for the live view

@@ -296,6 +296,7 @@ class Variable:
     is_partial: bool = private(False)  # the scan didn't finish it, so it holds at least this much
     convertible: bool = private(False)  # it holds float64, which `%memwatch float32` may convert
     origin: Origin | None = private(None)
+    token: str = private("")  # stands for the value; a click sends it back
 
 
 @dataclass(frozen=True)
@@ -343,4 +344,5 @@ class Snapshot:
     guard: int | None = private(None)  # the size at which a growing cell is interrupted
     problems: tuple[str, ...] = private((), key="notes")  # what is not working, and why
     dismissed: int = private(0)  # findings that are still so, and hidden
+    is_masked: bool = private(False)  # in a journal: the kernel has more for a live view
     scan_cut_short: bool = private(False)  # the last scan was a quick one, and a full one may find more

@@ -9,7 +9,7 @@ from jupyter_memwatch.codec import dumps, from_plain, to_plain
 from jupyter_memwatch.messages import Request, Update
 from jupyter_memwatch.model import Snapshot, Span
 
-SAMPLE = Path(__file__).parent / "samples" / "report-format-1.json"
+SAMPLES = Path(__file__).parent / "samples"
 
 
 def public(plain, stored):
@@ -26,9 +26,10 @@ def test_records_survive_json(update):
     assert dumps(from_plain(Update, json.loads(text))) == text
 
 
-def test_a_format_1_report_opens_whole():
-    stored = json.loads(SAMPLE.read_text())
-    assert all(stored[part] for part in ("gpus", "cells", "variables", "findings"))
+@pytest.mark.parametrize("name", ["report-format-1.json", "report-format-1-with-peaks.json"])
+def test_a_format_1_report_opens_whole(name):
+    stored = json.loads((SAMPLES / name).read_text())
+    assert all(stored[part] for part in ("cells", "variables", "findings"))
     assert public(to_plain(from_plain(Snapshot, stored)), stored) == public(stored, stored)
 
 

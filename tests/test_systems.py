@@ -44,7 +44,7 @@ def test_without_proc_no_button_has_a_figure_and_the_fixes_work(without_proc):
     assert "can't be promised" in kernel.run("%memwatch why X").text
     for kind, gain in (("float64", 80 * MB), ("pinned", 40 * MB)):
         [finding], before = kernel.findings(kind), kernel.rss()
-        assert kernel.request("fix", finding["fixes"][0]["_view"]["token"])["ok"]
+        assert kernel.click(finding["fixes"][0])["ok"]
         assert before - kernel.rss() > gain - 16 * MB
     kernel.run("%memwatch free raw X part\n%memwatch free")
 

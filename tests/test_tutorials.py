@@ -79,7 +79,7 @@ def test_first_fit(kernel):
     for kind, name, label in (("float64", "X", "Convert to float32"), ("leftover", "raw", "Delete")):
         (finding,) = kernel.findings(kind)
         assert (finding["names"], finding["fixes"][0]["label"]) == ([name], label)
-        assert kernel.request("fix", finding["fixes"][0]["_view"]["token"])["ok"]
+        assert kernel.click(finding["fixes"][0])["ok"]
     (second,) = tagged(run(kernel, after), "second-fit")
     # 380 MB lower, or 200 on a CPU where oneDNN is on, since its pool keeps the first fit's copy.
     assert second.ram["peak"] < first.ram["peak"] - 100 * MB

@@ -11,8 +11,9 @@ from pathlib import Path
 from types import CodeType
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.cells.names import NAMESPACE_ATTRIBUTES, may_reach_every_name
 from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import ANY_NAME, LOOKS_UP_NAMES, analyse, names_in_sql, words_in
+from jupyter_memwatch.cells.statements import ANY_NAME, analyse, names_in_sql, words_in
 from jupyter_memwatch.messages import NotebookCell
 from jupyter_memwatch.probes.process import read_text
 from jupyter_memwatch.unpatched import os
@@ -20,6 +21,8 @@ from jupyter_memwatch.unpatched import os
 MAX_NOTEBOOK_BYTES = 32 * 2**20  # a larger file is not read, since parsing it takes several times that
 
 _MAX_REMEMBERED = 5000  # cells
+_USES_A_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
+_LOOKS_UP_NAMES = {"globals", "locals", "eval", "exec", "__main__"}  # in a function, vars() has its locals
 
 
 class LaterCells:
@@ -31,6 +34,7 @@ class LaterCells:
         self._path = notebook and str(Path(notebook).absolute())  # before the user changes folder
         self._cells: list[NotebookCell] | None = None
         self._known_at = 0.0
+        self._saw_every_run = False
         self._saved: tuple[float, int] | None = None
         self._runs: deque[tuple[float, str | None, int]] = deque(maxlen=_MAX_REMEMBERED)
 
@@ -38,8 +42,10 @@ class LaterCells:
         """Of a cell that ran to its end."""
         self._runs.append((clock.now(), cell_id, hash(source.strip())))
 
-    def tell(self, cells: Iterable[NotebookCell]) -> None:
+    def tell(self, cells: Iterable[NotebookCell], *, saw_every_run: bool = True) -> None:
+        """Take a view's cells. A widget in a page that was reloaded doesn't know which have run."""
         self._cells, self._known_at, self._saved = list(cells), clock.now(), None
+        self._saw_every_run = saw_every_run
 
     def cells(self) -> list[NotebookCell] | None:
         """The notebook's code cells, or None if they are not known."""
@@ -51,7 +57,8 @@ class LaterCells:
         if (cells := self.cells()) is None:
             return None
         ran_since = {cell_id for at, cell_id, _ in self._runs if at >= self._known_at}
-        ran = Counter(text for _, _, text in self._runs) if self._saved else Counter[int]()
+        by_text = self._saved or not self._saw_every_run
+        ran = Counter(text for _, _, text in self._runs if by_text)
         names: set[str] = set()
         for cell in cells:
             text = hash(cell.source.strip())
@@ -60,8 +67,12 @@ class LaterCells:
                 names |= _wanted_by(cell.source)
         return names
 
+    def path(self) -> str:
+        """Return where the notebook's file is now, or "" if that is unknown."""
+        return (self._path and self._follow(self._path)) or ""
+
     def _read_if_newer(self) -> None:
-        path = (self._path and self._follow(self._path)) or ""
+        path = self.path()
         try:
             status = os.stat(path)
             saved = status.st_mtime, status.st_size
@@ -69,35 +80,43 @@ class LaterCells:
                 self._cells is not None and not self._saved and saved[0] <= self._known_at
             ):
                 return
-            self._cells, self._known_at, self._saved = None, status.st_mtime, saved
-            if status.st_size <= MAX_NOTEBOOK_BYTES:
-                self._cells = _code_cells(read_text(path))
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            pass  # no file, or no notebook
+        except (OSError, ValueError):  # no file
+            return
+        cells = _code_cells(path) if status.st_size <= MAX_NOTEBOOK_BYTES else None
+        # The panel tells of each edit, so what it told stands if the file can't be read.
+        if cells is not None or self._saved or self._cells is None:
+            self._cells, self._known_at, self._saved = cells, status.st_mtime, saved
 
 
-def _code_cells(text: str) -> list[NotebookCell]:
-    cells = [cell for cell in json.loads(text.removeprefix("\ufeff"))["cells"] if cell["cell_type"] == "code"]
-    return [NotebookCell(str(cell.get("id")), "".join(cell["source"]), pending=True) for cell in cells]
+def _code_cells(path: str) -> list[NotebookCell] | None:
+    try:
+        cells = json.loads(read_text(path).removeprefix("\ufeff"))["cells"]
+        code = (cell for cell in cells if cell["cell_type"] == "code")
+        return [NotebookCell(str(cell.get("id")), "".join(cell["source"]), pending=True) for cell in code]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
 
 
 @lru_cache(maxsize=512)
 def _wanted_by(text: str) -> set[str]:
-    statements = analyse(Source(text))
-    if not statements:  # it is still being typed
-        return words_in(text)
-    return {name for statement in statements for name in statement.reads | statement.deferred}
+    statements = analyse(source := Source(text))
+    names = {name for statement in statements for name in statement.reads | statement.deferred}
+    if may_reach_every_name(source):
+        names.add(ANY_NAME)
+    return names if statements else names | words_in(text)  # it is still being typed
 
 
 @lru_cache(maxsize=2048)
 def names_used_by(code: CodeType) -> frozenset[str]:
-    """The globals that a function, or one inside it, may read."""
-    names = {
-        step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    }
+    """The globals that a function, or one inside it, may read or assign."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname in _USES_A_GLOBAL}
+    attributes = set(code.co_names) - names
+    finds_the_module = ("sys" in names and "modules" in attributes) or "__main__" in code.co_names
+    if names & _LOOKS_UP_NAMES or attributes & NAMESPACE_ATTRIBUTES or finds_the_module:
+        names.add(ANY_NAME)
     for constant in code.co_consts:
         if type(constant) is CodeType:
             names |= names_used_by(constant)
         elif type(constant) is str:
             names |= names_in_sql(constant)
-    return frozenset(names | {ANY_NAME} if names & LOOKS_UP_NAMES else names)
+    return frozenset(names)

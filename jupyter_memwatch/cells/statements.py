@@ -7,14 +7,15 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from jupyter_memwatch.cells.names import NAMESPACE_ATTRIBUTES
 from jupyter_memwatch.cells.source import Source
 
 MAX_PARSED_LENGTH = 20_000  # a longer cell is pasted data; its words are taken as reads
 MAX_EXCERPT_LENGTH = 240
 ANY_NAME = "*"  # stands for every variable, in the reads of code such as eval(text)
-LOOKS_UP_NAMES = {"globals", "locals", "eval", "exec"}
 
 _WORD = re.compile(r"[^\W\d]\w*")
+_LOOKS_UP_NAMES = {"globals", "locals", "vars", "eval", "exec"}
 _RUNS_ITS_BODY = {"time", "capture", "memwatch", "prun"}  # cell magics
 _REBINDS_UNSEEN = {"run", "reset", "reset_selective", "store"}  # magics that may touch any variable
 # DuckDB and pandasql find a frame by its name, and a view or a query can do so much later.
@@ -112,7 +113,7 @@ def _visit(node: ast.AST, found: Statement, local: frozenset[str], *, later: boo
         if node.id not in local:
             changed = found.binds if isinstance(node.ctx, ast.Store) else found.deletes
             (reads if later or isinstance(node.ctx, ast.Load) else changed).add(node.id)
-            if node.id in LOOKS_UP_NAMES:
+            if node.id in _LOOKS_UP_NAMES:
                 reads.add(ANY_NAME)
         return
     if isinstance(node, ast.Constant) and type(node.value) is str:
@@ -122,6 +123,8 @@ def _visit(node: ast.AST, found: Statement, local: frozenset[str], *, later: boo
     if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
         children = [ast.Name(node.target.id, ast.Load()), node.value]  # an array changes in place
     elif isinstance(node, (ast.Attribute, ast.Subscript)):
+        if isinstance(node, ast.Attribute) and node.attr in NAMESPACE_ATTRIBUTES:
+            reads.add(ANY_NAME)
         if not later and isinstance(node.ctx, ast.Store) and _is_path(node):
             found.binds.add(ast.unparse(node))
     elif isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
@@ -137,6 +140,8 @@ def _visit(node: ast.AST, found: Statement, local: frozenset[str], *, later: boo
     elif isinstance(node, ast.alias) and not later:
         found.binds.add(node.asname or root_name(node.name))
     elif isinstance(node, ast.Call):
+        if isinstance(node.func, ast.Name) and node.func.id == "vars" and node.args:
+            children = node.args  # an object's attributes
         method, name, _ = _magic(node)
         if name == "memwatch":  # asking about a variable doesn't count as using it
             return

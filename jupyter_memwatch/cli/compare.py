@@ -47,9 +47,10 @@ def compare(first: Path, second: Path, allowed: Allowed, *, report: Path | None,
     print(stack(summary, details, paragraph(verdict), gap="\n\n").text)
     if report:
         if files.is_json(report):
-            files.write_text(report, compare_report.as_json(named, comparison))
+            text = compare_report.as_json(named, comparison)
         else:
-            files.write_text(report, compare_report.as_page(named, verdict, summary, details))
+            text = compare_report.as_page(named, verdict, summary, details)
+        files.write(report, text.encode(), paths)
         print(printable(f"\nWrote {report}"))
     for name, trial in named:
         if trial.failure:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import nbformat.reader
 from nbformat import NotebookNode
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Cell, Snapshot
@@ -40,7 +42,7 @@ def run(
     elif snapshot.findings:
         print(f"\n{cards.findings_card(snapshot.findings).text}")
     if report is not None:
-        files.write(report, snapshot if files.is_json(report) else history)
+        files.write_report(report, snapshot if files.is_json(report) else history, [path])
         print(f"\nWrote {report}")
     if execution.failure:
         print(f"\n{printable(execution.failure)}", file=sys.stderr)
@@ -73,10 +75,11 @@ def read_notebook(path: Path) -> NotebookNode:
         for cell in notebook.cells:
             if cell.cell_type == "code" and not isinstance(cell.get("source"), str):
                 raise ValueError("a code cell has no source")
+            privacy.learn(cell.source if cell.cell_type == "code" else "")
     except OSError as error:
         raise Refusal(f"Can't read {path}: {error.strerror}.") from None
     except Exception as error:  # noqa: BLE001  # nbformat raises whatever the odd JSON trips over
-        cause = shorten(str(error).partition("\n")[0], 160)
+        cause = shorten(re.split(r"""\n|: ['"]""", str(error))[0], 160)  # it goes on to quote the file
         raise Refusal(f"{path} is not a valid notebook: {printable(cause)}") from None
     return notebook
 

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, find_notebook, read_no
 from jupyter_memwatch.cli.slim_report import describe
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.probes.limits import read_ram
+from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import printable
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.trials import code_cells
@@ -47,7 +47,7 @@ def slim(
         )
         return FAILED
     print(describe(result, allowed).text)
-    _write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved)
+    files.write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved, [path])
     print(printable(f"\nWrote {output}{'' if result.best.edits else ', unchanged'}."))
     if best.failure:
         print(printable(f"It still doesn't finish. {best.failure}"), file=sys.stderr)
@@ -89,15 +89,3 @@ def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> 
         if "".join(cell["source"]) != source:
             cell["source"] = source.splitlines(keepends=True)
     return (json.dumps(plain, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
-
-
-def _write(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".memwatch-{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError as error:
-        raise Refusal(f"Can't write {path}: {error.strerror}. The edits are printed above.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

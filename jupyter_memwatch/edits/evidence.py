@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from jupyter_memwatch.cells.names import Function, called_name, own_nodes, stored, uses
 from jupyter_memwatch.edits.liveness import Liveness, may_change
-from jupyter_memwatch.edits.names import called_name, own_nodes, stored, uses
-from jupyter_memwatch.edits.script import Function, Script, Statement
+from jupyter_memwatch.edits.script import Script, Statement
 from jupyter_memwatch.edits.steps import CONTAINERS, LARGE, Heap, Holding, Step, Value
 
 _SCALAR_FUNCTIONS = {f"numpy.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "power", "float64")}

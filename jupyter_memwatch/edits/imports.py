@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jupyter_memwatch.edits.names import outer_names, own_nodes, parameters, stored
-from jupyter_memwatch.edits.script import Function, Script, Statement
+from jupyter_memwatch.cells.names import Function, outer_names, own_nodes, parameters, stored
+from jupyter_memwatch.edits.script import Script, Statement
 
 # These read a notebook's variables only through the calls that names.py knows.
 _LIBRARIES = {

@@ -12,10 +12,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from jupyter_memwatch.edits import names
+from jupyter_memwatch.cells import names
+from jupyter_memwatch.cells.names import (
+    COMPUTED_NAME,
+    EVERY_NAME,
+    Function,
+    called_name,
+    free_uses,
+    stored,
+    uses,
+)
 from jupyter_memwatch.edits.imports import Imports
-from jupyter_memwatch.edits.names import COMPUTED_NAME, EVERY_NAME, called_name, free_uses, stored, uses
-from jupyter_memwatch.edits.script import Function, Script, Statement, blocks_of
+from jupyter_memwatch.edits.script import Script, Statement, blocks_of
 
 Names = frozenset[str]
 Loop = ast.For | ast.AsyncFor | ast.While

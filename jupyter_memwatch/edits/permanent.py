@@ -6,9 +6,9 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from jupyter_memwatch.cells.names import stored, words
 from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.edits.liveness import Liveness
-from jupyter_memwatch.edits.names import stored, words
 from jupyter_memwatch.edits.script import CodeCell, Script
 from jupyter_memwatch.messages import NotebookCell, Outcome, Plan
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from jupyter_memwatch import clock, libraries
+from jupyter_memwatch import clock, libraries, privacy
 from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.edits.script import ONLY_OUR_MAGICS, CodeCell
@@ -120,6 +120,8 @@ class Planner:
         from jupyter_memwatch.edits.plan import make_plan
 
         known = [self._as_it_ran(cell, number) for number, cell in enumerate(cells or (), 1)]
+        for cell in (*known, *self._in_order_of_running()):
+            privacy.learn(cell.source)
         notes = []
         counts = [cell.execution_count for cell in known if cell.execution_count is not None]
         unplaced = (one for one in self._executions.values() if one.execution_count not in counts)

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from jupyter_memwatch.cells.names import Function
 from jupyter_memwatch.cells.source import Source
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
 

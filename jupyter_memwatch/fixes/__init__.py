@@ -11,6 +11,7 @@ from jupyter_memwatch.fixes import compact, float32, free, spill, why
 from jupyter_memwatch.fixes.arguments import parse_arguments
 from jupyter_memwatch.fixes.base import Blocked, Fix, Result, Workspace
 from jupyter_memwatch.fixes.change import drop
+from jupyter_memwatch.fixes.threads import check_no_other_cell
 from jupyter_memwatch.messages import Outcome
 from jupyter_memwatch.probes import malloc
 from jupyter_memwatch.probes.process import resident
@@ -65,6 +66,7 @@ def _run(workspace: Workspace, fix: Fix, line: str) -> Outcome:
         workspace.slot(name)
     if not fix.changes_data:
         return Outcome(fix.apply(workspace, arguments).summary)
+    check_no_other_cell(workspace.namespace)
     earlier = None
     # Measuring can itself run out of memory. That must not stop the fix, or be reported as its failure.
     with suppress(MemoryError):

@@ -20,10 +20,11 @@ from jupyter_memwatch.heap.buffers import SharedBuffer, is_block, looks_written
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import FOR_A_FIX, UNSAMPLED, Deadline, Node, Root
 from jupyter_memwatch.heap.ownership import descendants, tolerance
-from jupyter_memwatch.heap.precision import PrecisionCheck, Verdict
+from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.slots import Slot, resolve
+from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import walk
 from jupyter_memwatch.model import Offer
 from jupyter_memwatch.probes.limits import read_ram
@@ -92,6 +93,7 @@ class Workspace:
     known: list[str]  # the largest variables of the last scan
     verdicts: dict[int, Verdict]  # of earlier precision checks
     on_release: Callable[[], object]  # to call when the allocators have given back what they could
+    sources: Callable[[], list[str]]  # of the cells that have run, and those that are known to come
     clicked: Offer | None = None  # the button, unless the command was typed
     clusters: Callable[[], ClusterFacts | None] = lambda: None  # asks afresh; None if there is no cluster
 

@@ -12,11 +12,13 @@ from typing import Any
 from jupyter_memwatch.fixes.base import Blocked
 from jupyter_memwatch.fixes.frames import FrameEditor
 from jupyter_memwatch.fixes.rebinding import Rebinding
+from jupyter_memwatch.fixes.threads import Unchanged
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
-from jupyter_memwatch.heap.buffers import is_view
+from jupyter_memwatch.heap.buffers import SharedBuffer, is_view
 from jupyter_memwatch.heap.nodes import REMOVE, Node, Root
 from jupyter_memwatch.heap.paths import is_instance_dict
+from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.slots import Slot, slots_holding
 
 
@@ -54,7 +56,9 @@ def drop(roots: Iterable[Root]) -> None:
 class Change:
     """Collects the replacements. The user's data is untouched until `commit`."""
 
-    def __init__(self) -> None:
+    def __init__(self, namespace: Namespace, buffers: Iterable[SharedBuffer]) -> None:
+        """Make it before any of `buffers` is copied, so that a write meanwhile is noticed."""
+        self._unchanged = Unchanged(namespace, buffers)
         self.frames = FrameEditor()
         self.dropped: dict[Root, None] = {}
         self.is_committed = False
@@ -72,6 +76,7 @@ class Change:
         self._rebuild_tuples()
         writes = [*self._writes(), *self.frames.writes()]
         undo = [(slot, slot.get()) for slot, _ in writes]
+        self._unchanged.check()
         with signals_deferred():
             done = 0
             try:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Refusal
@@ -20,6 +21,7 @@ from jupyter_memwatch.fixes.base import (
     why_hint,
 )
 from jupyter_memwatch.fixes.change import Change
+from jupyter_memwatch.fixes.overlaps import find_nested, view_inside
 from jupyter_memwatch.fixes.rebinding import HeldOutside, Rebinding, plan_rebinding
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
@@ -29,6 +31,11 @@ from jupyter_memwatch.heap.ownership import CUT, Ownership, Tally
 from jupyter_memwatch.heap.prices import Price, promise
 from jupyter_memwatch.heap.scan import HeapScan, graph_of, has_unread_parts, tensors_with_graphs
 from jupyter_memwatch.text import format_size, listing
+
+
+class _Copies(NamedTuple):
+    rebinding: Rebinding
+    nested: dict[Node, Node]  # each slice that lies inside another, with that other
 
 
 class Compact(Fix):
@@ -59,7 +66,7 @@ class Compact(Fix):
         return Price(gain=gain, obstacle=too_many_pieces(node))
 
     def apply(self, workspace: Workspace, arguments: Arguments) -> Result:
-        copies: dict[SharedBuffer, Rebinding] = {}
+        copies: dict[SharedBuffer, _Copies] = {}
         attached: list[Node] = []
         result = Result("")
         with workspace.scan(arguments.names, every_array=True) as scan:
@@ -88,15 +95,15 @@ class Compact(Fix):
             others = scan.names_of(next(iter(copies)).users) if len(copies) == 1 else []
             compacted = dict.fromkeys([*map(str, arguments.names), *others])
             result.summary = f"Compacted {listing(list(compacted))}"
-            change = Change()
-            for rebinding in copies.values():
-                change.add(rebinding, lambda array: libraries.adapter_for(type(array)).copy(array))
+            change = Change(
+                workspace.namespace, [*copies, *(SharedBuffer([], [one], []) for one in attached)]
+            )
+            for plan in copies.values():
+                change.add(plan.rebinding, _copier(plan.nested))
             for rebinding in detachments:
                 # Not detach(): a detached view would still hold its base, and so the base's graph.
                 change.add(rebinding, lambda tensor: tensor.data)
             change.commit()
-        if copies:
-            result.notes.append("Each slice is now a copy, so a write to one no longer reaches any other.")
         if detachments:
             result.notes.append("The tensors keep their values, but backward() no longer goes through them.")
         result.dropped = list(change.dropped)
@@ -118,13 +125,26 @@ def _pinned(scan: HeapScan, name: Name, node: Node | None) -> list[SharedBuffer]
     raise Refusal(f"{name} pins no larger parent, so there is nothing to compact. Nothing was changed.")
 
 
-def _plan_copies(scan: HeapScan, buffer: SharedBuffer) -> Rebinding:
+def _plan_copies(scan: HeapScan, buffer: SharedBuffer) -> _Copies:
     check_in_ram(scan, buffer)
     rebinding = plan_rebinding(scan, buffer, keep_hidden=False)
     for node in rebinding.arrays:
         if not node.adapter.can_copy(node.obj):
             raise Blocked(f"{scan.paths.describe(node)} ({safe.type_name(node.obj)}) can't be copied exactly")
-    return rebinding
+    return _Copies(rebinding, find_nested(scan, buffer, rebinding))
+
+
+def _copier(nested: Mapping[Node, Node]) -> Callable[[Any], Any]:
+    """Return a function from each slice to its copy, or to a view of the copy of the slice around it."""
+    outers, made = {id(inner.obj): outer.obj for inner, outer in nested.items()}, dict[int, Any]()
+
+    def copy(array: Any) -> Any:
+        outer = outers.get(id(array), array)
+        if id(outer) not in made:
+            made[id(outer)] = libraries.adapter_for(type(outer)).copy(outer)
+        return made[id(outer)] if outer is array else view_inside(array, outer, made[id(outer)])
+
+    return copy
 
 
 def _plan_detachment(scan: HeapScan, tensors: list[Node]) -> tuple[list[Rebinding], Tally]:

@@ -19,6 +19,7 @@ from typing import IO, Any, NamedTuple
 
 import psutil
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import Blocked, Budget, Fix, Result, Workspace
@@ -35,9 +36,13 @@ from jupyter_memwatch.unpatched import os
 
 _IN_RAM = ("tmpfs", "ramfs", "devtmpfs", "hugetlbfs")
 _SPARE_DISK = 64 * 2**20  # so that the notebook can still be saved
+_HIDDEN_FOLDER = ".memwatch"
+_LISTS_FILES = re.compile(
+    r"glob\b|\b(?:listdir|scandir|iterdir|walk|list_files|ls|find)\b|\*\.np|_from_directory"
+)
 _CHUNK = 32 * 2**20
 _MAPPED = (
-    "The file is yours to keep, overwrite or delete: the array reads from a second copy, "
+    "np.load reads the file. It is yours to keep, overwrite or delete: the array reads from a second copy, "
     "which goes when it does. Writes to the array stay in RAM. Pages that are read show in RAM again, "
     "but the system can take those back."
 )
@@ -94,7 +99,7 @@ class Spill(Fix):
                     f"Nothing was moved, because {error}. Choose a folder on a disk with --dir DIR."
                 ) from None
             try:
-                files, dropped = _move(plans, folder)
+                files, dropped = _move(workspace, plans, folder)
             except OSError as error:
                 raise Refusal(
                     f"Writing to {folder} failed ({error}), so nothing was changed. Try --dir DIR."
@@ -157,14 +162,15 @@ def _file_system(folder: str) -> str:
     return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
 
 
-def _move(plans: dict[str, _Plan], folder: Path) -> tuple[dict[str, Path], list[Root]]:
+def _move(workspace: Workspace, plans: dict[str, _Plan], folder: Path) -> tuple[dict[str, Path], list[Root]]:
     """Returns each name's file, and the hidden references that it dropped. A failure leaves no file."""
-    np, change, files = sys.modules["numpy"], Change(), dict[str, Path]()
+    change = Change(workspace.namespace, [plan.buffer for plan in plans.values()])
+    np, files, hides = sys.modules["numpy"], dict[str, Path](), _may_be_listed(workspace, folder)
     try:
         for name, plan in plans.items():
             saved = _contiguous(plan.saved.adapter.values(plan.saved.obj))
             is_fortran = not saved.flags.c_contiguous
-            files[name] = _create(folder, name)
+            files[name] = _create(folder, name, hides=hides)
             # This map is only for the header: writing through it to a full disk would kill the kernel.
             offset = np.lib.format.open_memmap(files[name], "w+", saved.dtype, saved.shape, is_fortran).offset
             with files[name].open("r+b") as file:
@@ -195,13 +201,22 @@ def _mapped_view(saved: Any, mapped: Any, array: Any) -> Any:
     return keep_traits(array, same_view(array, saved, mapped))
 
 
-def _create(folder: Path, name: str) -> Path:
+def _may_be_listed(workspace: Workspace, folder: Path) -> bool:
+    """Tell whether a new .npy file could join a data set: the folder has some, or a cell lists files."""
+    return next(folder.glob("*.npy"), None) is not None or any(map(_LISTS_FILES.search, workspace.sources()))
+
+
+def _create(folder: Path, name: str, *, hides: bool) -> Path:
     """Creates an empty file, numbered if need be so that none is overwritten."""
-    stem = re.sub(r"\W+", "_", name).strip("_")[:48] or "array"
+    stem = re.sub(r"\W+", "_", privacy.hide(name)).strip("_")[:48] or "array"
+    suffix = ".npy"
+    if hides:  # pathlib's globs look inside hidden folders, so the suffix differs too
+        folder, suffix = folder / _HIDDEN_FOLDER, ".spilled"
+        folder.mkdir(0o700, exist_ok=True)
     for number in itertools.count(1):
-        path = folder / (f"{stem}.npy" if number == 1 else f"{stem}-{number}.npy")
+        path = folder / (stem + ("" if number == 1 else f"-{number}") + suffix)
         try:
-            path.touch(exist_ok=False)
+            path.touch(0o600, exist_ok=False)  # the data was as private as the kernel's memory
         except FileExistsError:
             continue
         return path

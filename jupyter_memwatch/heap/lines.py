@@ -9,10 +9,14 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-DECIMALS = 4  # with 6, ordinary measurements rounded to 6 places would be refused
+DECIMALS = 4  # a single value with so few is no accident; with more, a line must have many
 HARMLESS = 0.25 / 10**DECIMALS  # a smaller error loses no decimal
 LONG = 64  # a shorter line can look like anything by chance
-MAX_KEYS, HANDFUL = 1000, 12  # distinct values
+MAX_KEYS, BANDS, HANDFUL = 1000, 64, 12  # distinct values: in a line, in a whole array, in coarse data
+ONE_BY_ROUNDING = 1e-15  # a value this near to 1, as a scaler leaves it, was meant to be 1
+
+_DIGITS = 14  # one computed value in twenty has so few by chance
+_CENTS_END = 2**17
 
 
 class Traits(NamedTuple):
@@ -95,15 +99,22 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
     stands_out = is_main | (abs(mean) > 100 * typical)
 
     # From the least telling test to the most. Smooth data and short lines must be blurred much more.
-    test = np.zeros(len(sample), "U6")
+    test = np.zeros(len(sample), "U7")
+    centred = (ordered[:, 0] < 0) & (abs(mean) < deviation * (0.02 + 5 / np.sqrt(count)))
     before, after = sample[:, :-1:2], sample[:, 1::2]
+    even = (count >= 32) & (abs(np.diff((after - before)[:, 1:])) < 1e-9 * deviation[:, None]).all(1)
     moved = abs(after - before) > 1e-12 * abs(after)
     merged = (moved & (narrow[:, :-1:2] == narrow[:, 1::2])).sum(1)
     test[(merged >= 8) & (merged > 0.01 * moved.sum(1))] = "steps"
     limit = np.where(stands_out & (count >= 16), 1e-5, 1e-2)
     blurred = (np.sqrt((error**2).sum(1) / count) > limit * deviation) & (deviation > 1e-12 * abs(mean))
     test[blurred & (stands_out | (count >= 16)) & (3 * distinct > changed)] = "spread"
+    test[((narrow == 1) & (abs(sample - 1) > ONE_BY_ROUNDING)).sum(1) >= 2] = "one"
     if (risky := np.flatnonzero(error.max(1) > HARMLESS)).size:
+        are_amounts = 2 * ((abs(sample[risky]) > _CENTS_END) & (error[risky] > 0)).sum(1) > changed[risky]
+        test[risky[are_amounts & (changed[risky] >= LONG) & ~centred[risky]]] = "amounts"
+    test[_lose_decimals(ordered, even)] = "digits"
+    if risky.size:
         test[risky[_are_large(sample[risky], error[risky], stands_out[risky], typical)]] = "large"
         test[risky[_lose_digits(sample[risky], error[risky])]] = "digits"
 
@@ -116,8 +127,8 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
         decimals=are_decimals(sample, error).sum(1),
         distinct=distinct,
         balanced=(sample == ordered[line, count // 2 - 1, None]).sum(1) < 0.9 * count,
-        centred=(ordered[:, 0] < 0) & (abs(mean) < deviation * (0.02 + 5 / np.sqrt(count))),
-        even=(count >= 32) & (abs(np.diff((after - before)[:, 1:])) < 1e-9 * deviation[:, None]).all(1),
+        centred=centred,
+        even=even,
         pixels=_on_grid(sample, 255).sum(1) == count,
     )
 
@@ -146,6 +157,37 @@ def _lose_digits(sample: Any, error: Any) -> Any:
             chance = np.where(lost, np.clip(2 * offset + abs(scaled) * 1.2e-16, 1e-12, 1), 1).prod(1)
             failing |= suspects & (chance < 2e-7) & ((exact & (error > 0)).sum(1) >= (4 if decimals else 1))
     return failing
+
+
+def _lose_decimals(ordered: Any, even: Any) -> Any:
+    """Most of the distinct values are decimals that someone wrote, and float32 would not give all back."""
+    np, failing = sys.modules["numpy"], sys.modules["numpy"].zeros(len(ordered), bool)
+    written = _as_written(ordered[:, :: max(ordered.shape[1] // 16, 1)])[0]
+    if not (suspects := np.flatnonzero(written.sum(1) >= min(4, ordered.shape[1]))).size:
+        return failing
+    values = ordered[suspects]
+    error = np.fmax(abs(values - values.astype("float32")), 0)
+    counted = (error > 0) & (np.diff(values, prepend=np.nan) != 0)
+    written, digits, places = _as_written(values)
+    written &= counted
+    for zeros in (8, 4, 2, 1):  # take off the trailing ones
+        ends_so = np.rint(digits / 10**zeros) * 10**zeros == digits
+        digits, places = np.where(ends_so, digits / 10**zeros, digits), places - zeros * ends_so
+    written &= ~even[suspects, None] | (abs(digits) < 1e11)  # in equal steps, one chance makes them all
+    lost = (written & (error * 10.0 ** places.clip(min=0) > 0.501)).sum(1)
+    others = (counted & ~written).sum(1)  # a few of these are written by chance too
+    is_sure = (written.sum(1) >= np.maximum(others, 12)) & (lost > 0.15 * others + 2)
+    failing[suspects[is_sure]] = True
+    return failing
+
+
+def _as_written(values: Any) -> tuple[Any, Any, Any]:
+    """Return which values end within 14 digits, those digits as a whole number, and their decimal places."""
+    np = sys.modules["numpy"]
+    places = _DIGITS - 1 - np.floor(np.log10(abs(values)))
+    scaled = values * 10.0**places
+    digits = np.rint(scaled)
+    return (abs(scaled - digits) <= 3e-16 * abs(scaled)) & (places > 0), digits, places
 
 
 def count_coarse(lines: Traits, first: int) -> int:

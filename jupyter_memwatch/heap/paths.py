@@ -8,6 +8,7 @@ from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, AdapterFor, Role
 from jupyter_memwatch.heap.names import MAX_NAME_LENGTH, Name, Step, is_identifier
@@ -105,7 +106,10 @@ def is_instance_dict(holder: object, held: object) -> bool:
 
 
 def _step(holder: Any, held: Any) -> Step | None:
-    return next((slot.step for slot, _ in slots_holding(holder, {id(held)}, _MAX_SEARCH)), None)
+    slot = next((slot for slot, _ in slots_holding(holder, {id(held)}, _MAX_SEARCH)), None)
+    if slot and slot.how == "entry" and slot.step:
+        privacy.learn_key(repr(slot.key))
+    return slot.step if slot else None
 
 
 def describe_chain(label: str, objects: Sequence[Any], adapter_for: AdapterFor) -> str:

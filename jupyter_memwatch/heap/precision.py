@@ -12,41 +12,18 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from jupyter_memwatch.heap import lines
 from jupyter_memwatch.heap.lines import Traits
-
-REASONS = {
-    "infinite": "some values would become infinite",
-    "zero": "some values would become zero",
-    "digits": "some values would lose digits, as IDs, timestamps and amounts of money do",
-    "large": "most values are above 16.7 million, where float32 skips whole numbers",
-    "spread": "the values differ too little for their size, so rounding would blur them",
-    "steps": "neighbouring values would become equal",
-    "keys": "the values look like keys, which would no longer match in a merge or a comparison",
-}
+from jupyter_memwatch.heap.sums import drifting_lines
+from jupyter_memwatch.heap.verdicts import Verdict, Worst
 
 _BLOCK = 2**15  # values read at a time
 _SAMPLE = 4096  # the most values read from a line
 _SUSPECTS = 8  # of each kind
-
-
-@dataclass(frozen=True)
-class Verdict:
-    columns: int  # an array counts as one
-    failed: dict[int, str]  # the first test that each column failed
-    largest_error: float | None = None  # among the columns that passed; None if only a sample was read
-    largest_forced_error: float | None = None  # among all
-    skipped_columns: bool = False
-    where: str = ""
-
-    @property
-    def reason(self) -> str:
-        test = next(iter(self.failed.values()))
-        return f'{self.where}{REASONS[test]} (the "{test}" test)'
+_NEAR_ONE_BY_CHANCE = 1e-6  # the share of random values that round to 1 is a thirtieth of this
 
 
 class _Stack:
@@ -106,6 +83,9 @@ class _Reading:
         self.failed: dict[int, tuple[str, str]] = {}  # the test, and where it failed
         self._extent = 0.0  # of the damage to the line that an array's failure names
         self.errors, self.worst_rows = np.zeros(width), np.zeros(width, int)
+        self._worst_value = 0.0  # of an array
+        self._near_one = np.zeros(width, int)  # how many values would round to 1
+        self._crowd = np.zeros(width, int)  # the same, without those that are 1 but for float64's rounding
 
     def at_a_glance(self, picked: list[tuple[int, Any, Any]]) -> Verdict:
         typical, found = lines.typical_size(picked[0][2][:, ::8]), []
@@ -113,14 +93,45 @@ class _Reading:
             if not (self.is_frame and self.failed):
                 found.append(lines.describe([sample], typical, is_main=axis == picked[0][0]))
                 self._fail_lines(axis, points, found[-1], found[0], coarse_limit=lines.HANDFUL)
-        return self._verdict(skipped_columns=len(picked[0][1]) < len(self.errors))
+        np, (_, points, sample) = sys.modules["numpy"], picked[0]
+        errors = np.fmax(abs(sample - sample.astype("float32")), 0)
+        errors[np.isin(points[:, -1], list(self.failed)) & self.is_frame] = 0
+        worst = Worst(float(errors.max()), float(sample.flat[errors.argmax()]))
+        skipped = len(points) < len(self.errors)
+        return self._verdict(worst=worst, worst_if_forced=worst, skipped_columns=skipped)
 
     def in_full(self) -> Verdict:
         suspects = self._read_every_value()
-        if forced := float(self.errors.max()):
+        if (forced := self._worst()).change:
             self._judge_lines(suspects)
+        self._judge_sums()
         self.errors[list(self.failed)] = 0
-        return self._verdict(largest_error=float(self.errors.max()), largest_forced_error=forced)
+        return self._verdict(
+            worst=self._worst(), worst_if_forced=forced, nears_one=bool(self._near_one.any())
+        )
+
+    def _worst(self) -> Worst:
+        column = int(self.errors.argmax())
+        value = self.values[self.worst_rows[column], column] if self.is_frame else self._worst_value
+        return Worst(float(self.errors[column]), float(value), is_sure=True)
+
+    def _judge_sums(self) -> None:
+        if len(self.failed) == len(self.errors) or type(self.values) is _Stack:
+            return
+        for axis, point in drifting_lines(self.values, list(range(len(self.shape)))):
+            if not (self.is_frame and axis):
+                self.failed.setdefault(point[1] if self.is_frame else 0, ("sums", _name_line(axis, point)))
+
+    def _count_near_one(self, points: tuple[Any, ...], distances: Any) -> None:
+        """Fail if more values round to 1, or one comes closer to it, than in random data."""
+        np, count = sys.modules["numpy"], math.prod(self.shape) // len(self.errors)
+        columns = points[1] if self.is_frame else np.zeros(len(distances), int)
+        np.add.at(self._near_one, columns, 1)
+        is_real = distances > lines.ONE_BY_ROUNDING
+        np.add.at(self._crowd, columns[is_real], 1)
+        is_crowded = self._crowd[columns] > 2 + count * _NEAR_ONE_BY_CHANCE
+        failing = is_real & (is_crowded | (distances * count < 1e-4))
+        self._fail("one", tuple(axis[failing] for axis in points))
 
     def _verdict(self, **figures: Any) -> Verdict:
         failed = {column: test for column, (test, _) in sorted(self.failed.items())}
@@ -149,8 +160,9 @@ class _Reading:
             except FloatingPointError:
                 narrow = block.astype("float32")
                 self._fail("infinite", point(np.flatnonzero(np.isinf(narrow) & np.isfinite(block))))
-                if not self._holds_probabilities:  # next to a value near 1, a tiny one made no difference
-                    self._fail("zero", point(np.flatnonzero((narrow == 0) & (block != 0))))
+                self._fail("zero", point(np.flatnonzero((narrow == 0) & (block != 0))))
+            if (ones := narrow == 1).any() and (near := np.flatnonzero(ones & (block != 1))).size:
+                self._count_near_one(point(near), abs(block.flat[near] - 1))
             error = narrow.astype("float64")
             np.abs(np.subtract(error, block, out=error), out=error)
             if math.isnan(error.flat[(at := error.argmax())]):
@@ -160,8 +172,8 @@ class _Reading:
             suspect("worst", worst, at)
             if self.is_frame:
                 self._keep_column_errors(error.transpose(order), *index)
-            else:
-                self.errors[0] = max(self.errors[0], worst)
+            elif worst > self.errors[0]:
+                self.errors[0], self._worst_value = worst, block.flat[at]
             marks = {"decimal": lines.are_decimals(block, error)}
             if worst >= 1:
                 marks["whole"] = (np.rint(block) == block) & (error >= 1)
@@ -176,7 +188,7 @@ class _Reading:
         if error.shape[1] < 32:  # numpy reduces a few interleaved columns slowly
             error = np.asfortranarray(error)
         errors, worst = self.errors[columns], error.max(0)
-        worse = np.flatnonzero(worst > np.maximum(errors, lines.HARMLESS))
+        worse = np.flatnonzero(worst > errors)
         self.worst_rows[columns][worse] = rows.start + error[:, worse].argmax(0)
         np.maximum(errors, worst, out=errors)
 
@@ -214,6 +226,8 @@ class _Reading:
 
     def _coarse_limit(self, coarse: int) -> int | None:
         """Where every line has few values, they are the data. A frame can keep doubtful columns cheaply."""
+        if coarse > 1 and self._has_few_values:
+            return lines.BANDS
         if coarse > (256 if self.is_frame else 1):
             return lines.HANDFUL
         if self.is_frame and coarse > 3:
@@ -225,6 +239,12 @@ class _Reading:
     def _spread(self, axis: int, count: int) -> Any:
         total = math.prod(self.shape) // self.shape[axis]
         return lines.first_points(self.shape, axis, lines.scattered(total, count))
+
+    @cached_property
+    def _has_few_values(self) -> bool:
+        axis = _axes(self.shape, self.is_frame)[0]
+        sample = lines.sample_lines(self.values, axis, self._spread(axis, 16), 256)
+        return sample.size >= 8 * lines.BANDS and len(sys.modules["numpy"].unique(sample)) <= lines.BANDS
 
     @cached_property
     def _holds_probabilities(self) -> bool:
@@ -299,14 +319,14 @@ class PrecisionCheck:
     def _judge(self, values: Any, address: int, *, is_frame: bool) -> Verdict:
         reading, size = _Reading(values, is_frame), 8 * math.prod(values.shape)
         if not size:
-            return Verdict(len(reading.errors), {}, 0.0, 0.0)
+            return Verdict(len(reading.errors), {}, Worst(is_sure=True), Worst(is_sure=True))
         with sys.modules["numpy"].errstate(all="ignore"):
             if self._afresh and size < 2**20:
                 return reading.in_full()
             picked = glance(reading)
             key = hash((values.shape, address, is_frame, picked[0][2].tobytes()))
             verdict = None if self._afresh else self._memory.get(key)
-            if (verdict is None or verdict.largest_error is None) and size + 2**23 <= self._bytes_left:
+            if (verdict is None or not verdict.worst.is_sure) and size + 2**23 <= self._bytes_left:
                 self._bytes_left -= size + 2**23
                 verdict = reading.in_full()
             self._memory[key] = verdict = verdict or reading.at_a_glance(picked)

@@ -8,6 +8,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import CUT, OUTSIDE, Ownership, Tally, tolerance
 from jupyter_memwatch.heap.slots import Slot
+from jupyter_memwatch.heap.verdicts import Worst
 from jupyter_memwatch.heap.walk import Graph
 from jupyter_memwatch.probes import malloc
 
@@ -25,6 +26,7 @@ class Price:
     damage: str | None = None  # how it would change values that matter
     is_pointless: bool = False
     kept_columns: tuple[str, ...] = ()  # that the fix would leave as they are
+    worst: Worst | None = None  # the largest change that it would make to a value
     code: str | None = None  # Python that does what the refused fix can't
 
     @property

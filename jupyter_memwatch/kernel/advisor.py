@@ -10,23 +10,26 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from jupyter_memwatch import fixes, libraries
+from jupyter_memwatch import fixes, libraries, privacy
 from jupyter_memwatch.cells.later import LaterCells
 from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import ANY_NAME
+from jupyter_memwatch.cells.statements import ANY_NAME, MAX_PARSED_LENGTH
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS
-from jupyter_memwatch.errors import Faults
+from jupyter_memwatch.errors import Faults, Refusal
+from jupyter_memwatch.fixes.arguments import parse_arguments
 from jupyter_memwatch.fixes.base import ROOM_FOR_NUMPY, ROOM_TO_WALK, Budget, Workspace, address_space
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
-from jupyter_memwatch.heap.precision import PrecisionCheck, Verdict
+from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.sampling import array_bytes
 from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import Graph, no_collection, walk
+from jupyter_memwatch.kernel.clicks import CellsSince
 from jupyter_memwatch.kernel.identity import kernel_id
 from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
-from jupyter_memwatch.messages import NotebookCell, Outcome
+from jupyter_memwatch.messages import NotebookCell, Outcome, Request
 from jupyter_memwatch.model import Cell, Finding, Offer
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.notebooks import present_path
@@ -36,7 +39,7 @@ from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import Facts, Readings
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.store import Findings
-from jupyter_memwatch.rules.variables import Variables
+from jupyter_memwatch.rules.variables import Variables, token_of
 from jupyter_memwatch.training.runs import Event
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.004, 0.25  # for the rules, after the walk
@@ -58,6 +61,7 @@ class Advisor:
         notebook: str | None,
     ) -> None:
         self.lineage = Lineage()
+        self._cells_since = CellsSince()
         self.later = LaterCells(notebook, partial(present_path, kernel_id(shell)))
         self.findings = Findings([rule() for rule in RULES], faults)
         self.variables = self._variables_before = Variables()
@@ -73,6 +77,7 @@ class Advisor:
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
         self._source, self._variables_before = source, self.variables
+        privacy.learn(source.text[:MAX_PARSED_LENGTH])  # the rest is read if it is ever quoted
         self.findings.notify("on_cell_begin")
         self.lineage.begin_cell(source, execution_count, cell_id)
         self.accountant.moves.begin_cell(source)
@@ -81,6 +86,9 @@ class Advisor:
         """Returns the findings to show under the cell. `more` are further fields of the facts."""
         self._inputs_seen = len(self._namespace.inputs())
         self.lineage.end_cell(finished=cell.status == "ok")
+        outputs = self._shell.user_ns.get("_oh")
+        has_output = type(outputs) is dict and cell.execution_count in outputs
+        self._cells_since.note(cell, self.lineage.touched, left_an_output=has_output)
         if self._source and cell.status == "ok":
             self.later.note_run(self._source.text, cell.cell_id)
         facts = self._facts(cell=cell, error=error, **more)
@@ -109,8 +117,20 @@ class Advisor:
             before is None or not finished.isdisjoint(before ^ (self.later.wanted() or set()))
         )
 
-    def clicked(self, token: str) -> Offer:
-        return self.findings.clicked(token, self._facts())
+    def clicked(self, click: Request) -> Offer:
+        """Return the command of a card's button or a variable's, if that still means what was shown."""
+        if click.cells:
+            self.later.tell(click.cells, saw_every_run=False)
+        if click.op == "fix":
+            offer = self.findings.clicked(click.token, self._facts())
+        elif click.token == token_of(click.target, self._namespace.variables, self.lineage):
+            offer = Offer("", f"%memwatch {click.op} {click.target}", None)
+        else:
+            raise Refusal(f"{click.target} now means another value, so nothing was changed. Look again.")
+        command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
+        names = [name.variable for name in parse_arguments(arguments).names]
+        self._cells_since.check(click.seen, names, self._namespace.variables, deletes=command == "free")
+        return offer
 
     def run(self, command: str, arguments: str, clicked: Offer | None = None) -> Outcome:
         workspace = Workspace(
@@ -120,6 +140,7 @@ class Advisor:
             known=[variable.name for variable in self.variables.listed],
             verdicts=self._verdicts,
             on_release=partial(self.findings.notify, "on_release"),
+            sources=lambda: [*self._namespace.inputs(), *(one.source for one in self.later.cells() or ())],
             clicked=clicked,
             clusters=self._faults.shielded(self.clusters.refresh) if self.clusters else lambda: None,
         )
@@ -132,6 +153,7 @@ class Advisor:
         for count in range(self._inputs_seen, len(inputs)):
             text = inputs[count]
             self.later.note_run(text, None)
+            privacy.learn(text[:MAX_PARSED_LENGTH])
             # An old cell matters only if it defines a function, whose globals are no leftovers.
             if count >= len(inputs) - _REPLAYED_CELLS or "def " in text or "lambda" in text:
                 self._faults.shield(self.lineage.begin_cell, Source(text), count, None)

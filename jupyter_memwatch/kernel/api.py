@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from IPython.core.getipython import get_ipython
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.model import Snapshot
 
@@ -22,7 +23,7 @@ def figure() -> Figure:
     """The RAM and VRAM curve, with cells as bands, as a Plotly figure."""
     from jupyter_memwatch.report.figure import plot
 
-    return plot(_session().history())
+    return plot(privacy.hide_record(_session().history()))
 
 
 def _session() -> Session:

@@ -10,6 +10,7 @@ from typing import Any
 
 from memory_profiler import LineProfiler
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.recorder.recorder import Measurement
 from jupyter_memwatch.report.tables import LineCost
 
@@ -28,6 +29,7 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
             texts, first = inspect.getsourcelines(code)
         except OSError:  # made by exec, or shipped without source
             texts, first = [], code.co_firstlineno
+        privacy.learn("".join(texts))
         self[code] = {line: LineCost(line, text.rstrip()) for line, text in enumerate(texts, first)}
 
     def begin(self) -> None:

@@ -18,7 +18,7 @@ from jupyter_memwatch.fixes import FIXES
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card, no_crash
-from jupyter_memwatch.report.markup import Rendered
+from jupyter_memwatch.report.markup import Rendered, printable
 from jupyter_memwatch.report.peak import peak_card
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def register(shell: InteractiveShell) -> None:
 
             return profile_cell(session, line, cell)
         except Refusal as refusal:
-            message = str(refusal)
+            message = printable(str(refusal))
         # Raised out here: a chained refusal's frames would keep the user's data alive.
         raise UsageError(message)
 
@@ -137,7 +137,8 @@ def _report(session: Session, arguments: str) -> None:
     if len(name) > 1 and name[0] == name[-1] and name[0] in "'\"":
         name = name[1:-1]
     path = files.check_destination(Path(name))
-    files.write(path, session.snapshot() if files.is_json(path) else session.history())
+    content = session.snapshot() if files.is_json(path) else session.history()
+    files.write_report(path, content, [session.advisor.later.path()])
     print(f"Wrote {path}")
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.cells.statements import analyse, root_name
 from jupyter_memwatch.errors import Refusal
@@ -31,6 +32,7 @@ def profile_cell(session: Session, arguments: str, text: str) -> object:
     """Returns the value of a closing expression, as the cell would without the magic."""
     __tracebackhide__ = True
     shell = session.shell
+    privacy.learn(text)
     outer = session.hooks.source
     source = Source(text, outer.body().first_line if outer else 2)
     wanted = _function_name(arguments, source, shell.user_ns)

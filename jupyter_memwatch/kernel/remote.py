@@ -52,10 +52,12 @@ def _perform(session: Session, request: Request) -> Outcome:
                 raise Refusal("Watching was turned off with %memwatch off.")
             session.start()
             session.rescan(may_wait=False)
-        case "fix":
-            return _permanent(session, request, session.apply(request.target))
-        case "why" | "free" | "float32":
-            return _permanent(session, request, session.run(request.op, request.target))
+        case "fix" | "free" | "float32":
+            return _permanent(session, request, session.apply(request))
+        case "why":
+            return session.run(request.op, request.target)
+        case "unmask":
+            return Outcome("", unmasked=session.unmasked(request.target.split()))
         case "guard":
             outcome = session.guard.switch(on=request.target == "on")
             session.publish()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
 from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 
+from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import TRACEBACK, Root
 from jupyter_memwatch.heap.sampling import size_hint
@@ -19,6 +22,7 @@ _OUTPUT_NAME = re.compile(r"_{1,3}|_\d+")
 _INPUT_NAME = re.compile(r"_i+|_i\d+|_[iod]h|__\w+__")
 _RECENT = ("_", "__", "___")
 _MAX_FIRST = 200
+_TRIES, _PAUSE = 20, 0.025
 
 
 class ShellNamespace:
@@ -43,6 +47,22 @@ class ShellNamespace:
 
     def traceback(self) -> list[Root]:
         return list(_traceback(self._shell))
+
+    def runs_another_cell(self) -> bool:
+        """Tell whether a cell is running, or awaiting, in another thread's shell."""
+        own = threading.current_thread()
+        kernel = getattr(self._shell, "kernel", None)
+        # Each of ipykernel 7's shells holds a lock for as long as it works on a message.
+        locks = {thread: safe.attribute(thread, "asyncio_lock") for thread in threading.enumerate()}
+        locks[threading.main_thread()] = getattr(kernel, "_main_asyncio_lock", None)
+        for _ in range(_TRIES):  # most messages, such as a completion, take a moment
+            if not any(
+                type(lock) is asyncio.Lock and lock.locked() for one, lock in locks.items() if one is not own
+            ):
+                # With no lock to ask, a fix on another thread can't know what the main one is doing.
+                return own is not threading.main_thread() and locks[threading.main_thread()] is None
+            clock.sleep(_PAUSE)
+        return True
 
     def roots(self, first: Iterable[str] = (), *, newest: int | None = None) -> Roots:
         shell = self._shell

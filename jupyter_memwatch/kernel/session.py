@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -26,7 +26,7 @@ from jupyter_memwatch.kernel.hooks import Hooks
 from jupyter_memwatch.kernel.peaks import ShellPeaks
 from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.kernel.settings import MemWatch
-from jupyter_memwatch.messages import NotebookCell, Outcome, Update
+from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
 from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
@@ -135,6 +135,12 @@ class Session:
             update, reset=True, state=replace(snapshot, cells=()), cells=update.cells or snapshot.cells
         )
 
+    def unmasked(self, serials: Collection[str]) -> Snapshot:
+        """Return what the journal has, with nothing masked, and with these cells only."""
+        with self._lock:
+            cells = tuple(cell for cell in self.recorder.cells() if str(cell.serial) in serials)
+            return replace(self._state(), cells=cells)
+
     def rescan(self, *, may_wait: bool = True) -> None:
         """`may_wait` allows a moment for a cluster's scheduler to answer."""
         self._catch_up()
@@ -152,11 +158,11 @@ class Session:
             self._after_fix()
         return outcome
 
-    def apply(self, token: str) -> Outcome:
+    def apply(self, click: Request) -> Outcome:
         """A clicked fix. A refusal means that the advice was stale, so that is refreshed too."""
         try:
             with self._lock:
-                offer = self.advisor.clicked(token)
+                offer = self.advisor.clicked(click)
             command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
             return self.advisor.run(command, arguments, offer)
         finally:
@@ -278,7 +284,7 @@ class Session:
             taken_at=clock.now(),
             ram=replace(ram, account=self.advisor.accountant.account(ram.rss)),
             gpus=self.recorder.gpus(fresh=fresh),
-            variables=self.clusters.with_sizes(self.advisor.variables.listed),
+            variables=self.clusters.with_sizes(self.advisor.variables.listed, self.advisor.lineage),
             clusters=self.clusters.facts().clusters,
             findings=self.advisor.findings.open,
             notebook=self.notebook,

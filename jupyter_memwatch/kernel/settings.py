@@ -15,6 +15,6 @@ class MemWatch(Configurable):
     ).tag(config=True)
     reset_peak = Bool(
         True,
-        help="Reset Linux's peak counter to get exact peaks. This lowers ru_maxrss too; "
-        "when off, peaks below the process's record come from samples. Applies when watching starts.",
+        help="Reset Linux's peak counter to get exact peaks. "
+        "When off, peaks below the process's record come from samples. Applies when watching starts.",
     ).tag(config=True)

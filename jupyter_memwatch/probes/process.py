@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from jupyter_memwatch.probes import macos
+from jupyter_memwatch.probes.high_water import RECORD
 from jupyter_memwatch.unpatched import os
 
 PROC = "/proc" if sys.platform == "linux" else os.devnull  # elsewhere, "/proc" would be some other folder
@@ -37,11 +38,11 @@ class ProcessMemory:
         self._process: psutil.Process | None = None
         self._clear_refs: int | None = None
         self._status = _open(f"{PROC}/{self._pid}/status", os.O_RDONLY)
-        if self._read_counters() is None:  # gVisor has the file without them
+        if (first := self._read_counters()) is None:  # gVisor has the file without them
             self.close()
         elif reset_peak:
             self._clear_refs = _open(f"{PROC}/{self._pid}/clear_refs", os.O_WRONLY)
-            self.reset_peak()
+            self.reset_peak(first)
 
     @property
     def resets_peak(self) -> bool:
@@ -51,9 +52,10 @@ class ProcessMemory:
         """Raises psutil.Error once the process is gone."""
         return self._read_counters() or self._ask_the_system()
 
-    def reset_peak(self) -> None:
+    def reset_peak(self, latest: Memory) -> None:
         """Lower the high-water mark to the present size, where that is asked for and allowed."""
         if self._clear_refs is not None:
+            RECORD.carry(latest.high_water or 0)
             try:
                 os.write(self._clear_refs, b"5")
             except OSError:
@@ -61,6 +63,8 @@ class ProcessMemory:
                 self._clear_refs = None
 
     def close(self) -> None:
+        if self.resets_peak and self._pid == os.getpid() and (last := self._read_counters()):
+            RECORD.restore(last.rss, last.high_water or 0)
         descriptors = self._status, self._clear_refs
         self._status = self._clear_refs = None
         for descriptor in descriptors:

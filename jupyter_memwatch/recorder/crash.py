@@ -53,7 +53,7 @@ def crash_of(journal: Journal) -> Crash:
             " To let the request through, use `%memwatch guard` without --hard."
         )
     findings = advise(state.findings, out_of_memory=out_of_memory, was_guarded=state.guard is not None)
-    return Crash(
+    crash = Crash(
         journal=journal.name,
         died_at=died_at,
         out_of_memory=out_of_memory,
@@ -63,6 +63,7 @@ def crash_of(journal: Journal) -> Crash:
         samples=tuple(row.sample() for row in curve.thin(rows, _MAX_SAMPLES)),
         snapshot=replace(state, notebook=journal.notebook() or state.notebook, findings=findings),
     )
+    return journal.masked(crash)
 
 
 def _kernels_last_reading(rows: Sequence[Row], cell: Cell | None, state: Snapshot | None) -> list[Row]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import psutil
 
-from jupyter_memwatch import clock, codec
+from jupyter_memwatch import clock, codec, privacy
 from jupyter_memwatch.messages import JournalStatus
 from jupyter_memwatch.probes.death import is_zombie
 from jupyter_memwatch.recorder import log
@@ -41,6 +41,7 @@ class Header:
     pid: int | None = None
     pid_started_at: float | None = None
     locked: bool = True  # whether the kernel holds a lock on `running`
+    masked: bool = False  # whether its texts were masked as they were written
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Journal:
 
     def notebook(self) -> str | None:
         return present_path(self.kernel_id, self.header().notebook)
+
+    def masked(self, record: Record) -> Record:
+        """Return what was read from this journal, fit to be shown."""
+        return record if self.header().masked else privacy.Mask(knows_keys=False).hide_record(record)
 
     def ending(self) -> Ending | None:
         return decode(Ending, log.parse(log.read(self.ending_path)))

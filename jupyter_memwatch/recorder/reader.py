@@ -66,11 +66,13 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
         journal.token, events.end, samples.end, zlib.crc32(state), "dead" if status == "dead" else "live"
     )
 
-    cells, crash = contents.cells_in(events.records), None
+    news = None if seen and seen.state == cursor.state else contents.state_in(state)
+    news, cells = journal.masked((news, tuple(contents.cells_in(events.records))))
+    crash = None
     if status == "dead":
         crash = crash_of(journal) if seen is None or seen.kind != "dead" else None
         if crash and crash.cell:
-            cells = [*(cell for cell in cells if cell.serial != crash.cell.serial), crash.cell]
+            cells = (*(cell for cell in cells if cell.serial != crash.cell.serial), crash.cell)
     elif seen is None:
         crash = _previous_crash(journal)
     return Update(
@@ -79,9 +81,9 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
         cursor=str(cursor),
         reset=seen is None,
         samples=tuple(row.sample() for row in curve.thin(curve.rows_in(samples.records), curve.MAX_SHOWN)),
-        cells=tuple(cells),
+        cells=cells,
         epochs=tuple(contents.ticks_in(events.records)),
-        state=None if seen and seen.state == cursor.state else contents.state_in(state),
+        state=news,
         crash=crash,
     )
 

@@ -73,7 +73,7 @@ class Spans:
         """`with_last` starts it at the same moment as the span begun last, which saves a reading."""
         if not with_last:
             self.update()
-            self._process.reset_peak()
+            self._process.reset_peak(self.latest)
         span = OpenSpan(self.latest.rss, exact=self.exact)
         self._open.append(weakref.ref(span))
         return span

@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from jupyter_memwatch import clock, codec
+from jupyter_memwatch import clock, codec, privacy
 from jupyter_memwatch.messages import EpochStart
 from jupyter_memwatch.model import Cell, Snapshot
 from jupyter_memwatch.recorder import log
@@ -36,6 +36,7 @@ class Writer:
             notebook=notebook,
             pid=os.getpid(),
             pid_started_at=psutil.Process().create_time(),
+            masked=True,
         )
         self._events = log.Log(self.journal.events_path)
         self._is_open = self._is_marked = False
@@ -89,7 +90,7 @@ class Writer:
         self.states_written += 1
         if self._is_ready():
             try:
-                log.replace(self.journal.state_path, codec.dumps(state))
+                log.replace(self.journal.state_path, _state_text(state))
             except OSError as error:
                 self._fail(error)
 
@@ -120,7 +121,7 @@ class Writer:
                 self.times_marked += 1
             self._rewrite_events()
             if self.state:
-                log.replace(journal.state_path, codec.dumps(self.state))
+                log.replace(journal.state_path, _state_text(self.state))
             log.replace(journal.header_path, codec.dumps(replace(self._header, locked=self.lock is not None)))
         except OSError as error:
             self._fail(error)
@@ -143,8 +144,13 @@ class Writer:
                 os.close(descriptor)
 
 
+def _state_text(state: Snapshot) -> str:
+    masked = privacy.hide_record(state)
+    return codec.dumps(state if masked is state else replace(masked, is_masked=True))
+
+
 def _cell_line(cell: Cell) -> str:
-    return f'{{"cell":{codec.dumps(cell)}}}'
+    return f'{{"cell":{codec.dumps(privacy.hide_record(cell))}}}'
 
 
 def _tick_line(tick: EpochStart) -> str:

@@ -56,7 +56,7 @@ def findings_card(findings: Sequence[Finding]) -> Rendered:
 def warning_text(finding: Finding) -> str:
     """For a warning in the middle of a cell."""
     remedy = finding.remedies[0]
-    return "\n".join(filter(None, [f"memwatch: {finding.message} {remedy.text}", remedy.code]))
+    return printable("\n".join(filter(None, [f"memwatch: {finding.message} {remedy.text}", remedy.code])))
 
 
 def outcome_text(outcome: Outcome) -> str:

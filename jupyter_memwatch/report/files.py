@@ -1,16 +1,22 @@
-"""Writes a report, replacing an older one only once the new one is whole."""
+"""Writes a report or a notebook, replacing an older one only once the new one is whole."""
 
 from __future__ import annotations
 
 import os
+import secrets
+import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Snapshot
 from jupyter_memwatch.report.page import page
+
+Sources = Iterable[Path | str | None]
 
 
 def is_json(path: Path) -> bool:
@@ -31,15 +37,22 @@ def check_destination(path: Path) -> Path:
     return path
 
 
-def write(path: Path, content: Snapshot | Update) -> None:
+def write_report(path: Path, content: Snapshot | Update, sources: Sources) -> None:
     """A snapshot becomes JSON, and an update a page."""
-    write_text(path, dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content))
+    content = privacy.hide_record(content)
+    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content)
+    write(path, text.encode(), sources)
 
 
-def write_text(path: Path, text: str) -> None:
-    draft = path.with_name(f".memwatch-{os.getpid()}.tmp")
+def write(path: Path, content: bytes, sources: Sources) -> None:
+    """Let nobody read the file who can't read each of its sources, and the file that it replaces."""
+    draft = path.with_name(f".memwatch-{secrets.token_hex(4)}.tmp")
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.touch(exist_ok=False)  # to see which mode and group a new file gets here
+        mode = _narrowest(draft.stat(), [*sources, path])
+        draft.unlink()  # someone may have opened it already
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
         draft.replace(path)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
@@ -47,3 +60,13 @@ def write_text(path: Path, text: str) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _narrowest(new: os.stat_result, others: Sources) -> int:
+    mode = new.st_mode
+    for other in filter(None, others):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            known = Path(other).stat()
+            is_open_to_all = known.st_mode & stat.S_IROTH
+            mode &= known.st_mode if known.st_gid == new.st_gid or is_open_to_all else 0
+    return mode & 0o066 | 0o600

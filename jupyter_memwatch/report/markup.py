@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from jupyter_memwatch import privacy
+
 # Without these classes MathJax would typeset whatever stands between two dollar signs.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
@@ -21,7 +23,8 @@ class Rendered:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
+    """Mask what is private, and spell out control characters, which a terminal would obey."""
+    text = privacy.hide(text)
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 

@@ -15,6 +15,8 @@ from jupyter_memwatch.training.runs import Event
 
 SLOW_CELL = 0.5  # seconds; after such a cell, a look around goes unnoticed
 
+DELETE = "Delete"  # the store shows this button only if no later cell can reach the variables
+
 Holds = Callable[[Facts], bool]
 
 
@@ -30,6 +32,7 @@ class Claim:
     )  # later rules' findings about only these go, and leave it their buttons
     quotes: bool = False  # and their words
     show_at_once: bool = False  # in the cell's output
+    is_unfinished: bool = False  # a failed cell was making the variables, and must make them again
 
 
 class Rule:

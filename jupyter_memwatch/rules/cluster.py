@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.clusters.pins import Pin
 from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, listing
 
@@ -65,14 +65,12 @@ def _leftover(facts: Facts, pin: Pin, large: set[str]) -> Finding | None:
     if wanted and (name in wanted or ANY_NAME in wanted):
         return None
     message = f"{name}, {format_size(own)} on the workers, {evidence}."
-    if wanted is None:
-        message += " Later cells weren't checked, since the notebook's file can't be read from here."
     return Finding(
         id=f"cluster:leftover:{name}",
         kind="cluster",
         names=(name,),
         message=message,
-        fixes=(offer("Delete", "free", [name], own),),
+        fixes=(offer(DELETE, "free", [name], own),),
         origin=facts.lineage.origin(name),
         gain=own,
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from jupyter_memwatch import libraries
+from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, Gather, KeyFinder, Pin
 from jupyter_memwatch.clusters.poller import Poller
 from jupyter_memwatch.clusters.source import Source
@@ -18,7 +19,7 @@ from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.model import Cell, Variable
 from jupyter_memwatch.recorder.recorder import Recorder
-from jupyter_memwatch.rules.variables import MAX_VARIABLES
+from jupyter_memwatch.rules.variables import MAX_VARIABLES, token_of
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.unpatched import os
 
@@ -119,13 +120,20 @@ class Clusters:
             self._facts = facts
         return self._facts
 
-    def with_sizes(self, variables: tuple[Variable, ...]) -> tuple[Variable, ...]:
+    def with_sizes(self, variables: tuple[Variable, ...], lineage: Lineage) -> tuple[Variable, ...]:
         """A collection is small in the kernel, so no scan may have listed it."""
         if not (self._poller and self._poller.trackers):
             return variables
         facts, listed = self.facts(), {one.name for one in variables}
         unlisted = (
-            Variable(name=pin.label, type=pin.type, estimated=True, bytes=0, reclaimable=None)
+            Variable(
+                name=pin.label,
+                type=pin.type,
+                estimated=True,
+                bytes=0,
+                reclaimable=None,
+                token=token_of(pin.label, self._namespace.variables, lineage),
+            )
             for pin in facts.pins
             if pin.is_variable and pin.label not in listed and facts.by_variable[pin.label]
         )

@@ -9,7 +9,7 @@ from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -68,7 +68,7 @@ def _claim(facts: Facts, heap: HeapScan, name: str, node: Node) -> Iterator[Clai
             f"The old {name} was never freed, because {listing(holders)} still holds it: "
             f"{format_size(size)} in all. A new one comes on top of that."
         ),
-        fixes=(offer("Delete", "free", holders, None if deletion.freed.gpu else deletion.promise),),
+        fixes=(offer(DELETE, "free", holders, None if deletion.freed.gpu else deletion.promise),),
         origin=facts.lineage.origin(holders[0]),
         remedies=(Remedy("Delete every holder, and collect the cycles among them:", code),),
         gain=size,

@@ -6,7 +6,7 @@ import ast
 import sys
 from collections.abc import Iterator
 
-from jupyter_memwatch import libraries
+from jupyter_memwatch import libraries, privacy
 from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in
 from jupyter_memwatch.model import Cell, Local, Origin, PeakAt, Remedy
@@ -20,7 +20,8 @@ _IN_PLACE = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/="}
 
 def diagnose_peak(facts: Facts, peak: PeakAt, asked: int | None = None) -> Diagnosis:
     """`asked` is the size of an allocation that failed."""
-    site = Site(peak, facts.peaks.text_of(peak), facts.namespace, max(peak.rise, asked or 0))
+    privacy.learn(text := facts.peaks.text_of(peak))  # a remedy may quote any line of it
+    site = Site(peak, text, facts.namespace, max(peak.rise, asked or 0))
     return libraries.diagnose(site) or _by_locals(facts, site)
 
 

@@ -9,6 +9,7 @@ from jupyter_memwatch import libraries
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.prices import Price
+from jupyter_memwatch.heap.verdicts import worst_of
 from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.model import Finding, Remedy
 from jupyter_memwatch.rules.base import Claim, Rule, offer, total_gain, while_unchanged
@@ -65,6 +66,8 @@ def _claim(facts: Facts, scan: Scan, found: list[_Wide]) -> Claim:
     if names[len(typed) :]:
         sentences.append(f"It shares that memory with {listing(names[1:])}.")
     sentences += _caveats(price, gain)
+    if worsts := [wide.price.worst for wide in found if wide.price.worst]:
+        sentences.append(worst_of(worsts).sentence())
     if price.is_possible and buffers[0].users[0].adapter.is_numpy:
         sentences += libraries.float32_notes()
 

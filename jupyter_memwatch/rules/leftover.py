@@ -11,12 +11,10 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.prices import Deletion, Price, price_deletion
 from jupyter_memwatch.model import Finding
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Holds, Rule, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
-
-_UNCHECKED = " Later cells weren't checked, since the notebook's file can't be read from here."
 
 
 class Leftover(Rule):
@@ -91,9 +89,7 @@ def _finding(
     message = f"{name}{aliases}, {size}, {evidence}."
     if gain is None and gpu <= ram:
         message += " A library or an allocator may keep its memory, so no figure is promised."
-    if facts.later.wanted() is None:
-        message += _UNCHECKED
-    fixes = [offer("Delete", "free", names, gain)]
+    fixes = [offer(DELETE, "free", names, gain)]
     if spill.gain:
         fixes.append(offer("Move to disk", "spill", [name], spill.gain))
     return Finding(

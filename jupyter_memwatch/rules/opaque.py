@@ -9,7 +9,7 @@ from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.walk import MEASURED
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -51,7 +51,7 @@ def _finding(facts: Facts, name: str, node: Node, size: int, advice: list[Remedy
         kind="opaque",
         names=(name,),
         message=message,
-        fixes=() if advice else (offer("Delete", "free", [name], None),),
+        fixes=() if advice else (offer(DELETE, "free", [name], None),),
         origin=facts.lineage.origin(name),
         remedies=tuple(advice)
         or (Remedy("Once it has served, save it if need be and delete it:", f"del {name}"),),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
 from jupyter_memwatch.cells.later import names_used_by
+from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.heap import safe
 
 _MAX_NAMES = 200
@@ -20,6 +21,14 @@ def reach(names: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
             used = sorted(namespace.keys() & names_used_by(function.__code__) - {*found})
             found += used[: _MAX_NAMES - len(found)]
     return found
+
+
+def may_reach(start: Collection[str], names: Iterable[str], namespace: Mapping[str, Any]) -> bool:
+    """Tell whether code that uses the names in `start` may use one of `names`."""
+    found = reach(start, namespace)
+    functions = (one for name in found for one in _own_functions(namespace.get(name), namespace))
+    used = set(start).union(*(names_used_by(function.__code__) for function in functions))
+    return ANY_NAME in used or not used.isdisjoint(names)
 
 
 def _own_functions(obj: Any, namespace: Mapping[str, Any]) -> list[FunctionType]:

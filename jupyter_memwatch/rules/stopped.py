@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.model import Cell, Finding
-from jupyter_memwatch.rules.base import Claim, Rule, offer, rise_in, until_rerun
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
 
@@ -28,14 +28,14 @@ class Stopped(Rule):
             kind="growth",
             names=(name,),
             message=f"{name} had grown by {format_size(grown)} when the guard stopped the cell.",
-            fixes=(offer("Delete", "free", [name], variable.reclaimable),),
+            fixes=(offer(DELETE, "free", [name], variable.reclaimable),),
             origin=variable.origin,
             gain=grown,
             urgent=True,
         )
         half = variable.bytes / 2
         holds = until_rerun(cell, lambda now: name in now.namespace and now.variables.size(name) > half)
-        yield Claim(finding, holds, covers=rise_in(cell), quotes=True, show_at_once=True)
+        yield Claim(finding, holds, covers=rise_in(cell), quotes=True, show_at_once=True, is_unfinished=True)
 
 
 def _was_stopped(facts: Facts) -> bool:

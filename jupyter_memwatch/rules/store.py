@@ -7,11 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from jupyter_memwatch import privacy
+from jupyter_memwatch.cells.statements import root_name
 from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.heap.ownership import tolerance
-from jupyter_memwatch.model import Cell, Finding, Offer
-from jupyter_memwatch.rules.base import Claim, Rule
+from jupyter_memwatch.model import Cell, Finding, Offer, Remedy
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule
 from jupyter_memwatch.rules.facts import Facts
+from jupyter_memwatch.rules.reach import may_reach
 from jupyter_memwatch.training.runs import Event
 
 MAX_FINDINGS = 32
@@ -79,8 +82,9 @@ class Findings:
         """An empty id restores them all."""
         if not finding_id:
             self._dismissed.clear()
-        elif entry := self._entries.get(finding_id):
-            self._dismissed[finding_id] = entry.identity
+        for key, entry in self._entries.items():
+            if finding_id in (key, privacy.hide_record(entry.finding).id):
+                self._dismissed[key] = entry.identity
         self._show()
 
     @property
@@ -93,7 +97,9 @@ class Findings:
             for button in entry.finding.fixes:
                 if button.token != token or not entry.claim.holds(facts):
                     continue
-                if _identity(entry.finding, facts) != entry.identity:
+                if button.command not in {one.command for one in _offered(entry, facts).fixes}:
+                    raise Refusal("A later cell may need it, so nothing was changed. Look again.")
+                if _identity(entry.claim.finding, facts) != entry.identity:
                     name = entry.finding.names[0]
                     raise Refusal(f"{name} now means another object, so nothing was changed. Look again.")
                 return button
@@ -113,7 +119,7 @@ class Findings:
             for key, entry in self._entries.items()
             if entry.rule not in asked or self._faults.shield(entry.claim.holds, facts)
         }
-        if not fresh and len(kept) == len(self._entries):
+        if not fresh and len(kept) == len(self._entries) and facts.scan is None:
             return []
         new = {}
         for rule, claim in fresh:
@@ -134,6 +140,8 @@ class Findings:
         # What was covered goes with its cause. If it is still so, its own rule finds it again.
         entries = [entry for entry in new.values() if entry.covered_by is None or entry.covered_by in new]
         entries = sorted(entries, key=lambda entry: _rank(entry.finding))[: 2 * MAX_FINDINGS]
+        for entry in entries:
+            entry.finding = _offered(entry, facts)
         self._give_tokens(entries)
         self._entries = {entry.finding.id: entry for entry in entries}
         self._cards = sorted(self._one_a_cause(entries), key=_rank)[:MAX_FINDINGS]
@@ -180,6 +188,21 @@ class Findings:
                 offers.append(replace(one, token=token))
                 self._buttons[entry.finding.id, one.command] = _Button(offers[-1], entry.identity)
             entry.finding = replace(entry.finding, fixes=tuple(offers))
+
+
+def _offered(entry: _Entry, facts: Facts) -> Finding:
+    """Return the finding, with Delete only if the later cells are known, and can't reach the variables."""
+    finding = entry.claim.finding
+    deletion = next((one for one in finding.fixes if one.label == DELETE), None)
+    if deletion is None or entry.claim.is_unfinished:
+        return finding
+    others = tuple(one for one in finding.fixes if one is not deletion)
+    if (wanted := facts.later.wanted()) is None:
+        remedy = Remedy("If no later cell needs it, delete it:", deletion.command)
+        message = f"{finding.message} The notebook's later cells can't be read from here, and may need it."
+        return replace(finding, message=message, fixes=others, remedies=(remedy, *finding.remedies))
+    is_needed = may_reach(wanted, map(root_name, finding.names), facts.namespace)
+    return replace(finding, fixes=others) if is_needed else finding
 
 
 def _merged(winner: Finding, covered: Finding, *, quotes: bool) -> Finding:

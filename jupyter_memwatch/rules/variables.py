@@ -16,7 +16,7 @@ from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.heap.scan import HeapScan, describe, is_library_object
 from jupyter_memwatch.heap.slots import resolve
-from jupyter_memwatch.model import Origin, Variable
+from jupyter_memwatch.model import Variable
 from jupyter_memwatch.rules.scan import Scan
 
 MAX_VARIABLES = 100
@@ -49,7 +49,7 @@ class Variables:
             if len(found) < MAX_VARIABLES and (
                 node.adapter.role not in _CODE or held.ram + held.gpu >= _SMALL
             ):
-                found[root.label] = _variable(heap, root, held, lineage.origin(root.label))
+                found[root.label] = _variable(heap, root, held, lineage, namespace)
                 if held.ram + held.gpu >= scan.min_bytes and _is_data(node):
                     large_data.add(root.label)
         for old in self.listed:
@@ -85,7 +85,13 @@ def identity(names: Iterable[str], namespace: Mapping[str, Any], lineage: Lineag
     return found
 
 
-def _variable(heap: HeapScan, root: Root, held: Tally, origin: Origin | None) -> Variable:
+def token_of(name: str, namespace: Mapping[str, Any], lineage: Lineage) -> str:
+    return f"{hash(str(identity([name], namespace, lineage))):x}"
+
+
+def _variable(
+    heap: HeapScan, root: Root, held: Tally, lineage: Lineage, namespace: Mapping[str, Any]
+) -> Variable:
     node = heap.graph.roots[root]
     deletion = price_deletion(heap.ownership, heap.ownership.bits[root], [node])
     return Variable(
@@ -98,7 +104,8 @@ def _variable(heap: HeapScan, root: Root, held: Tally, origin: Origin | None) ->
         gpu_bytes=int(held.gpu),
         is_partial=bool(held.unread),
         convertible=describe(node).startswith("float64") and (node.adapter.is_numpy or node.adapter.is_whole),
-        origin=origin,
+        origin=lineage.origin(root.label),
+        token=token_of(root.label, namespace, lineage),
     )
 
 

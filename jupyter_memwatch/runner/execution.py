@@ -19,6 +19,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.client import call
 from jupyter_memwatch.messages import Request, Update
@@ -156,7 +157,10 @@ def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, boo
                 watched = False
         _show_progress(len(code_cells), len(code_cells))
     except CellExecutionError as error:
-        return f"Code cell {done + 1} failed with {error.ename}: {error.evalue}", watched
+        return (
+            f"Code cell {done + 1} failed with {error.ename}: {privacy.hide_users_text(error.evalue)}",
+            watched,
+        )
     finally:
         if sys.stderr.isatty():
             print(file=sys.stderr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
+from jupyter_core.utils import ensure_async
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
@@ -20,6 +21,9 @@ class UpdateHandler(APIHandler):
     @web.authenticated
     @authorized
     async def get(self, kernel_id: str) -> None:
+        # The answer quotes the notebook's source.
+        if not await ensure_async(self.authorizer.is_authorized(self, self.current_user, "read", "contents")):
+            raise web.HTTPError(403, "User is not authorized to read on resource: contents.")
         cursor = self.get_query_argument("cursor", "", strip=False)
         try:
             check_kernel_id(kernel_id)

@@ -7,10 +7,10 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from jupyter_memwatch.cells.names import EVERY_NAME, Function
 from jupyter_memwatch.edits.edit import Edit, Safety
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.names import EVERY_NAME
-from jupyter_memwatch.edits.script import CodeCell, Function, Script, Statement, blocks_of
+from jupyter_memwatch.edits.script import CodeCell, Script, Statement, blocks_of
 from jupyter_memwatch.runner.compare import Comparison
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.trial import Trial

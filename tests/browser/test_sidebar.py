@@ -49,6 +49,36 @@ def test_from_opening_the_tab_to_a_permanent_fix(lab):
     assert lab.cells()[1]["execution_count"] == 4  # none of our requests counted as a cell
 
 
+def test_delete_spares_the_value_that_a_running_cell_makes(lab, tmp_path):
+    busy = tmp_path / "busy"
+    rebinds = (
+        f"busy = pathlib.Path({str(busy)!r})\nbusy.touch()\nwhile busy.exists(): time.sleep(0.02)\nX = X + 1"
+    )
+    watch(lab, "import pathlib, time, numpy as np\nX = np.zeros(5_000_000) + 1", rebinds)
+    sidebar = lab.sidebar
+    lab.run(0)
+    sidebar.open_tab("Variables")
+    row = sidebar.root.locator('[data-item="variable X"]')
+
+    def delete():
+        row.hover()
+        row.get_by_role("button", name="Delete").click()
+        row.get_by_role("button", name="Delete X").click()
+
+    expect(row).to_be_visible()
+    lab.begin(1)
+    wait_until(busy.exists)
+    delete()
+    busy.unlink()
+    expect(sidebar.results).to_contain_text("X now means another value, so nothing was changed")
+    assert lab.evaluate("float(X[0])") == "2.0"
+    row.get_by_role("button", name="X", exact=True).click()
+    expect(row).to_contain_text("X = X + 1")
+    expect(row.locator(".mw-statement code").last).to_have_text("X = X + 1")
+    delete()
+    expect(sidebar.results).to_contain_text("Deleted X")
+
+
 def test_a_killed_kernel_leaves_a_card_and_watching_resumes(lab, tmp_path):
     began = tmp_path / "began"
     doomed = (

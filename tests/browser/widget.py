@@ -35,7 +35,10 @@ class Widget(View):
         self.push(update(**changes))
 
     def requests(self):
-        return [(each["request"]["op"], each["request"]["target"]) for each in self._sent()]
+        return [
+            (each["request"]["op"], each["request"]["token"] or each["request"]["target"])
+            for each in self._sent()
+        ]
 
     def answer(self, outcome):
         """Answers the last request, and waits for one if that has been answered."""

@@ -58,9 +58,9 @@ def test_a_fix_comes_with_the_edit_or_the_place_that_makes_it_permanent(watched)
     ]
     for cell in told(cells):
         watched.run(cell["source"], cell_id=cell["cell_id"])
-    outcome = watched.request("free", "X", cells=told(cells))
+    outcome = watched.click_variable("free", "X", cells=told(cells))
     assert [edit["summary"] for edit in outcome["plan"]["edits"]] == ["Delete X after its last use"]
-    outcome = watched.request("free", "late", cells=told(cells[:-1]))
+    outcome = watched.click_variable("free", "late", cells=told(cells[:-1]))
     assert (outcome["plan"], outcome["code"], outcome["after_cell"]) == (None, "del late", "6")
     watched.run("again = np.arange(5_000_000)")
-    assert watched.request("free", "again", cells=told(["again = f()", "del again"]))["code"] is None
+    assert watched.click_variable("free", "again", cells=told(["again = f()", "del again"]))["code"] is None

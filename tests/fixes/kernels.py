@@ -23,7 +23,7 @@ def click(kernel, found, megabytes):
     assert is_close(fix["bytes"], megabytes * MB), fix
     settle(kernel)
     before = kernel.rss()
-    outcome = kernel.request("fix", fix["_view"]["token"])
+    outcome = kernel.click(fix)
     assert outcome["ok"], outcome
     assert is_close(before - kernel.rss(), fix["bytes"]), outcome
     return outcome

@@ -60,6 +60,16 @@ DAMAGED = {
     "a long GPS track": ("steps", lambda rng: 151.2 + np.arange(4 * N) * 3e-6 + rng.normal(0, 1e-7, 4 * N)),
     "p-values": ("zero", lambda rng: 10 ** -rng.uniform(0, 80, N)),
     "one tiny value": ("zero", lambda rng: with_value(rng.random(N), 123_456, 1e-60)),
+    "longitudes": ("digits", lambda rng: rng.uniform(-180, 180, N).round(6)),
+    "longitudes with gaps filled": (
+        "digits",
+        lambda rng: np.where(rng.random(N) < 0.3, rng.normal(size=N), rng.uniform(-180, 180, N).round(7)),
+    ),
+    "nine decimals": ("digits", lambda rng: rng.random(N).round(9)),
+    "a ledger times a rate": ("digits", lambda rng: rng.normal(0, 3e5, N).round(2) * 1.0837),
+    "money over a rate": ("amounts", lambda rng: rng.uniform(1e4, 9e6, N).round(2) / 1.0837),
+    "probabilities near 1": ("one", lambda rng: 1 / (1 + np.exp(-rng.normal(0, 8, N)))),
+    "one probability near 1": ("one", lambda rng: with_value(rng.random(N), 77_777, 1 - 1e-12)),
     "masses": ("infinite", lambda rng: 10 ** rng.uniform(25, 42, N)),
 }
 SAFE = {
@@ -70,7 +80,10 @@ SAFE = {
         rng.integers(0, 256, (999, 784)) * (rng.random((999, 784)) < 0.01) / 255
     ),
     "one-hot": lambda rng: np.eye(10)[rng.integers(0, 10, N)],
-    "sharp softmax": lambda rng: softmax(rng.normal(0, 30, (N // 10, 10))),
+    "softmax": lambda rng: softmax(rng.normal(0, 2, (N // 10, 10))),
+    "scaled to 1": lambda rng: (X := rng.normal(size=(5000, 40))) * (1 / X.max(0)),
+    "three decimals": lambda rng: rng.uniform(-180, 180, (N, 2)).round(3),
+    "float32, printed": lambda rng: rng.random((5000, 40), "f4").astype(float).round(9),
     "gaps": lambda rng: with_value(with_value(rng.normal(size=N), slice(0, None, 7), np.nan), 5, np.inf),
     "constant": lambda rng: np.full(N, 0.1),
     "prices": lambda rng: rng.uniform(0, 100, N).round(2),
@@ -94,7 +107,6 @@ SAFE = {
     ),
     "smoothed labels": lambda rng: np.eye(10)[rng.integers(0, 10, 9999)] * 0.9 + 0.01,
     "scaled counts": lambda rng: rng.poisson(3, (5000, 20)) / 13,
-    "six decimals": lambda rng: rng.normal([0, 5000, 9], [1, 2000, 3], (50_000, 3)).round(6),
     "prices among measures": lambda rng: np.c_[rng.uniform(0, 100, (N, 2)).round(2), rng.random(N)],
     "embeddings": lambda rng: rng.normal(size=(500, 384)).clip(min=0),
     "log-normal": lambda rng: rng.lognormal(0, 3, (20_000, 2, 5)),
@@ -124,8 +136,42 @@ def test_ordinary_data_passes_in_full_and_at_a_glance(name):
     table = values.reshape(len(values), math.prod(values.shape[1:]))
     for check in (in_full, at_a_glance):
         assert check().array(values).failed == {}
-        assert check().array(values.T).failed == {} or name in ("sharp softmax", "smoothed labels")
+        assert check().array(values.T).failed == {} or name in ("softmax", "smoothed labels")
         assert check().columns(table).failed == {}
+
+
+def test_a_table_of_price_bands_is_keys():
+    values = np.random.default_rng(0).choice(np.arange(1, 41) * 0.05 + 0.1, (5000, 100)).round(2)
+    assert in_full().array(values).failed == {0: "keys"}
+
+
+@pytest.mark.parametrize(
+    "shape", [(3_000_000, 2), (2, 3_000_000), (300_000, 8), (2, 400_000, 3), (20_000, 8)]
+)
+@pytest.mark.parametrize("order", "CF")
+def test_sums_fail_exactly_if_numpy_would_change_their_first_four_digits(shape, order):
+    values = np.asarray(np.random.default_rng(0).normal(100.3, 0.5, shape), order=order)
+    narrow = values.astype("float32")
+    drift = max(abs(narrow.mean(axis) / values.mean(axis) - 1).max() for axis in range(len(shape)))
+    assert not 1e-5 < drift < 5e-4  # so that the answer is clear
+    assert in_full().array(values).failed == ({0: "sums"} if drift > 1e-4 else {})
+
+
+@pytest.mark.parametrize("holder", ["values", "pd.DataFrame(values, copy=False)", "torch.from_numpy(values)"])
+def test_a_random_value_that_would_round_to_1_stays_on_its_side(notebook, holder):
+    notebook.run("import pandas as pd, torch" if "torch" in holder else "import pandas as pd")
+    notebook.run(
+        "values = np.random.default_rng(0).random((100_000, 4)); values[5, :3] = 1 - 2e-8, 1, 1 + 2e-8"
+    )
+    notebook.run(f"X = {holder}{'.clone()' * ('torch' in holder)}; del values")
+    notebook.command("%memwatch float32 X")
+    assert np.asarray(notebook.eval("X"))[5, :3].tolist() == [1 - 2**-24, 1, 1 + 2**-23]
+
+
+def test_the_card_shows_the_worst_change(notebook):
+    notebook.run("X = np.random.default_rng(0).random(300_000); X[9] = 81.2345678 + 1e-11")
+    message = notebook.findings()["float64:X"].message
+    assert "A value would change by at most 0.000003, as in 81.2345678 → 81.234566." in message
 
 
 def test_rounded_measurements_convert_in_an_array_but_could_be_keys_in_a_frame():
@@ -191,7 +237,7 @@ def test_the_largest_error_is_exact_for_any_strides(shape, random):
     values = np.random.default_rng(0).normal(size=shape[:3] + [2] * len(shape[3:]))
     values = values.transpose(random.sample(range(values.ndim), values.ndim))
     values = values[:: random.choice([1, 2, -1])] if shape else values
-    assert in_full().array(values).largest_forced_error == abs(values - values.astype("float32")).max()
+    assert in_full().array(values).worst_if_forced.change == abs(values - values.astype("float32")).max()
 
 
 def test_a_glance_does_not_overturn_a_full_verdict():

@@ -153,11 +153,10 @@ def test_what_is_still_needed_is_no_leftover(fresh):
 
     assert {found["names"][0] for found in fresh.findings("leftover")} == {"by_file", "latest"}
     stale = finding(fresh, "leftover", "by_file")
-    assert "Later cells weren't checked" in stale["message"]
     save_notebook(fresh, "print(by_file.mean())", "%memwatch why latest")
-    assert not fresh.request("fix", stale["fixes"][0]["_view"]["token"])["ok"]
+    assert not fresh.click(stale["fixes"][0])["ok"]
     [found] = fresh.findings("leftover")
-    assert (found["names"], "weren't checked" in found["message"]) == (["latest"], False)
+    assert (found["names"], found["fixes"][0]["label"]) == (["latest"], "Delete")
 
     save_notebook(fresh, "for name in NAMES: plot(globals()[name])")
     assert fresh.findings("leftover") == []

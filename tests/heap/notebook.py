@@ -13,6 +13,7 @@ from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.settings import MemWatch
+from jupyter_memwatch.messages import Request
 from jupyter_memwatch.model import Cell, Span
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.recorder import Recorder
@@ -30,6 +31,7 @@ class Notebook:
         self.shell.execution_count = 1
         self.faults, recorder = Faults(), Recorder(kernel_id=None, notebook=None)
         self.advisor = Advisor(self.shell, MemWatch(min_bytes=10**6), recorder, self.faults, "notebook.ipynb")
+        self.advisor.later.tell([])
         self.shell.user_ns["np"] = __import__("numpy")
         self.advisor.run("free", "")
 
@@ -57,7 +59,7 @@ class Notebook:
         return self.advisor.variables is not before
 
     def click(self, token):
-        offer = self.advisor.clicked(token)
+        offer = self.advisor.clicked(Request("fix", token=token))
         command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
         return self.advisor.run(command, arguments, offer)
 

@@ -195,7 +195,7 @@ def test_a_stop_names_what_grew_and_its_button_frees_it(guarded, guard, code, er
     assert "made had grown by" in result.text
     [finding] = guarded.findings("growth")
     [fix], before = finding["fixes"], guarded.rss()
-    assert guarded.request("fix", fix["_view"]["token"])["ok"]
+    assert guarded.click(fix)["ok"]
     assert before - guarded.rss() == pytest.approx(fix["bytes"], rel=0.1)
     assert fix["bytes"] > 150 * MB
     assert guarded.findings("growth") == []
@@ -205,5 +205,5 @@ def test_what_grew_in_a_function_is_freed_by_the_tracebacks_button(guarded):
     assert guarded.run("grow([])", check=False).error == "KeyboardInterrupt"
     [fix] = [fix for finding in guarded.findings("hidden") for fix in finding["fixes"]]
     before = guarded.rss()
-    assert guarded.request("fix", fix["_view"]["token"])["ok"]
+    assert guarded.click(fix)["ok"]
     assert before - guarded.rss() > 300 * MB

@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -103,8 +104,7 @@ def test_a_long_history_keeps_its_peak_in_table_and_picture():
 def test_a_failed_write_keeps_the_older_report(tmp_path, monkeypatch):
     report = tmp_path / "memory.json"
     report.write_text("older")
-    monkeypatch.setattr("os.getpid", lambda: 1)
-    (tmp_path / ".memwatch-1.tmp").symlink_to("/dev/full")
+    monkeypatch.setattr(files, "open", lambda *_, **__: io.FileIO("/dev/full", "w"), raising=False)
     with pytest.raises(Refusal, match="No space left"):
-        files.write(report, snapshot())
+        files.write_report(report, snapshot(), [])
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("memory.json", "older")]

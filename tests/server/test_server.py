@@ -137,9 +137,15 @@ def test_an_unwatched_kernel_is_absent(server, unwatched):
 
 
 @pytest.mark.parametrize(
-    "options", [{"token": None}, {"token": "wrong"}, {"headers": {"Test-Forbid": "read kernels"}}], ids=str
+    "options",
+    [
+        {"token": None},
+        {"token": "wrong"},
+        *({"headers": {"Test-Forbid": f"read {what}"}} for what in ("kernels", "contents")),
+    ],
+    ids=str,
 )
-def test_the_route_demands_a_token_and_the_right_to_read_kernels(server, unwatched, options):
+def test_the_route_demands_a_token_and_the_right_to_read_kernels_and_contents(server, unwatched, options):
     assert server.call(f"memwatch/kernels/{unwatched}/update", **options)[0] == 403
     assert server.call("memwatch/kernels/%2e%2e/update", **options)[0] == 403
 

@@ -64,6 +64,8 @@ class Kernel:
         self.folder = Path(folder)
         self.runtime_dir = self.folder / "runtime"
         self.runtime_dir.mkdir(parents=True, exist_ok=True)
+        if not (notebook := self.folder / "notebook.ipynb").exists():  # so no later cell needs anything
+            notebook.write_text('{"cells": []}')
         self.id = str(uuid.uuid4())
         self.manager = KernelManager(connection_file=str(self.runtime_dir / f"kernel-{self.id}.json"))
         self.manager.cache_ports = False
@@ -76,7 +78,7 @@ class Kernel:
             "JUPYTER_RUNTIME_DIR": str(self.runtime_dir),
             "IPYTHONDIR": str(self.folder / "ipython"),
             "KERAS_HOME": str(self.folder / "keras"),
-            "JPY_SESSION_NAME": str(self.folder / "notebook.ipynb"),
+            "JPY_SESSION_NAME": str(notebook),
             "TF_CPP_MIN_LOG_LEVEL": "3",
         }
         # ipykernel stops capturing file descriptors when it finds itself under pytest.
@@ -156,6 +158,14 @@ class Kernel:
         """Do what a click in the sidebar does, and return the outcome."""
         text = json.dumps({"op": op, "target": target, **more})
         return self._express(f"__import__('jupyter_memwatch.kernel.remote', fromlist=['_']).answer({text!r})")
+
+    def click(self, fix, *, seen=10**9):
+        """Click a finding's button, in a view that by default has seen every cell end."""
+        return self.request("fix", token=fix["_view"]["token"], seen=seen)
+
+    def click_variable(self, op, name, **more):
+        [token] = [one["_view"]["token"] for one in self.snapshot()["variables"] if one["name"] == name]
+        return self.request(op, name, token=token, seen=10**9, **more)
 
     def snapshot(self):
         package = "__import__('jupyter_memwatch.codec')"

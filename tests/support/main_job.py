@@ -27,9 +27,9 @@ def tell(kernel, widget, content):
     kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", message))
 
 
-def click(kernel, widget, op, target=""):
+def click(kernel, widget, op, **more):
     """Send what the widget sends for a click, and return the outcome."""
-    tell(kernel, widget, {"type": "request", "id": 1, "request": {"op": op, "target": target}})
+    tell(kernel, widget, {"type": "request", "id": 1, "request": {"op": op, **more}})
 
     def outcomes():
         sent = [content["data"].get("content", {}) for content in kernel.listen(0.2).contents("comm_msg")]
@@ -50,8 +50,9 @@ def run_main_job(kernel, *, keras):
         assert [(run["kind"], len(run["epochs"])) for run in kernel.last_cell()["runs"]] == [("fit", 2)]
     for kind, size in (("float64", 160 * MB), ("leftover", 40 * MB)):
         [finding] = kernel.findings(kind)
+        seen = kernel.last_cell()["_view"]["serial"]
         fix, before = finding["fixes"][0], kernel.rss()
-        outcome = click(kernel, widget, "fix", fix["_view"]["token"])
+        outcome = click(kernel, widget, "fix", token=fix["_view"]["token"], seen=seen)
         assert outcome["ok"], outcome["message"]
         assert fix["bytes"] == pytest.approx(size, abs=4 * MB), finding
         # Garbage and allocator caches come on top.

@@ -58,7 +58,7 @@ def test_a_leak_of_30_mb_an_epoch_is_flagged_by_the_fifth(tf):
     assert "kept grew by 210 MB" in after["message"]
     assert "guard" in tf.run(snippet(finding, "guard")).text
     tf.run("%memwatch guard off")
-    assert tf.request("fix", after["fixes"][0]["_view"]["token"])["message"].startswith("Deleted kept")
+    assert tf.click(after["fixes"][0])["message"].startswith("Deleted kept")
     assert raised(tf, result, "growth") == []
 
 

@@ -65,6 +65,6 @@ def finding(kernel, key):
 
 
 def click(kernel, found):
-    outcome = kernel.request("fix", found["fixes"][0]["_view"]["token"])
+    outcome = kernel.click(found["fixes"][0])
     assert outcome["ok"], outcome
     return outcome["message"]

@@ -35,7 +35,7 @@ def test_a_frame_is_converted_and_its_slice_compacted(watched):
         watched.run(setup)
         [finding], before = watched.findings(kind), watched.rss()
         assert finding["fixes"][0]["bytes"] == pytest.approx(80 * MB, abs=4 * MB)
-        assert watched.request("fix", finding["fixes"][0]["_view"]["token"])["ok"]
+        assert watched.click(finding["fixes"][0])["ok"]
         assert before - watched.rss() == pytest.approx(80 * MB, abs=16 * MB)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from jupyter_memwatch.cells.names import Function
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
@@ -20,7 +21,7 @@ from jupyter_memwatch.edits.edit import (
 from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.kinds.gradients import Gradients
 from jupyter_memwatch.edits.liveness import may_change
-from jupyter_memwatch.edits.script import Function, Statement, blocks_of
+from jupyter_memwatch.edits.script import Statement, blocks_of
 from jupyter_memwatch.edits.steps import GRAPH, LARGE
 
 _TENSOR = "torch.Tensor"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 
+from jupyter_memwatch.cells.names import called_name, stored, surely_run
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
@@ -19,7 +20,6 @@ from jupyter_memwatch.edits.edit import (
 )
 from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.liveness import root_name
-from jupyter_memwatch.edits.names import called_name, stored, surely_run
 from jupyter_memwatch.edits.script import Script, Statement, blocks_of
 from jupyter_memwatch.edits.steps import ARRAY, FRAME, LARGE, Value
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
+from jupyter_memwatch.cells.names import called_name, words
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.names import called_name, words
 from jupyter_memwatch.edits.script import Statement
 
 _GIVE_A_FRAME = {"head", "tail", "copy", "loc", "iloc", "drop", "dropna", "sample", "reset_index"}

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jupyter_memwatch.cells.names import called_name, stored
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
@@ -18,7 +19,6 @@ from jupyter_memwatch.edits.edit import (
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.ending import deleting, may_end_early, safety_of_deleting
 from jupyter_memwatch.edits.liveness import Loop
-from jupyter_memwatch.edits.names import called_name, stored
 from jupyter_memwatch.edits.script import Statement
 from jupyter_memwatch.edits.steps import CONTAINERS, LARGE, Value
 

@@ -6,10 +6,10 @@ import ast
 import re
 from collections.abc import Iterator
 
+from jupyter_memwatch.cells.names import EVERY_NAME
 from jupyter_memwatch.edits.edit import Edit, Effect, replacing, rewriting
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.ending import may_end_early, safety_of_unread
-from jupyter_memwatch.edits.names import EVERY_NAME
 
 _HISTORY = re.compile(r"_{1,3}|_\d+|Out|_oh")
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from jupyter_memwatch.cells.names import Function, called_name, parameters, stored, uses
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
@@ -23,8 +24,7 @@ from jupyter_memwatch.edits.evidence import Evidence, Visit
 from jupyter_memwatch.edits.kinds.in_place import keeps_form
 from jupyter_memwatch.edits.kinds.makers import DTYPE, Makers
 from jupyter_memwatch.edits.liveness import may_change, root_name
-from jupyter_memwatch.edits.names import called_name, parameters, stored, uses
-from jupyter_memwatch.edits.script import Function, Statement, blocks_of
+from jupyter_memwatch.edits.script import Statement, blocks_of
 from jupyter_memwatch.edits.steps import ARRAY, FLOAT64, LARGE, Value
 from jupyter_memwatch.text import listing
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
+from jupyter_memwatch.cells.names import Function, called_name, outer_names, own_nodes, parameters, stored
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.liveness import may_change
-from jupyter_memwatch.edits.names import called_name, outer_names, own_nodes, parameters, stored
-from jupyter_memwatch.edits.script import Function, Statement, blocks_of
+from jupyter_memwatch.edits.script import Statement, blocks_of
 
 _BACKWARD = {"backward", "manual_backward", "grad", "jacobian", "attribute", "grad_fn", "requires_grad"}
 _TRAINING = _BACKWARD | {"zero_grad", "fit", "train", "retain_grad", "requires_grad_"}

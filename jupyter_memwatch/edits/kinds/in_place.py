@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from jupyter_memwatch.cells.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.edit import (
     Edit,
     Effect,
@@ -28,7 +29,6 @@ from jupyter_memwatch.edits.kinds.origins import (
 )
 from jupyter_memwatch.edits.kinds.sharing import origin, safety_of_consuming
 from jupyter_memwatch.edits.liveness import Ending
-from jupyter_memwatch.edits.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.script import Statement
 from jupyter_memwatch.edits.steps import ARRAY, LARGE, Value
 

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
+from jupyter_memwatch.cells.names import called_name, surely_run_children
 from jupyter_memwatch.edits.edit import (
     Replacement,
     as_operand,
@@ -15,7 +16,6 @@ from jupyter_memwatch.edits.edit import (
     with_keyword,
 )
 from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.names import called_name, surely_run_children
 from jupyter_memwatch.edits.script import Statement
 
 DTYPE = '"float32"'

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
+from jupyter_memwatch.cells.names import called_name
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.makers import given_dtype, is_number
-from jupyter_memwatch.edits.names import called_name
 from jupyter_memwatch.edits.script import Statement
 
 OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jupyter_memwatch.cells.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.edit import (
     WHOLE,
     Edit,
@@ -23,7 +24,6 @@ from jupyter_memwatch.edits.edit import (
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.ending import deleting
 from jupyter_memwatch.edits.kinds.makers import DTYPE, is_number
-from jupyter_memwatch.edits.names import EVERY_NAME, called_name
 from jupyter_memwatch.edits.script import Statement
 from jupyter_memwatch.edits.steps import ARRAY, FLOAT64, LARGE
 

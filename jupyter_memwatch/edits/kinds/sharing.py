@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
+from jupyter_memwatch.cells.names import EVERY_NAME, called_name, stored, surely_run
 from jupyter_memwatch.edits.edit import Safety
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.ending import may_end_early, safety_of_unread
 from jupyter_memwatch.edits.kinds.origins import REDUCTIONS, is_new, may_be_view
-from jupyter_memwatch.edits.names import EVERY_NAME, called_name, stored, surely_run
 from jupyter_memwatch.edits.script import Statement, blocks_of
 
 _FACTS = {"shape", "dtype", "ndim", "size", "nbytes"}

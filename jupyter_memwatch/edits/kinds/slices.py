@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from jupyter_memwatch.cells.names import called_name
 from jupyter_memwatch.edits.edit import (
     WHOLE,
     Edit,
@@ -21,7 +22,6 @@ from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.kinds.ending import deleting, safety_of_deleting
 from jupyter_memwatch.edits.kinds.sharing import may_share, safety_of_consuming
 from jupyter_memwatch.edits.liveness import Ending, root_name
-from jupyter_memwatch.edits.names import called_name
 from jupyter_memwatch.edits.steps import ARRAY, FRAME, LARGE
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from jupyter_memwatch.cells.names import surely_run
 from jupyter_memwatch.edits.edit import Edit, Effect, Safety, as_operand, has_comment, replacing, rewriting
 from jupyter_memwatch.edits.evidence import Evidence
 from jupyter_memwatch.edits.liveness import root_name
-from jupyter_memwatch.edits.names import surely_run
 from jupyter_memwatch.edits.script import blocks_of
 from jupyter_memwatch.edits.steps import FRAME
 

@@ -35,9 +35,10 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
-from jupyter_memwatch.heap.precision import PrecisionCheck, Verdict
+from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan, describe, has_unread_parts
+from jupyter_memwatch.heap.verdicts import Verdict, worst_of
 
 _MIN_CHECKED = 3  # a price reads the values of at least this many of a container's arrays
 
@@ -85,7 +86,7 @@ class Float32(Fix):
                 result.notes.append(
                     "There was no room for a second copy, so the old one was released as it was read."
                 )
-            result.dropped = convert(scan.graph, plans, releasing)
+            result.dropped = convert(workspace.namespace, scan.graph, plans, releasing)
         return result
 
 
@@ -163,7 +164,9 @@ def _price(
         is_scattered = few[0].allocated / few[0].weight < SMALL_BLOCK
         is_any_damaged = any(isinstance(why, Damaging) for _, why in objections)
         kept = kept_labels(scan, few, plans) if is_any_damaged or any(plan.kept for plan in plans) else []
-        return Price(gain=None if is_scattered else int(gain), kept_columns=tuple(kept))
+        worst = worst_of(plan.worst for plan in plans)
+        worst = worst._replace(is_sure=worst.is_sure and scale == 1)
+        return Price(gain=None if is_scattered else int(gain), kept_columns=tuple(kept), worst=worst)
     why = objections[0][1]
     if isinstance(why, Damaging):
         return Price(damage=str(why))

@@ -9,18 +9,21 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from types import FrameType
+from typing import Any
 
+from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.base import headroom, with_progress
 from jupyter_memwatch.fixes.change import Change, signals_deferred
-from jupyter_memwatch.fixes.float32.copies import Float32Copy, SplitCopy
+from jupyter_memwatch.fixes.float32.copies import Float32Copy, SplitCopy, keep_off_one
 from jupyter_memwatch.fixes.float32.plan import Float32Plan
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.pages import PageMap, has_locked_pages
-from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.walk import Graph
 from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.text import format_size
@@ -29,18 +32,20 @@ from jupyter_memwatch.text import format_size
 _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pydevd_bundle", "tqdm"})
 
 
-def convert(graph: Graph, plans: list[Float32Plan], releasing: Collection[int] = ()) -> list[Root]:
+def convert(
+    namespace: Namespace, graph: Graph, plans: list[Float32Plan], releasing: Collection[int] = ()
+) -> list[Root]:
     """Closes the graph, and returns the hidden references that it dropped.
 
     Most plans are copied first, and a failure or an interrupt then changes nothing. Those whose indexes are
     in `releasing` destroy their source as they go, so they are copied last, when all that can fail is done.
     """
-    change, unfilled = Change(), []
+    change, unfilled = Change(namespace, [plan.buffer for plan in plans]), []
     for index, plan in enumerate(with_progress(plans, "Converting arrays")):
         if plan.parent is None:
             tensors = plan.rebinding.arrays
             converter = tensors[0].adapter.to_float32([node.obj for node in tensors], plan.buffer.allocated)
-            change.add(plan.rebinding, converter)
+            change.add(plan.rebinding, partial(_off_one, converter) if plan.avoids_one else converter)
         elif index in releasing:
             unfilled.append(_prepare(plan, change))
         else:
@@ -61,10 +66,17 @@ def _prepare(plan: Float32Plan, change: Change) -> Float32Copy:
     assert plan.parent
     source = plan.parent.adapter.values(plan.parent.obj)
     copy = SplitCopy(source, plan.blocks[0].obj, frozenset(plan.kept)) if plan.kept else Float32Copy(source)
+    copy.avoids_one = plan.avoids_one
     change.add(plan.rebinding, copy.view)
     for block in plan.blocks:
         change.frames.replace(block.obj, copy.pieces(block.obj))
     return copy
+
+
+def _off_one(converter: Callable[[Any], Any], tensor: Any) -> Any:
+    new, adapter = converter(tensor), libraries.adapter_for(type(tensor))
+    keep_off_one(adapter.values(new), adapter.values(tensor))
+    return new
 
 
 def choose_releasing(scan: HeapScan, plans: list[Float32Plan]) -> set[int]:

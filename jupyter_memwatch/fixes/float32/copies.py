@@ -13,6 +13,7 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.fixes.float32.columns import ColumnSplit, as_slice, columns_of, locate, stretches
 from jupyter_memwatch.fixes.frames import Piece
 from jupyter_memwatch.fixes.views import keep_traits, same_view
+from jupyter_memwatch.heap.lines import ONE_BY_ROUNDING
 from jupyter_memwatch.heap.pages import whole_pages
 from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.probes.malloc import c_function
@@ -20,10 +21,19 @@ from jupyter_memwatch.probes.malloc import c_function
 _CHUNK = 2**19  # values: 4 MiB of the source
 
 
+def keep_off_one(narrow: Any, wide: Any) -> None:
+    """Among millions of random values, one is bound to round to 1. Give it 1's neighbour on its own side."""
+    np = sys.modules["numpy"]
+    at = np.nonzero(narrow == 1)
+    near = wide[at]
+    narrow[at] = np.select([near < 1, near > 1 + ONE_BY_ROUNDING], [1 - 2**-24, 1 + 2**-23], 1)
+
+
 class Float32Copy:
     """The result is allocated at once, which takes no RAM until `fill` writes to it."""
 
     def __init__(self, source: Any) -> None:
+        self.avoids_one = False
         self._source = source
         self._allocate()
 
@@ -57,11 +67,16 @@ class Float32Copy:
             clock.sleep(0.01)
         return False
 
+    def _assign(self, target: Any, source: Any) -> None:
+        target[...] = source
+        if self.avoids_one and target.dtype == "float32":
+            keep_off_one(target, source)
+
     def _copy(self) -> Iterator[int]:
         """Copies in memory order, and yields the number of values copied so far."""
         source, result = self._source.ravel("K"), self._result.ravel("K")
         for start in range(0, source.size, _CHUNK):
-            result[start : start + _CHUNK] = source[start : start + _CHUNK]
+            self._assign(result[start : start + _CHUNK], source[start : start + _CHUNK])
             yield min(start + _CHUNK, source.size)
 
 
@@ -112,7 +127,9 @@ class SplitCopy(Float32Copy):
             targets = {column: side[index] for side, columns in sides for index, column in enumerate(columns)}
             for column in range(count):
                 for start in range(0, rows, _CHUNK):
-                    targets[column][start : start + _CHUNK] = table[column, start : start + _CHUNK]
+                    self._assign(
+                        targets[column][start : start + _CHUNK], table[column, start : start + _CHUNK]
+                    )
                     yield column * rows + min(start + _CHUNK, rows)
             return
         # Only views: a temporary copy could fail for lack of room, after pages have been released.
@@ -124,5 +141,5 @@ class SplitCopy(Float32Copy):
         step = max(1, _CHUNK // count)
         for start in range(0, rows, step):
             for target, source in pairs:
-                target[:, start : start + step] = source[:, start : start + step]
+                self._assign(target[:, start : start + step], source[:, start : start + step])
             yield min(start + step, rows) * count

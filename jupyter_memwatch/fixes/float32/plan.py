@@ -19,9 +19,10 @@ from jupyter_memwatch.heap.buffers import SharedBuffer, is_block, visible
 from jupyter_memwatch.heap.names import is_plain_key
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
 from jupyter_memwatch.heap.pages import PAGE
-from jupyter_memwatch.heap.precision import PrecisionCheck, Verdict
+from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.verdicts import REASONS, UNKNOWN, Verdict, Worst, worst_of
 from jupyter_memwatch.libraries.pandas import manager
 
 _MAX_CHECKED_VIEWS = 8
@@ -52,7 +53,8 @@ class Float32Plan:
     buffer: SharedBuffer
     rebinding: Rebinding
     new_bytes: float
-    largest_error: float | None
+    worst: Worst = UNKNOWN
+    avoids_one: bool = False  # a few values would round to 1
     parent: Node | None = None  # for numpy: the array that is copied, in memory order
     blocks: list[Node] = field(default_factory=list)  # the arrays that are pandas blocks
     kept: dict[int, str] = field(default_factory=dict)  # columns that stay float64, and the test each failed
@@ -101,13 +103,15 @@ def _plan_numpy(
     values = parent.adapter.values(parent.obj)
     # An index that shares the block keeps its dtype, and so has to be copied out.
     copied = sum(map(visible, set(in_frames) - set(blocks)))
-    plan = Float32Plan(buffer, rebinding, values.nbytes / 2 * buffer.weight + copied, None, parent, blocks)
+    plan = Float32Plan(
+        buffer, rebinding, values.nbytes / 2 * buffer.weight + copied, parent=parent, blocks=blocks
+    )
     table = columns_of(values, blocks[0].obj) if blocks else None
     if table is None:
-        plan.largest_error = _check(_views_to_check(arrays, values), precision, force)
+        _check(plan, _views_to_check(arrays, values), precision, force)
         return plan
     verdict = precision.columns(table.T)
-    plan.largest_error = verdict.largest_forced_error if force else verdict.largest_error
+    plan.worst, plan.avoids_one = verdict.worst_if_forced if force else verdict.worst, verdict.nears_one
     if verdict.failed and not force:
         _keep_damaged_columns(plan, table, verdict)
     return plan
@@ -125,14 +129,14 @@ def _views_to_check(arrays: list[Node], parent: Any) -> list[Any]:
     return [view for view in views if view.size]
 
 
-def _check(tables: list[Any], precision: _Check, force: bool) -> float | None:
-    """Raises Damaging, unless forced. Returns the largest error, or None if only a sample was read."""
+def _check(plan: Float32Plan, tables: list[Any], precision: _Check, force: bool) -> None:
+    """Raise Damaging, unless forced. Note in the plan what would change."""
     verdicts = [precision.array(table) for table in tables]
     for verdict in verdicts:
         if verdict.failed and not force:
             raise Damaging(verdict.reason)
-    errors = [one.largest_forced_error for one in verdicts if one.largest_forced_error is not None]
-    return max(errors, default=None)
+    plan.worst = worst_of(one.worst_if_forced for one in verdicts)
+    plan.avoids_one = any(one.nears_one for one in verdicts)
 
 
 def _keep_damaged_columns(plan: Float32Plan, table: Any, verdict: Verdict) -> None:
@@ -190,10 +194,15 @@ def _plan_tensors(
     views = [node.adapter.values(node.obj) for node in tensors]
     if not force and any(view is None for view in views):
         raise Blocked("its values can't be checked where they are; add --force if you know them to be safe")
-    error = _check([view for view in views if view is not None and view.size], precision, force)
     keeps_views = tensors[0].adapter.float32_keeps_views([node.obj for node in tensors], buffer.allocated)
     old_bytes = buffer.allocated if keeps_views else sum(map(visible, tensors))
-    return Float32Plan(buffer, rebinding, old_bytes / 2, error)
+    plan = Float32Plan(buffer, rebinding, old_bytes / 2)
+    _check(plan, [view for view in views if view is not None and view.size], precision, force)
+    if plan.avoids_one and not all(view is not None and view.flags.writeable for view in views):
+        plan.avoids_one = False
+        if not force:
+            raise Damaging(f'{REASONS["one"]} (the "one" test)')
+    return plan
 
 
 def checks_for(buffers: Sequence[SharedBuffer], precision: PrecisionCheck) -> dict[SharedBuffer, _Check]:

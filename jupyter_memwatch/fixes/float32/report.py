@@ -12,15 +12,14 @@ from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import Node
-from jupyter_memwatch.heap.precision import REASONS
 from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.verdicts import REASONS, worst_of
 from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.libraries.pandas import manager
 from jupyter_memwatch.text import listing, made_by
 
 MAX_LINES = 4
 
-_SUMS = 'Sums over millions of float32 values drift: pass dtype="float64" to sum() and mean().'
 _SQUARE = (
     "No test of values can tell whether a square matrix is ill-conditioned. "
     "If you solve with it or factor it, float32 may fail or lose accuracy: make it again as float64."
@@ -57,10 +56,10 @@ def report(
     if tests := [test for plan in plans for test in plan.kept.values()]:
         kept = kept_labels(scan, (plan.buffer for plan in plans if plan.kept), plans)
         result.notes.append(f"Kept {listing(kept) or 'some columns'} as float64: {REASONS[tests[0]]}.")
-    if errors := [plan.largest_error for plan in plans if plan.largest_error is not None]:
-        largest = max(errors)
-        change = f"The largest change to a value is {largest:.2g}." if largest else "No value changed."
-        result.notes.append(f"{change} {_SUMS}")
+    if (worst := worst_of(plan.worst for plan in plans)).is_sure:
+        result.notes.append(
+            f"The largest change to a value is {worst.change:.2g}." if worst.change else "No value changed."
+        )
     views = (node.adapter.values(node.obj) for plan in plans[:MAX_LINES] for node in plan.buffer.users[:1])
     if any(view is not None and view.ndim == 2 and view.shape[0] == view.shape[1] > 1 for view in views):
         result.notes.append(_SQUARE)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.clusters.pins import ClusterFacts, Gather
 from jupyter_memwatch.clusters.source import Source
 from jupyter_memwatch.heap import safe
@@ -122,7 +123,7 @@ def _is_from_a_task(error: BaseException) -> bool:
 
 def _killed(error: Any, facts: ClusterFacts) -> str:
     worker = error.last_worker
-    task = str(error.task[0] if type(error.task) is tuple else error.task)[:80]
+    task = privacy.hide(str(error.task[0] if type(error.task) is tuple else error.task))[:80]
     limit = f" Its limit was {format_size(worker.memory_limit)}." if worker.memory_limit else ""
     message = f"Dask gave up on the task {task}, because each worker that ran it died."
     kill = next((kill for kill in facts.kills if kill.worker == worker.address), None)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from concurrent.futures import CancelledError, Future, TimeoutError
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -26,6 +28,20 @@ def memwatch(reset, dask_worker):
         return [int(fields[name].split()[0]) * 1024 for name in ("VmRSS", "VmHWM")]
     except (OSError, KeyError):
         return None
+"""
+# The reset lowers a worker's ru_maxrss too, so this adds the old peak to what its own code reads.
+_CARRY_PEAK = """
+def memwatch(peaks, dask_worker):
+    import functools, os, resource
+    if not hasattr(original := resource.getrusage, "carried"):
+        @functools.wraps(original)
+        def getrusage(who):
+            usage = original(who)
+            peak = getrusage.carried.get(os.getpid(), 0) if who >= 0 else 0
+            return type(usage)((*usage[:2], max(usage[2], peak), *usage[3:]))
+        getrusage.carried, resource.getrusage = {}, getrusage
+    carried = resource.getrusage.carried
+    carried[os.getpid()] = max(carried.get(os.getpid(), 0), peaks.get(dask_worker.address, 0) >> 10)
 """
 # malloc's count of free bytes includes pages that it has already returned. So this also works out what is
 # resident and not in use, at about 100 bytes for each of Python's small objects, and takes the lesser.
@@ -75,6 +91,7 @@ class Scheduler:
     def __init__(self, address: str) -> None:
         self.address = address
         self._all_have_nannies = False
+        self._carried: dict[str, int] = {}  # each worker's highest peak
         self._sizes: dict[Hashable, int] = {}
 
     def workers(self) -> Mapping[str, Worker]:
@@ -94,7 +111,14 @@ class Scheduler:
 
     def peaks(self, *, reset: bool) -> Mapping[str, Peak]:
         replies = self._run(_READ_PEAK, reset, nanny=True) if self._all_have_nannies else {}
-        return {address: Peak(*reply) for address, reply in replies.items() if reply}
+        peaks = {address: Peak(*reply) for address, reply in replies.items() if reply}
+        if reset and any(peak.highest > self._carried.get(address, 0) for address, peak in peaks.items()):
+            self._carried = {one: max(peak.highest, self._carried.get(one, 0)) for one, peak in peaks.items()}
+            carry = partial(_remotely, _CARRY_PEAK, [self._carried], False)
+            for client in self._clients()[:1]:
+                with suppress(Unanswered):
+                    _on_loop(client, carry, wait=0)  # a task may be holding the worker's GIL
+        return peaks
 
     def trimmable(self) -> int:
         return sum(self._run(_READ_TRIMMABLE, nanny=False).values()) if self._all_have_nannies else 0
@@ -114,9 +138,7 @@ class Scheduler:
         return sizes
 
     def _run(self, source: str, *arguments: object, nanny: bool) -> Any:
-        return self._ask(
-            lambda client: client.run(_RemoteFunction(source), *arguments, nanny=nanny, on_error="ignore")
-        )
+        return self._ask(partial(_remotely, source, arguments, nanny))
 
     def _clients(self) -> list[Any]:
         return [one for one in running_clients() if getattr(one.scheduler, "address", None) == self.address]
@@ -127,7 +149,13 @@ class Scheduler:
         return _on_loop(clients[0], question)
 
 
-def _on_loop(client: Any, question: Callable[[Any], Awaitable[Any]]) -> Any:
+def _remotely(source: str, arguments: Iterable[object], in_nanny: bool, client: Any) -> Any:
+    return client.run(_RemoteFunction(source), *arguments, nanny=in_nanny, on_error="ignore")
+
+
+def _on_loop(
+    client: Any, question: Callable[[Any], Awaitable[Any]], wait: float = _TIMEOUT_SECONDS + 1
+) -> Any:
     """The coroutine is made on the client's loop: one that a stopped loop never ran would raise a warning."""
     answer: Future[Any] = Future()
 
@@ -141,7 +169,7 @@ def _on_loop(client: Any, question: Callable[[Any], Awaitable[Any]]) -> Any:
 
     try:
         client.loop.add_callback(ask)
-        return answer.result(_TIMEOUT_SECONDS + 1)
+        return answer.result(wait)
     except (AttributeError, RuntimeError, CancelledError, TimeoutError):
         raise Unanswered from None
 

@@ -99,6 +99,7 @@ class Growth(Rule):
                     finding,
                     until_rerun(cell, partial(self._is_latest, finding, holds)),
                     about=rise_in(cell),
+                    is_unfinished=cell.status != "ok",
                     covers=frozenset([f"workers in {cell.serial}"] if source == WORKERS else []),
                 )
 

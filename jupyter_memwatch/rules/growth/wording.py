@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jupyter_memwatch.model import Finding, Origin, Remedy
-from jupyter_memwatch.rules.base import offer
+from jupyter_memwatch.rules.base import DELETE, offer
 from jupyter_memwatch.rules.growth.culprit import Culprit
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
 from jupyter_memwatch.rules.growth.trend import Trend
@@ -80,7 +80,7 @@ def rose_in(rise: Rise, culprit: Culprit) -> Finding:
         kind="growth",
         names=culprit.names,
         message=f"{_rose_by(rise)}, and {listing(culprit.names)} grew by {format_size(grown)}.",
-        fixes=(offer("Delete", "free", [culprit.variable], culprit.reclaimable),) if culprit.is_data else (),
+        fixes=(offer(DELETE, "free", [culprit.variable], culprit.reclaimable),) if culprit.is_data else (),
         origin=rise.origin,
         remedies=tuple(_keep_less(culprit)),
         gain=rise.trend.grown,

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Literal
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.runner.clocks import TIME_WORDS
 from jupyter_memwatch.runner.compare.files import FileComparer, Version
 from jupyter_memwatch.runner.compare.findings import Allowed, Doubt, Finding, Mismatch
@@ -39,7 +40,8 @@ class Subject:
             "picture": f"A picture in {cell}",
         }
         titles |= {"file": f"The file {self.name}", "variable": self.name}
-        return titles[self.kind] + (
+        where = privacy.hide(where)
+        return privacy.hide(titles[self.kind]) + (
             f", pixel {where}" if self.kind == "picture" and where[:1] == "[" else where
         )
 
@@ -56,7 +58,8 @@ class Difference:
         return self.worst.error if self.worst.error <= LAST_DIGITS else math.inf
 
     def told_by(self, mismatch: Mismatch) -> str:
-        return f"{self.subject.title(mismatch.where)} changed: {mismatch.before} → {mismatch.after}"
+        before, after = map(privacy.hide_users_text, (mismatch.before, mismatch.after))
+        return f"{self.subject.title(mismatch.where)} changed: {before} → {after}"
 
     def __str__(self) -> str:
         return self.told_by(self.first)

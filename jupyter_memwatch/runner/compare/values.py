@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.runner.compare.findings import Allowed, Doubt, Finding, Mismatch, relative_error
 from jupyter_memwatch.runner.compare.text import compare_text
 from jupyter_memwatch.runner.describe import chunk_sizes, in_order
@@ -151,8 +152,10 @@ class Values:
             if problems := list(self.compare(f"{where}, key {index + 1}", key, new[0], again[0])):
                 yield from problems
             else:
-                label = f"{key!r:.60}" if isinstance(key, str | int | float | tuple) else f"key {index + 1}"
-                yield from self.compare(f"{where}[{label}]", old[1], new[1], again[1])
+                label = f"{key!r:.60}" if isinstance(key, str | int | float | tuple) else "…"
+                for finding in self.compare(f"{where}[{label}]", old[1], new[1], again[1]):
+                    privacy.learn_key(label)
+                    yield finding
 
     def _items(self, value: Any) -> Iterable[Any]:
         if isinstance(value, Array):

@@ -3,6 +3,7 @@ import { isCodeCellModel, type Cell } from "@jupyterlab/cells";
 import { PathExt } from "@jupyterlab/coreutils";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 
+import { HIDDEN } from "../view/history";
 import type { Line, NotebookActions } from "../view/host";
 import { OPEN } from "./commands";
 import type { PendingCells } from "./pending";
@@ -88,7 +89,7 @@ function servedPath(file: string, notebookInKernel: string, notebookInServer: st
 
 /** Selects the nearest line with that text, and nothing if it has been edited away. */
 function selectLine(editor: Editor, { line, source }: Line): void {
-  const wanted = source.trim().split("\n")[0]?.replace(/…$/, "") ?? "";
+  const wanted = source.trim().split("\n")[0]?.split(HIDDEN)[0]?.replace(/…$/, "") ?? "";
   const lines = editor.model.sharedModel.getSource().split("\n");
   const [nearest] = lines
     .map((text, index) => ({ text, index }))

@@ -6,7 +6,7 @@ import type { Kernel } from "@jupyterlab/services";
 import { announceKernelGone, offerNotebook } from "../view/bridge";
 import type { Outcome, Request } from "../view/records";
 import { watchedKernels } from "../view/remembered";
-import { failure, Store, type Notice } from "../view/store";
+import { failure, request, Store, type Notice } from "../view/store";
 import { Feed } from "./feed";
 import { actionsFor } from "./notebook";
 import { NO_KERNEL, notInstalled, notPython, notStarted, STARTING } from "./notices";
@@ -37,7 +37,7 @@ export class Watch {
     offerNotebook(panel.node, notebook);
     this.store = new Store({
       isPanel: true,
-      send: (request) => this.send(request),
+      send: (asked) => this.send(asked),
       notebook: () => notebook,
     });
     this.store.subscribe(() => this.onUpdate());
@@ -155,7 +155,7 @@ export class Watch {
     if (!kernel || !feed) return;
     const attempt = ++this.attempt;
     this.obstruct(STARTING);
-    const answer = send(kernel, { op, target: "", cells: [] });
+    const answer = send(kernel, request(op));
     feed.attaching();
     this.tellSources();
     const outcome = await answer.catch(() => null); // a restart cancels it, and attaches afresh
@@ -167,11 +167,11 @@ export class Watch {
     else this.obstruct(outcome.ok ? null : notStarted(outcome.message, () => void this.attach("start")));
   }
 
-  private async send(request: Request): Promise<Outcome> {
+  private async send(asked: Request): Promise<Outcome> {
     const { kernel } = this;
     if (!kernel) return failure(NO_KERNEL.text);
     this.tellSources();
-    const outcome = await send(kernel, request);
+    const outcome = await send(kernel, asked);
     this.feed?.hurry();
     return outcome;
   }
@@ -187,7 +187,7 @@ export class Watch {
     const listening = this.obstacle === STARTING || this.store.history.status === "watching";
     const cells = kernel && this.feed && listening && !this.restarting ? this.pending.takeNews() : null;
     if (!kernel || !cells) return;
-    void send(kernel, { op: "sources", target: "", cells })
+    void send(kernel, request("sources", { cells }))
       .catch(() => null)
       .then((outcome) => {
         if (outcome?.ok) return;

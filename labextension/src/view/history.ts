@@ -16,6 +16,8 @@ import type {
 import { highest, thin } from "./thin";
 import { Timeline } from "./timeline";
 
+/** What a journal has in the place of private text. */
+export const HIDDEN = "<hidden>";
 const RECENT_CELLS = 200;
 const NOTABLE_CELLS = 100;
 const MOST_SAMPLES = 12_000;
@@ -46,6 +48,24 @@ export const NO_HISTORY: History = {
 export function runningCell({ cells, status }: History): Cell | undefined {
   const last = cells.at(-1);
   return status === "watching" && last?.status === "running" ? last : undefined;
+}
+
+export function lastEnded({ cells }: History): number {
+  return cells.filter(({ status }) => status !== "running").at(-1)?._view.serial ?? 0;
+}
+
+/** The serials of the cells that have ended, and of which the journal hides something. */
+export function maskedCells({ cells }: History): number[] {
+  const texts = ({ _view, peak_at }: Cell) => [_view.title, _view.peak_source, peak_at?.source];
+  return cells
+    .filter((cell) => cell.status !== "running" && texts(cell).some((text) => text?.includes(HIDDEN)))
+    .map(({ _view }) => _view.serial);
+}
+
+export function unmasked(known: History, whole: Snapshot): History {
+  const isLater = known.state && known.state.taken_at > whole.taken_at;
+  const cells = merge(known.cells, whole.cells, (cell) => cell._view.serial);
+  return { ...known, cells, state: isLater ? known.state : { ...whole, cells: [] } };
 }
 
 /** Whether a finding is about a line's peak, where the others are about data that is still there. */

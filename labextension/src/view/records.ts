@@ -204,6 +204,7 @@ export interface VariableView {
   readonly is_partial: boolean;
   readonly convertible: boolean;
   readonly origin: Origin | null;
+  readonly token: string;
 }
 
 export interface Variable {
@@ -254,6 +255,7 @@ export interface SnapshotView {
   readonly guard: number | null;
   readonly notes: ReadonlyArray<string>;
   readonly dismissed: number;
+  readonly is_masked: boolean;
   readonly scan_cut_short: boolean;
 }
 
@@ -315,9 +317,11 @@ export interface NotebookCell {
 }
 
 export interface Request {
-  readonly op: "attach" | "start" | "fix" | "dismiss" | "why" | "guard" | "sources" | "rescan" | "plan" | "free" | "float32";
+  readonly op: "attach" | "start" | "fix" | "dismiss" | "why" | "guard" | "sources" | "rescan" | "plan" | "free" | "float32" | "unmask";
   readonly target: string;
   readonly cells: ReadonlyArray<NotebookCell>;
+  readonly token: string;
+  readonly seen: number;
 }
 
 export interface CellChange {
@@ -383,4 +387,5 @@ export interface Outcome {
   readonly code: string | null;
   readonly after_cell: string | null;
   readonly plan: Plan | null;
+  readonly unmasked: Snapshot | null;
 }

@@ -1,7 +1,7 @@
-import { extend, NO_HISTORY } from "./history";
+import { extend, lastEnded, maskedCells, NO_HISTORY, runningCell, unmasked } from "./history";
 import type { Host } from "./host";
 import { Planning } from "./planning";
-import type { Crash, Finding, NotebookCell, Offer, Outcome, Request, Update } from "./records";
+import type { Crash, Finding, NotebookCell, Offer, Outcome, Request, Update, Variable } from "./records";
 import { closedCrashes, KeptInTab } from "./remembered";
 
 /** How long a click can be taken back. */
@@ -35,7 +35,11 @@ export interface Result {
 }
 
 export function failure(message: string): Outcome {
-  return { ok: false, message, code: null, after_cell: null, plan: null };
+  return { ok: false, message, code: null, after_cell: null, plan: null, unmasked: null };
+}
+
+export function request(op: Request["op"], more?: Partial<Request>): Request {
+  return { op, target: "", cells: [], token: "", seen: 0, ...more };
 }
 
 /** All that a view shows of one kernel. It outlives the view, so a click survives any redraw. */
@@ -51,11 +55,13 @@ export class Store {
   readonly planning = new Planning(
     async () => {
       const cells = this.cells();
-      return { cells, journal: this.history.journal, outcome: await this.send("plan", "", cells) };
+      return { cells, journal: this.history.journal, outcome: await this.send("plan", "", { cells }) };
     },
     () => this.host.notebook?.()?.sources,
     () => this.notify(),
   );
+  private readonly askedCells = new Set<number>();
+  private isUnmasking = false;
   private readonly unanswered = new Set<string>();
   private readonly listeners = new Set<() => void>();
   private readonly closedCrashes: Set<string>;
@@ -99,6 +105,7 @@ export class Store {
       this.forgetKernel();
       if (this.host.send) this.results = this.keptResults.get(history.journal) ?? [];
     }
+    if (update.reset) this.askedCells.clear();
     const before = this.history.state?.variables;
     this.history = history;
     for (const name of this.explanations.keys()) {
@@ -108,6 +115,7 @@ export class Store {
       if (!now) this.explanations.delete(name);
       else if (JSON.stringify(old) !== JSON.stringify(now)) void this.explain(name);
     }
+    void this.unmask();
     this.notify();
   }
 
@@ -137,7 +145,8 @@ export class Store {
   click(finding: Finding, fix: Offer): void {
     if (this.clicks.has(finding.id)) return;
     const index = this.findings.findIndex(({ id }) => id === finding.id);
-    const timer = window.setTimeout(() => void this.apply(finding, fix, index), GRACE_MS);
+    const seen = lastEnded(this.history);
+    const timer = window.setTimeout(() => void this.apply(finding, fix, index, seen), GRACE_MS);
     this.clicks.set(finding.id, { finding, fix, timer });
     this.notify();
   }
@@ -163,9 +172,9 @@ export class Store {
     this.notify();
   }
 
-  async fixVariable(op: VariableFix, name: string): Promise<void> {
+  async fixVariable(op: VariableFix, { name, _view: { token } }: Variable): Promise<void> {
     const index = Math.max(0, this.history.state?.variables.findIndex((one) => one.name === name) ?? 0);
-    const outcome = await this.sendOnce(op, name, this.cells());
+    const outcome = await this.sendOnce(op, name, { cells: this.cells(), token, seen: lastEnded(this.history) });
     if (outcome) this.addResult({ key: `variable ${name}`, outcome, spot: { tab: "Variables", index } });
     this.notify();
   }
@@ -194,6 +203,22 @@ export class Store {
     this.notify();
   }
 
+  /** The journal is masked, so a live view asks the kernel for the rest. It answers between cells. */
+  private async unmask(): Promise<void> {
+    const { journal, state } = this.history;
+    const serials = maskedCells(this.history).filter((serial) => !this.askedCells.has(serial));
+    if (!state?._view.is_masked && serials.length === 0) return;
+    if (!this.canAct || this.isUnmasking || runningCell(this.history)) return;
+    this.isUnmasking = true;
+    const answer = (await this.send("unmask", serials.join(" "))).unmasked;
+    this.isUnmasking = false;
+    if (!answer || journal !== this.history.journal) return;
+    for (const serial of serials) this.askedCells.add(serial);
+    this.history = unmasked(this.history, answer);
+    this.notify();
+    void this.unmask(); // more may have come meanwhile
+  }
+
   private async explain(name: string): Promise<void> {
     this.explanations.set(name, null);
     const outcome = await this.send("why", name);
@@ -201,10 +226,10 @@ export class Store {
     this.notify();
   }
 
-  private async apply(finding: Finding, fix: Offer, index: number): Promise<void> {
+  private async apply(finding: Finding, fix: Offer, index: number, seen: number): Promise<void> {
     this.clicks.set(finding.id, { finding, fix, timer: null });
     this.notify();
-    const outcome = await this.send("fix", fix._view.token, this.cells());
+    const outcome = await this.send("fix", "", { cells: this.cells(), token: fix._view.token, seen });
     this.clicks.delete(finding.id);
     this.addResult({ key: finding.id, outcome, spot: { tab: "Advice", index } });
     this.notify();
@@ -216,19 +241,19 @@ export class Store {
   }
 
   /** Null if the same request is still unanswered. */
-  private async sendOnce(op: Request["op"], target: string, cells?: NotebookCell[]): Promise<Outcome | null> {
+  private async sendOnce(op: Request["op"], target: string, more?: Partial<Request>): Promise<Outcome | null> {
     const key = `${op} ${target}`;
     if (this.unanswered.has(key)) return null;
     this.unanswered.add(key);
     this.notify();
-    const outcome = await this.send(op, target, cells);
+    const outcome = await this.send(op, target, more);
     this.unanswered.delete(key);
     return outcome;
   }
 
-  private async send(op: Request["op"], target: string, cells: NotebookCell[] = []): Promise<Outcome> {
+  private async send(op: Request["op"], target: string, more?: Partial<Request>): Promise<Outcome> {
     try {
-      return (await this.host.send?.({ op, target, cells })) ?? failure("There is no kernel to ask.");
+      return (await this.host.send?.(request(op, { target, ...more }))) ?? failure("There is no kernel to ask.");
     } catch {
       return failure("The kernel went away before it answered. Start it again, then retry.");
     }
@@ -246,6 +271,7 @@ export class Store {
   private forgetKernel(): void {
     for (const findingId of this.clicks.keys()) this.cancel(findingId);
     this.explanations.clear();
+    this.askedCells.clear();
     this.planning.forgetKernel();
     this.results = [];
   }

@@ -115,9 +115,9 @@ const WORDS: Record<VariableFix, { verb: string; warning: string }> = {
 
 /** Neither fix can be undone, and the rows are close together, so each takes a second click. */
 function Fixes({ store, variable }: { store: Store; variable: Variable }) {
-  const { name, bytes } = variable;
+  const { name, bytes, _view } = variable;
   const [chosen, setChosen] = useState<VariableFix | null>(null);
-  useEffect(() => setChosen(null), [bytes]); // the name may now mean other data
+  useEffect(() => setChosen(null), [bytes, _view.token]); // the name may now mean other data
 
   if (store.awaits("free", name) || store.awaits("float32", name)) return <Waiting store={store} />;
   if (!chosen) {
@@ -140,7 +140,7 @@ function Fixes({ store, variable }: { store: Store; variable: Variable }) {
   const confirm = ({ detail }: MouseEvent): void => {
     if (detail > 1) return; // the second half of a double click
     setChosen(null);
-    void store.fixVariable(chosen, name);
+    void store.fixVariable(chosen, variable);
   };
   return (
     <div key="confirm" class="mw-fixes mw-confirm" role="alert">

@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useRef, useState } from "preact/hooks";
 
 import { place } from "../format";
-import { runningCell } from "../history";
+import { HIDDEN, runningCell } from "../history";
 import type { Line } from "../host";
 import type { Origin, Remedy } from "../records";
 import type { Notice, Store } from "../store";
@@ -133,7 +133,7 @@ export function Code({ code, insert }: { code: string; insert?: (code: string) =
       <pre ref={block}>{code}</pre>
       <div class="mw-code-actions">
         <CopyButton text={code} label="Copy" select={select} />
-        {insert && (
+        {insert && !code.includes(HIDDEN) && (
           <button class="mw-link" onClick={() => insert(code)}>
             Insert as code
           </button>

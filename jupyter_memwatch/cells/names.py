@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.edits.script import Function
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 EVERY_NAME = "*"
 COMPUTED_NAME = "?"  # text that is built at run time is evaluated among the variables
@@ -19,10 +20,11 @@ _FILE_NAME = re.compile(
     r"\S*\.(csv|tsv|txt|json|jsonl|parquet|pq|feather|npy|npz|pkl|h5|hdf5|nc|zip|gz|png|jpe?g|pt|xlsx?)"
 )
 _NAMESPACE_FUNCTIONS = {"globals", "locals", "eval", "exec", "get_ipython", "breakpoint", "__main__"}
-_NAMESPACE_ATTRIBUTES = {
+NAMESPACE_ATTRIBUTES = {
     *("f_locals", "f_globals", "__globals__", "user_ns", "user_global_ns", "dump_session", "dump_module"),
     *("get_objects", "get_referrers", "getmodule", "_getframe", "currentframe"),
 }
+_REACH_EVERY_NAME = _NAMESPACE_FUNCTIONS | NAMESPACE_ATTRIBUTES | {"vars", "modules"}
 _IMPORTERS = {"__import__", "import_module"}
 _EVALUATORS = {"query", "eval", "sql", "execute"}  # pandas, polars and DuckDB look up the caller's variables
 _ADDRESSES = {"ctypes", "data_ptr", "__array_interface__"}  # a bare pointer does not keep its array alive
@@ -78,8 +80,16 @@ def words(text: str) -> set[str]:
 def may_use(code: str) -> set[str]:
     """For code that can't be parsed."""
     found = words(code)
-    reach_all = _NAMESPACE_FUNCTIONS | _NAMESPACE_ATTRIBUTES | {"vars", "modules"}
-    return {EVERY_NAME} if found & reach_all else found
+    return {EVERY_NAME} if found & _REACH_EVERY_NAME else found
+
+
+def may_reach_every_name(source: Source) -> bool:
+    """Tell whether a cell may look up a variable by a name that it computes."""
+    try:
+        found = uses(*source.statements) if source.statements else Uses(may_use(source.text))
+    except RecursionError:
+        return True
+    return not {EVERY_NAME, COMPUTED_NAME}.isdisjoint(found.now | found.later)
 
 
 def called_name(node: ast.AST) -> str:
@@ -165,7 +175,7 @@ def _visit(node: ast.AST, found: Uses) -> None:
             children = [node.value]
         case ast.alias(name="__main__") | ast.ImportFrom(module="__main__"):
             found.later.add(EVERY_NAME)
-        case ast.Attribute(attr=name) | ast.alias(name=name) if name in (*_NAMESPACE_ATTRIBUTES, "modules"):
+        case ast.Attribute(attr=name) | ast.alias(name=name) if name in (*NAMESPACE_ATTRIBUTES, "modules"):
             found.later.add(EVERY_NAME)
         case ast.alias(name=name, asname=str()) if name in _NAMESPACE_FUNCTIONS:
             found.later.add(EVERY_NAME)

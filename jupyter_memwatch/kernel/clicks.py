@@ -1,0 +1,74 @@
+"""A click waits behind the cells that are running. This checks that it still means what it did."""
+
+from __future__ import annotations
+
+import dis
+import gc
+from collections.abc import Collection, Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+from jupyter_memwatch.cells.later import names_used_by
+from jupyter_memwatch.cells.statements import ANY_NAME
+from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.model import Cell
+
+_OUTPUT = "Out"  # stands for the output history
+
+
+class CellsSince:
+    """Remembers the last cell to fail, and the last to mention each name."""
+
+    def __init__(self) -> None:
+        self._latest: Cell | None = None
+        self._failed: Cell | None = None
+        self._mentioned: dict[str, tuple[int, int | None]] = {}  # its serial and execution count
+
+    def note(self, cell: Cell, names: Collection[str], *, left_an_output: bool) -> None:
+        self._latest = cell
+        self._failed = self._failed if cell.status == "ok" else cell
+        for name in (*names, _OUTPUT) if left_an_output else names:
+            self._mentioned[name] = cell.serial, cell.execution_count
+
+    def check(
+        self, seen: int, names: Collection[str], namespace: Mapping[str, Any], *, deletes: bool
+    ) -> None:
+        """Refuse if a cell that ended after the one with serial `seen` may have changed the value.
+
+        The caller has compared the objects. That misses a value changed in place, which only a deletion
+        would lose, and a new object at the old address, which only code that we can't follow puts there.
+        """
+        if self._latest is None or self._latest.serial <= seen:
+            return
+        if self._failed and self._failed.serial > seen:
+            ending = "failed" if self._failed.status == "error" else "was interrupted"
+            raise _refusal(f"{_name(self._failed.execution_count)} {ending} while the click was waiting")
+        for name in names or [_OUTPUT]:
+            for mention in (name, ANY_NAME) if deletes else (ANY_NAME,):
+                serial, count = self._mentioned.get(mention, (0, None))
+                if serial > seen:
+                    raise _refusal(
+                        f"{_name(count)} ran while the click was waiting, and may have changed {name}"
+                    )
+        for function in gc.get_referrers(namespace) if names else ():
+            if type(function) is FunctionType and function.__globals__ is namespace:
+                used = names_used_by(function.__code__)
+                changed = used if deletes or ANY_NAME in used else _assigned_by(function.__code__)
+                if name := next((name for name in names if {name, ANY_NAME} & changed), ""):
+                    raise _refusal(
+                        f"a cell ran while the click was waiting, and {function.__code__.co_name}() "
+                        f"may have changed {name}"
+                    )
+
+
+def _assigned_by(code: CodeType) -> frozenset[str]:
+    own = (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_GLOBAL")
+    return frozenset(own).union(*(_assigned_by(one) for one in code.co_consts if type(one) is CodeType))
+
+
+def _name(execution_count: int | None) -> str:
+    return "a cell" if execution_count is None else f"cell {execution_count}"
+
+
+def _refusal(reason: str) -> Refusal:
+    return Refusal(f"Nothing was changed, because {reason}. Look again, and click if you still mean it.")

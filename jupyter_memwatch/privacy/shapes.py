@@ -1,0 +1,70 @@
+"""What ordinary text looks like. Each list here says what may be shown, so an unforeseen form is hidden."""
+
+from __future__ import annotations
+
+import re
+
+HIDDEN = "<hidden>"
+
+_MAX_NAME, _MAX_PATH = 80, 300
+_PIECE = re.compile(r"[^\W_]+")
+# A word, an acronym or CamelCase, with a small number after it; or a year, a date or a count.
+_ORDINARY_PIECE = re.compile(
+    r"(?:(?:[A-Z]{0,4}[a-z]{1,15}|[A-Z]{1,15})(?:[A-Z]{1,3}[a-z]{2,15}){0,4}(?:[A-Z]{1,3})?)"
+    r"(?:\d{1,2}[dD]?|(?:19|20)\d\d)?|\d{1,5}[a-zA-Z]{0,2}|(?:19|20)\d{4,6}"
+)
+_UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|[a-z]{16}|[B-DF-HJ-NP-TV-XZ]{6}")
+_NAME = re.compile(r"[\w ./\\()%*{}~:-]+")
+_EXTENSION = re.compile(
+    r".\.(?:[ct]sv|txt|jsonl?|parquet|pq|feather|arrow|orc|np[yz]|pkl|pickle|joblib|h5|hdf5|h5ad|nc|zarr|mat"
+    r"|zip|t?gz|bz2|xz|zst|tar|png|jpe?g|tiff?|svg|pdf|wav|mp[34]|pth?|ckpt|keras|onnx|safetensors|bin|dat"
+    r"|xlsx?|db|sqlite|duckdb|tfrecords?|ya?ml|toml|xml|html|log|py|ipynb)\Z",
+    re.IGNORECASE,
+)
+# Too short to be a credential, or with nothing in it but signs and formats.
+_SLIGHT = re.compile(r"(?s:.{0,3})|(?:\\[nrt]|%[\d.]*[a-zA-Z]|[\W_])*")
+_TERM = re.compile(
+    r"(?:u?int|b?float|complex|mixed_b?float|datetime|timedelta|utf-?|latin-?|cuda:)\d{0,3}(?:\[\w{1,2}\])?"
+    r"|bool(?:ean)?|object|category|string|bytes|true|false|none|auto|inner|outer|left|right|first|last"
+    r"|mean|median|count|size|train(?:ing)?|test|valid(?:ation)?|eval|data|target|labels?|images|index"
+    r"|(?:val_)?(?:loss|accuracy)|weight|bias|relu|softmax|sigmoid|tanh|adamw?|rmsprop|__main__",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"\d+(?:[eETx]\d+)?[a-zA-Z]{0,3}|0x[0-9a-f]{1,16}|[a-zA-Z]\d{1,2}|[fiu]\d")
+
+
+def pieces(text: str) -> list[str]:
+    return _PIECE.findall(text)
+
+
+def is_odd(piece: str) -> bool:
+    """Tell whether letters and digits are strung together as in no word."""
+    if not piece.isascii():
+        return len(piece) > 20 or any(map(str.isdigit, piece[:-2]))
+    return len(piece) > 40 or not _ORDINARY_PIECE.fullmatch(piece) or bool(_UNSPEAKABLE.search(piece))
+
+
+def is_plain(piece: str) -> bool:
+    """Tell whether a piece of free text is a word, a term or a figure. There, hunter2 is none of them."""
+    return (piece.isalpha() and not is_odd(piece)) or bool(_TERM.fullmatch(piece) or _FIGURE.fullmatch(piece))
+
+
+def is_harmless(text: str) -> bool:
+    """Tell whether a literal can be shown wherever it stands."""
+    return len(text) <= _MAX_NAME and bool(_TERM.fullmatch(text) or _SLIGHT.fullmatch(text))
+
+
+def looks_like_a_name(text: str, longest: int = _MAX_NAME) -> bool:
+    """Tell whether it could name a column or a folder. So could a weak password."""
+    return len(text) <= longest and bool(_NAME.fullmatch(text)) and not any(map(is_odd, pieces(text)))
+
+
+def file_name_start(text: str) -> int | None:
+    """Return where the readable part of a file's path starts, or None if this is no such path."""
+    if len(text) > _MAX_PATH or not _EXTENSION.search(text):
+        return None
+    start = max(text.rfind("/"), text.rfind("\\")) + 1
+    folder, name = text[:start], text[start:]
+    if not _NAME.fullmatch(name) or ":" in name or any(len(one) > 8 and is_odd(one) for one in pieces(name)):
+        return None
+    return 0 if not folder or looks_like_a_name(folder, _MAX_PATH) else start - 1

@@ -1,0 +1,3 @@
+from tests.edits.conftest import isolated
+
+__all__ = ["isolated"]
