@@ -17,7 +17,7 @@ INSTALLED_EXTENSION := .venv/share/jupyter/labextensions/jupyter-memwatch
 NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 
 # The folders in tests_slow that need no more libraries than `make test` does.
-PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-pythons test-tutorials
+PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-long_use test-pythons test-tutorials
 
 .PHONY: demo test $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%

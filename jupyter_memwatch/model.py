@@ -326,6 +326,7 @@ class Finding:
     fixes: tuple[Offer, ...] = ()  # best first; their gains don't add up
     origin: Origin | None = once_private(None)
     remedies: tuple[Remedy, ...] = once_private(())
+    caution: str = private("")  # what its fix would do to the values; the message has it too
     gain: int = private(0)  # the bytes at stake, which rank it
     urgent: bool = private(False)  # a failure that has happened or is coming; ranks above any gain
 

@@ -22,12 +22,12 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
 # These start first, so that no worker is left alone with a long file at the end.
 LONG = (
-    "tests/test_tutorials.py",
     "tests/browser/",
     "tests/training/",
     "tests/edits/",
     "tests/runner/",
     "tests/test_",
+    "tests/privacy/",
     "tests/fixes/",
     "tests/account/",
     "tests/peaks/",

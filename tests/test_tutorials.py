@@ -1,7 +1,4 @@
-"""Each tutorial runs from top to bottom in a real kernel, and does what its text says.
-
-Tutorial 1 is here, and the rest in tests_slow.
-"""
+"""The tutorials as they are stored, and the means by which tests_slow runs them."""
 
 import re
 from dataclasses import dataclass
@@ -64,25 +61,5 @@ def test_it_is_stored_clean_with_working_links_and_has_a_test(path):
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
     for link in re.findall(r"\]\((\S+\.ipynb)\)", "".join(cell.source for cell in notebook.cells)):
         assert (FOLDER / link).exists()
-    tests = [Path(__file__), *FOLDER.parent.glob("tests_slow/*/test_tutorial.py")]
+    tests = FOLDER.parent.glob("tests_slow/*/test_tutorial.py")
     assert any(f"def test_{path.stem[3:]}(" in file.read_text() for file in tests)
-
-
-def test_first_fit(kernel):
-    before, after = split(cells(1), "clicks")
-    (first,) = tagged(run(kernel, before), "first-fit")
-    assert {finding["kind"] for finding in kernel.findings()} - {"allocator"} == {
-        "float64",
-        "leftover",
-        "fit-copy",
-    }
-    for kind, name, label in (("float64", "X", "Convert to float32"), ("leftover", "raw", "Delete")):
-        (finding,) = kernel.findings(kind)
-        assert (finding["names"], finding["fixes"][0]["label"]) == ([name], label)
-        assert kernel.click(finding["fixes"][0])["ok"]
-    (second,) = tagged(run(kernel, after), "second-fit")
-    # 380 MB lower, or 200 on a CPU where oneDNN is on, since its pool keeps the first fit's copy.
-    assert second.ram["peak"] < first.ram["peak"] - 100 * MB
-    accuracies = [re.findall(r"accuracy: ([\d.]+)", step.result.stdout) for step in (first, second)]
-    assert accuracies[0] == accuracies[1]
-    assert float(accuracies[0][-1]) > 0.95

@@ -203,7 +203,9 @@ def _mapped_view(saved: Any, mapped: Any, array: Any) -> Any:
 
 def _may_be_listed(workspace: Workspace, folder: Path) -> bool:
     """Tell whether a new .npy file could join a data set: the folder has some, or a cell lists files."""
-    return next(folder.glob("*.npy"), None) is not None or any(map(_LISTS_FILES.search, workspace.sources()))
+    stems = (path.stem.partition("-")[0] for path in folder.glob("*.npy"))
+    has_others = any(stem not in workspace.namespace.variables for stem in stems)  # than earlier spills
+    return has_others or any(map(_LISTS_FILES.search, workspace.sources()))
 
 
 def _create(folder: Path, name: str, *, hides: bool) -> Path:

@@ -99,7 +99,7 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
     stands_out = is_main | (abs(mean) > 100 * typical)
 
     # From the least telling test to the most. Smooth data and short lines must be blurred much more.
-    test = np.zeros(len(sample), "U7")
+    test = np.zeros(len(sample), "U8")
     centred = (ordered[:, 0] < 0) & (abs(mean) < deviation * (0.02 + 5 / np.sqrt(count)))
     before, after = sample[:, :-1:2], sample[:, 1::2]
     even = (count >= 32) & (abs(np.diff((after - before)[:, 1:])) < 1e-9 * deviation[:, None]).all(1)
@@ -117,13 +117,15 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
     if risky.size:
         test[risky[_are_large(sample[risky], error[risky], stands_out[risky], typical)]] = "large"
         test[risky[_lose_digits(sample[risky], error[risky])]] = "digits"
+    test[((narrow == 0) & (sample != 0)).any(1)] = "zero"
+    test[np.isinf(narrow).any(1)] = "infinite"
 
     line = np.arange(len(sample))
     return Traits(
         test=test,
         count=count,
         changed=changed,
-        extent=(1000 * error > error.max(1, keepdims=True)).mean(1),
+        extent=((1000 * error >= error.max(1, keepdims=True)) & (error > 0)).mean(1),
         decimals=are_decimals(sample, error).sum(1),
         distinct=distinct,
         balanced=(sample == ordered[line, count // 2 - 1, None]).sum(1) < 0.9 * count,

@@ -124,13 +124,13 @@ class _Reading:
 
     def _count_near_one(self, points: tuple[Any, ...], distances: Any) -> None:
         """Fail if more values round to 1, or one comes closer to it, than in random data."""
-        np, count = sys.modules["numpy"], math.prod(self.shape) // len(self.errors)
+        np, size = sys.modules["numpy"], math.prod(self.shape)
         columns = points[1] if self.is_frame else np.zeros(len(distances), int)
         np.add.at(self._near_one, columns, 1)
         is_real = distances > lines.ONE_BY_ROUNDING
         np.add.at(self._crowd, columns[is_real], 1)
-        is_crowded = self._crowd[columns] > 2 + count * _NEAR_ONE_BY_CHANCE
-        failing = is_real & (is_crowded | (distances * count < 1e-4))
+        is_crowded = self._crowd[columns] > 2 + size / len(self.errors) * _NEAR_ONE_BY_CHANCE
+        failing = is_real & (is_crowded | (distances * size < 1e-4))
         self._fail("one", tuple(axis[failing] for axis in points))
 
     def _verdict(self, **figures: Any) -> Verdict:

@@ -97,7 +97,8 @@ def parts_of(source: str) -> Iterator[Part]:
         if kind in ("word", "mark") and not (text == "\n" and here.opener):
             adjacent.clear()
         if kind == "comment":
-            yield Part("comment", text.rstrip(), f"# {HIDDEN}", text[1:].strip())
+            if not is_harmless(remark := text[1:].strip()):
+                yield Part("comment", text.rstrip(), f"# {HIDDEN}", remark)
             continue
         if kind in ("command", "bare_magic"):
             command = _COMMAND.match(text)

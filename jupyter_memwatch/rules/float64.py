@@ -66,8 +66,9 @@ def _claim(facts: Facts, scan: Scan, found: list[_Wide]) -> Claim:
     if names[len(typed) :]:
         sentences.append(f"It shares that memory with {listing(names[1:])}.")
     sentences += _caveats(price, gain)
-    if worsts := [wide.price.worst for wide in found if wide.price.worst]:
-        sentences.append(worst_of(worsts).sentence())
+    worsts = [wide.price.worst for wide in found if wide.price.worst]
+    cautions = [worst_of(worsts).sentence()] if worsts else []
+    sentences += cautions
     if price.is_possible and buffers[0].users[0].adapter.is_numpy:
         sentences += libraries.float32_notes()
 
@@ -82,6 +83,7 @@ def _claim(facts: Facts, scan: Scan, found: list[_Wide]) -> Claim:
         fixes=(offer("Convert to float32", "float32", typed, gain),) if price.is_possible else (),
         origin=origin,
         remedies=tuple(remedies),
+        caution="".join(cautions),
         gain=0 if price.damage else gain or size // 2,
     )
     return Claim(finding, while_unchanged(facts, names), about=scan.holders(buffers))

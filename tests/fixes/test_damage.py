@@ -174,6 +174,12 @@ def test_the_card_shows_the_worst_change(notebook):
     assert "A value would change by at most 0.000003, as in 81.2345678 → 81.234566." in message
 
 
+def test_a_glance_sees_values_that_leave_float32s_range():
+    for name in ("masses", "p-values"):
+        test, make = DAMAGED[name]
+        assert at_a_glance().array(make(np.random.default_rng(0))).failed == {0: test}
+
+
 def test_rounded_measurements_convert_in_an_array_but_could_be_keys_in_a_frame():
     values = np.random.default_rng(0).normal(20, 1, (5000, 40)).round(1)
     assert in_full().array(values).failed == {}

@@ -174,7 +174,7 @@ def test_a_cell_of_the_file_that_has_run_protects_no_more(fresh):
 def test_a_leftover_names_what_was_made_from_it(fresh):
     for text in (RAW, "b = raw + 1", "c = b * 2"):
         fresh.run(text)
-    assert "to make b. " in finding(fresh, "leftover", "raw")["message"]
+    assert finding(fresh, "leftover", "raw")["message"].endswith("to make b.")
 
 
 def test_dropping_outputs_leaves_a_traceback_that_holds_no_data(nb):
@@ -303,7 +303,7 @@ def test_del_hints_at_free(nb):
 def test_polars_gets_a_cast_that_runs_and_leaves_its_ids(nb):
     nb.run("""
         import polars as pl
-        df = pl.select(id=pl.int_range(3_000_000) + 1e9, x=pl.int_range(3_000_000).sin(), n=1)
+        df = pl.select(id=pl.int_range(3_000_000) + 1e9, x=pl.int_range(3_000_000).sin() / 3, n=1)
         column = df["x"] * 2
     """)
     for name, check in (

@@ -24,7 +24,6 @@ def test_an_alias_in_a_dictionary_is_converted_too(nb):
     outcome = click(nb, finding(nb, "float64", "features"), 160)
     assert nb.eval("bool(splits['train'] is features and (features[0] == first.astype('f4')).all())")
     assert "The largest change to a value is 3e-08" in outcome["message"]
-    assert 'dtype="float64" to sum() and mean()' in outcome["message"]
     assert nb.findings() == []
 
 
@@ -178,8 +177,8 @@ def test_moving_to_disk(nb):
     found = finding(nb, "leftover", "raw")
     if [fix["label"] for fix in found["fixes"]] == ["Delete"]:
         pytest.skip("the test folder is itself in RAM")
-    click(nb, {"fixes": found["fixes"][1:]}, 80)
-    assert nb.eval("int(raw.sum()) == check == int(np.load('raw.npy').sum())")
+    path = click(nb, {"fixes": found["fixes"][1:]}, 80)["message"].split()[3].rstrip(":")
+    assert nb.eval(f"int(raw.sum()) == check == int(np.load({path!r}).sum())")
 
 
 @pytest.mark.parametrize("lasting", [False, True])

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import Lab
 from tests.browser.server import Server, Service, free_port
-from tests.browser.test_extension_off import expect_restart_and_run_all_watched
+from tests_slow.lab.test_extension_off import expect_restart_and_run_all_watched
 from tests_slow.lab.test_sidebar_peaks import NOTEBOOK as WASTEFUL
 from tests_slow.lab.test_sidebar_peaks import apply_and_undo_in_each_way
 

@@ -1,4 +1,4 @@
-"""The tutorials that tests/test_tutorials.py leaves out, from top to bottom."""
+"""Each tutorial runs from top to bottom in a real kernel, and does what its text says."""
 
 import re
 
@@ -6,6 +6,26 @@ import pytest
 
 from tests.support.kernel import MB, wait_until
 from tests.test_tutorials import cells, rise, run, split, tagged
+
+
+def test_first_fit(kernel):
+    before, after = split(cells(1), "clicks")
+    (first,) = tagged(run(kernel, before), "first-fit")
+    assert {finding["kind"] for finding in kernel.findings()} - {"allocator"} == {
+        "float64",
+        "leftover",
+        "fit-copy",
+    }
+    for kind, name, label in (("float64", "X", "Convert to float32"), ("leftover", "raw", "Delete")):
+        (finding,) = kernel.findings(kind)
+        assert (finding["names"], finding["fixes"][0]["label"]) == ([name], label)
+        assert kernel.click(finding["fixes"][0])["ok"]
+    (second,) = tagged(run(kernel, after), "second-fit")
+    # 380 MB lower, or 200 on a CPU where oneDNN is on, since its pool keeps the first fit's copy.
+    assert second.ram["peak"] < first.ram["peak"] - 100 * MB
+    accuracies = [re.findall(r"accuracy: ([\d.]+)", step.result.stdout) for step in (first, second)]
+    assert accuracies[0] == accuracies[1]
+    assert float(accuracies[0][-1]) > 0.95
 
 
 def test_why_del_freed_nothing(kernel):

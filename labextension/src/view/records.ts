@@ -236,6 +236,7 @@ export interface Remedy {
 export interface FindingView {
   readonly origin: Origin | null;
   readonly remedies: ReadonlyArray<Remedy>;
+  readonly caution: string;
   readonly gain: number;
   readonly urgent: boolean;
 }

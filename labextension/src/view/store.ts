@@ -174,7 +174,11 @@ export class Store {
 
   async fixVariable(op: VariableFix, { name, _view: { token } }: Variable): Promise<void> {
     const index = Math.max(0, this.history.state?.variables.findIndex((one) => one.name === name) ?? 0);
-    const outcome = await this.sendOnce(op, name, { cells: this.cells(), token, seen: lastEnded(this.history) });
+    const outcome = await this.sendOnce(op, name, {
+      cells: this.cells(),
+      token,
+      seen: lastEnded(this.history),
+    });
     if (outcome) this.addResult({ key: `variable ${name}`, outcome, spot: { tab: "Variables", index } });
     this.notify();
   }
@@ -241,7 +245,11 @@ export class Store {
   }
 
   /** Null if the same request is still unanswered. */
-  private async sendOnce(op: Request["op"], target: string, more?: Partial<Request>): Promise<Outcome | null> {
+  private async sendOnce(
+    op: Request["op"],
+    target: string,
+    more?: Partial<Request>,
+  ): Promise<Outcome | null> {
     const key = `${op} ${target}`;
     if (this.unanswered.has(key)) return null;
     this.unanswered.add(key);
@@ -253,7 +261,9 @@ export class Store {
 
   private async send(op: Request["op"], target: string, more?: Partial<Request>): Promise<Outcome> {
     try {
-      return (await this.host.send?.(request(op, { target, ...more }))) ?? failure("There is no kernel to ask.");
+      return (
+        (await this.host.send?.(request(op, { target, ...more }))) ?? failure("There is no kernel to ask.")
+      );
     } catch {
       return failure("The kernel went away before it answered. Start it again, then retry.");
     }

@@ -137,6 +137,8 @@ function Fixes({ store, variable }: { store: Store; variable: Variable }) {
       </div>
     );
   }
+  const findings = chosen === "float32" ? store.history.state?.findings : [];
+  const caution = findings?.find((one) => one._view.caution && one.names.includes(name))?._view.caution;
   const confirm = ({ detail }: MouseEvent): void => {
     if (detail > 1) return; // the second half of a double click
     setChosen(null);
@@ -144,7 +146,7 @@ function Fixes({ store, variable }: { store: Store; variable: Variable }) {
   };
   return (
     <div key="confirm" class="mw-fixes mw-confirm" role="alert">
-      <span class="mw-note">{WORDS[chosen].warning}</span>
+      <span class="mw-note">{caution ?? WORDS[chosen].warning}</span>
       <button class="mw-button mw-primary" onClick={confirm}>
         {WORDS[chosen].verb} <code>{name}</code>
       </button>
