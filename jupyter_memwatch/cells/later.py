@@ -22,7 +22,7 @@ MAX_NOTEBOOK_BYTES = 32 * 2**20  # a larger file is not read, since parsing it t
 
 _MAX_REMEMBERED = 5000  # cells
 _USES_A_GLOBAL = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
-_LOOKS_UP_NAMES = {"globals", "locals", "eval", "exec", "__main__"}  # in a function, vars() has its locals
+_LOOKS_UP_NAMES = {"globals", "eval", "exec"}  # in a function, locals() and vars() have its own names
 
 
 class LaterCells:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from jupyter_memwatch.fixes.addresses import check_no_bare_address
 from jupyter_memwatch.fixes.base import Blocked
 from jupyter_memwatch.fixes.frames import FrameEditor
 from jupyter_memwatch.fixes.rebinding import Rebinding
@@ -18,7 +19,7 @@ from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_view
 from jupyter_memwatch.heap.nodes import REMOVE, Node, Root
 from jupyter_memwatch.heap.paths import is_instance_dict
-from jupyter_memwatch.heap.scan import Namespace
+from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.slots import Slot, slots_holding
 
 
@@ -56,8 +57,9 @@ def drop(roots: Iterable[Root]) -> None:
 class Change:
     """Collects the replacements. The user's data is untouched until `commit`."""
 
-    def __init__(self, namespace: Namespace, buffers: Iterable[SharedBuffer]) -> None:
+    def __init__(self, namespace: Namespace, scan: HeapScan, buffers: Sequence[SharedBuffer]) -> None:
         """Make it before any of `buffers` is copied, so that a write meanwhile is noticed."""
+        check_no_bare_address(scan, namespace.variables, buffers)
         self._unchanged = Unchanged(namespace, buffers)
         self.frames = FrameEditor()
         self.dropped: dict[Root, None] = {}

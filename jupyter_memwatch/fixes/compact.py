@@ -95,9 +95,7 @@ class Compact(Fix):
             others = scan.names_of(next(iter(copies)).users) if len(copies) == 1 else []
             compacted = dict.fromkeys([*map(str, arguments.names), *others])
             result.summary = f"Compacted {listing(list(compacted))}"
-            change = Change(
-                workspace.namespace, [*copies, *(SharedBuffer([], [one], []) for one in attached)]
-            )
+            change = Change(workspace.namespace, scan, list(copies))
             for plan in copies.values():
                 change.add(plan.rebinding, _copier(plan.nested))
             for rebinding in detachments:

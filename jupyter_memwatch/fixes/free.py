@@ -11,7 +11,7 @@ from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import Fix, Result, Workspace
 from jupyter_memwatch.fixes.change import drop, signals_deferred
 from jupyter_memwatch.fixes.on_workers import Release, plan_release, report_release
-from jupyter_memwatch.fixes.threads import check_no_thread_uses
+from jupyter_memwatch.fixes.threads import check_no_task_uses, check_no_thread_uses
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.holders import describe_holders
 from jupyter_memwatch.heap.names import Name, Step
@@ -46,11 +46,10 @@ class Free(Fix):
             result.notes = [
                 "There was no room to look for other holders. %memwatch advice shows any that are left."
             ]
-        check_no_thread_uses(
-            workspace.namespace,
-            names=[name.variable for name in slots if not name.steps],
-            ids=[id(slot.owner) for name, slot in slots.items() if name.steps],
-        )
+        variables = [name.variable for name in slots if not name.steps]
+        containers = [id(slot.owner) for name, slot in slots.items() if name.steps]
+        check_no_thread_uses(workspace.namespace, names=variables, ids=containers)
+        check_no_task_uses(workspace.namespace, variables)
         # Finalizers are the user's code, and must not run until every slot has gone.
         values = [slot.get() for slot in slots.values()]
         with signals_deferred():

@@ -99,7 +99,7 @@ class Spill(Fix):
                     f"Nothing was moved, because {error}. Choose a folder on a disk with --dir DIR."
                 ) from None
             try:
-                files, dropped = _move(workspace, plans, folder)
+                files, dropped = _move(workspace, scan, plans, folder)
             except OSError as error:
                 raise Refusal(
                     f"Writing to {folder} failed ({error}), so nothing was changed. Try --dir DIR."
@@ -162,9 +162,11 @@ def _file_system(folder: str) -> str:
     return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
 
 
-def _move(workspace: Workspace, plans: dict[str, _Plan], folder: Path) -> tuple[dict[str, Path], list[Root]]:
+def _move(
+    workspace: Workspace, scan: HeapScan, plans: dict[str, _Plan], folder: Path
+) -> tuple[dict[str, Path], list[Root]]:
     """Returns each name's file, and the hidden references that it dropped. A failure leaves no file."""
-    change = Change(workspace.namespace, [plan.buffer for plan in plans.values()])
+    change = Change(workspace.namespace, scan, [plan.buffer for plan in plans.values()])
     np, files, hides = sys.modules["numpy"], dict[str, Path](), _may_be_listed(workspace, folder)
     try:
         for name, plan in plans.items():

@@ -6,10 +6,12 @@ TensorFlow kernel has, can reach nearly anything, so for them the data is checke
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -53,6 +55,17 @@ def check_no_thread_uses(
                 f"Nothing was changed, because the thread {thread.name if thread else ident} can reach the "
                 "data, and may be writing to it. Stop the thread or let it finish, then try again."
             )
+
+
+def check_no_task_uses(namespace: Namespace, names: Collection[str]) -> None:
+    """Refuse if an asyncio task, which goes on between cells, will look up one of these variables."""
+    with suppress(RuntimeError):  # no loop is running
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            if _Reach(namespace, getattr(task.get_coro(), "cr_frame", None), None).includes(names, ()):
+                raise Refusal(
+                    f"Nothing was changed, because the task {task.get_name()} uses it. "
+                    "Cancel the task or let it finish, then try again."
+                )
 
 
 class Unchanged:
@@ -106,6 +119,8 @@ class _Reach:
         while frame is not None:
             if self._is_users(frame.f_globals):
                 self._add([*read_locals(frame).values(), *self._globals(frame.f_code, frame.f_globals)])
+            elif dict.get(frame.f_globals, "__name__") == "concurrent.futures.thread":
+                self._add([read_locals(frame).get("work_queue")])  # the jobs that are waiting
             frame = frame.f_back
         # A timer, or a thread that has yet to call its target.
         for value in list(safe.attributes(thread).values()):

@@ -16,7 +16,7 @@ MAX_KEYS, BANDS, HANDFUL = 1000, 64, 12  # distinct values: in a line, in a whol
 ONE_BY_ROUNDING = 1e-15  # a value this near to 1, as a scaler leaves it, was meant to be 1
 
 _DIGITS = 14  # one computed value in twenty has so few by chance
-_CENTS_END = 2**17
+_CENTS_END, _AMOUNTS_END = 2**17, 1e11
 
 
 class Traits(NamedTuple):
@@ -100,7 +100,6 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
 
     # From the least telling test to the most. Smooth data and short lines must be blurred much more.
     test = np.zeros(len(sample), "U8")
-    centred = (ordered[:, 0] < 0) & (abs(mean) < deviation * (0.02 + 5 / np.sqrt(count)))
     before, after = sample[:, :-1:2], sample[:, 1::2]
     even = (count >= 32) & (abs(np.diff((after - before)[:, 1:])) < 1e-9 * deviation[:, None]).all(1)
     moved = abs(after - before) > 1e-12 * abs(after)
@@ -111,8 +110,9 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
     test[blurred & (stands_out | (count >= 16)) & (3 * distinct > changed)] = "spread"
     test[((narrow == 1) & (abs(sample - 1) > ONE_BY_ROUNDING)).sum(1) >= 2] = "one"
     if (risky := np.flatnonzero(error.max(1) > HARMLESS)).size:
-        are_amounts = 2 * ((abs(sample[risky]) > _CENTS_END) & (error[risky] > 0)).sum(1) > changed[risky]
-        test[risky[are_amounts & (changed[risky] >= LONG) & ~centred[risky]]] = "amounts"
+        sizes = abs(sample[risky])
+        amounts = ((sizes > _CENTS_END) & (sizes < _AMOUNTS_END) & (error[risky] > 0)).sum(1)
+        test[risky[amounts > 3 + 0.02 * changed[risky]]] = "amounts"
     test[_lose_decimals(ordered, even)] = "digits"
     if risky.size:
         test[risky[_are_large(sample[risky], error[risky], stands_out[risky], typical)]] = "large"
@@ -129,7 +129,7 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
         decimals=are_decimals(sample, error).sum(1),
         distinct=distinct,
         balanced=(sample == ordered[line, count // 2 - 1, None]).sum(1) < 0.9 * count,
-        centred=centred,
+        centred=(ordered[:, 0] < 0) & (abs(mean) < deviation * (0.02 + 5 / np.sqrt(count))),
         even=even,
         pixels=_on_grid(sample, 255).sum(1) == count,
     )
@@ -163,22 +163,25 @@ def _lose_digits(sample: Any, error: Any) -> Any:
 
 def _lose_decimals(ordered: Any, even: Any) -> Any:
     """Most of the distinct values are decimals that someone wrote, and float32 would not give all back."""
-    np, failing = sys.modules["numpy"], sys.modules["numpy"].zeros(len(ordered), bool)
-    written = _as_written(ordered[:, :: max(ordered.shape[1] // 16, 1)])[0]
-    if not (suspects := np.flatnonzero(written.sum(1) >= min(4, ordered.shape[1]))).size:
+    np = sys.modules["numpy"]
+    failing, error = np.zeros(len(ordered), bool), np.fmax(abs(ordered - ordered.astype("float32")), 0)
+    if ordered.shape[1] < 16:
         return failing
-    values = ordered[suspects]
-    error = np.fmax(abs(values - values.astype("float32")), 0)
+    worst = np.take_along_axis(ordered, np.argpartition(error, -16)[:, -16:], 1)
+    if not (suspects := np.flatnonzero(_as_written(worst)[0].sum(1) >= 4)).size:
+        return failing
+    values, error = ordered[suspects], error[suspects]
     counted = (error > 0) & (np.diff(values, prepend=np.nan) != 0)
     written, digits, places = _as_written(values)
     written &= counted
     for zeros in (8, 4, 2, 1):  # take off the trailing ones
         ends_so = np.rint(digits / 10**zeros) * 10**zeros == digits
         digits, places = np.where(ends_so, digits / 10**zeros, digits), places - zeros * ends_so
-    written &= ~even[suspects, None] | (abs(digits) < 1e11)  # in equal steps, one chance makes them all
-    lost = (written & (error * 10.0 ** places.clip(min=0) > 0.501)).sum(1)
-    others = (counted & ~written).sum(1)  # a few of these are written by chance too
-    is_sure = (written.sum(1) >= np.maximum(others, 12)) & (lost > 0.15 * others + 2)
+    is_short = abs(digits) < 1e11  # which hardly happens by chance
+    written &= is_short | ~even[suspects, None]  # in equal steps, one chance makes them all
+    lost, others = written & (error * 10.0 ** places.clip(min=0) > 0.501), (counted & ~written).sum(1)
+    is_lost = (lost.sum(1) > 0.15 * others + 2) | ((lost & is_short).sum(1) > others // 20)
+    is_sure = is_lost & (written.sum(1) >= np.maximum(others, 12))
     failing[suspects[is_sure]] = True
     return failing
 

@@ -22,6 +22,7 @@ from jupyter_memwatch.heap.verdicts import Verdict, Worst
 
 _BLOCK = 2**15  # values read at a time
 _SAMPLE = 4096  # the most values read from a line
+_SHADES = 3 * 256  # the values that images have, with each colour scaled in its own way
 _SUSPECTS = 8  # of each kind
 _NEAR_ONE_BY_CHANCE = 1e-6  # the share of random values that round to 1 is a thirtieth of this
 
@@ -118,7 +119,10 @@ class _Reading:
     def _judge_sums(self) -> None:
         if len(self.failed) == len(self.errors) or type(self.values) is _Stack:
             return
-        for axis, point in drifting_lines(self.values, list(range(len(self.shape)))):
+        # The border of standardised images is one value, whose sum drifts over a data set of any size.
+        if math.prod(self.shape) >= 64 * max(self.shape) and self._distinct <= _SHADES:
+            return
+        for axis, point in drifting_lines(self.values):
             if not (self.is_frame and axis):
                 self.failed.setdefault(point[1] if self.is_frame else 0, ("sums", _name_line(axis, point)))
 
@@ -226,7 +230,7 @@ class _Reading:
 
     def _coarse_limit(self, coarse: int) -> int | None:
         """Where every line has few values, they are the data. A frame can keep doubtful columns cheaply."""
-        if coarse > 1 and self._has_few_values:
+        if coarse > 1 and self._distinct <= lines.BANDS:
             return lines.BANDS
         if coarse > (256 if self.is_frame else 1):
             return lines.HANDFUL
@@ -241,10 +245,11 @@ class _Reading:
         return lines.first_points(self.shape, axis, lines.scattered(total, count))
 
     @cached_property
-    def _has_few_values(self) -> bool:
+    def _distinct(self) -> float:
+        """Count the values in a sample of the whole. A small array could have few by chance."""
         axis = _axes(self.shape, self.is_frame)[0]
-        sample = lines.sample_lines(self.values, axis, self._spread(axis, 16), 256)
-        return sample.size >= 8 * lines.BANDS and len(sys.modules["numpy"].unique(sample)) <= lines.BANDS
+        sample = lines.sample_lines(self.values, axis, self._spread(axis, 32), 256)
+        return len(sys.modules["numpy"].unique(sample)) if sample.size >= 8 * lines.BANDS else math.inf
 
     @cached_property
     def _holds_probabilities(self) -> bool:

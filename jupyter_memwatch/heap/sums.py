@@ -13,17 +13,16 @@ from typing import Any
 
 _SHORTEST = 800  # so few roundings can't add up to the fourth digit
 _BLOCK = 2**17  # values
-# The border of standardised images is one value, whose sum drifts over a data set of ordinary size.
-_IMAGE_WIDTH, _IMAGE_COUNT = 256, 2**17
 
 
-def drifting_lines(values: Any, axes: list[int]) -> Iterator[tuple[int, list[int]]]:
+def drifting_lines(values: Any) -> Iterator[tuple[int, list[int]]]:
     """Yield the axis and the first point of each line whose sum would change in its first four digits."""
     np, shape = sys.modules["numpy"], values.shape
+    axes = range(len(shape))
     fastest = min(axes, key=lambda axis: abs(values.strides[axis]) if shape[axis] > 1 else math.inf)
     for axis in axes:
         length, width = shape[axis], math.prod(shape) // shape[axis]
-        if axis == fastest or length < _SHORTEST or (width >= _IMAGE_WIDTH and length < _IMAGE_COUNT):
+        if axis == fastest or length < _SHORTEST:
             continue
         narrow, exact, squares = _sums(values, axis, max(_BLOCK // width, 1))
         # A sum that cancels out, as that of a standardised feature does, has no digits of its own.

@@ -14,7 +14,7 @@ REASONS = {
     "one": "some values would become exactly 1, as probabilities near 1 do",
     "digits": "some values would lose digits, as IDs, timestamps and amounts of money do",
     "large": "most values are above 16.7 million, where float32 skips whole numbers",
-    "amounts": "most values are above 131,072, where float32 has no cents",
+    "amounts": "many values are above 131,072, where float32 has no cents",
     "spread": "the values differ too little for their size, so rounding would blur them",
     "steps": "neighbouring values would become equal",
     "keys": "the values look like keys, which would no longer match in a merge or a comparison",
@@ -35,7 +35,10 @@ class Worst(NamedTuple):
         np, places = sys.modules["numpy"], -math.floor(math.log10(self.change))
         bound = math.ceil(self.change * 10.0**places) / 10.0**places
         shown = f"{bound:.{max(places, 0)}f}" if -6 < places < 10 else f"{bound:.0e}"
-        example = f"as in {self.value:.10g} → {np.float32(self.value)!s}"
+        before, after = f"{self.value:.10g}", str(np.float32(self.value))
+        if float(before) == float(after):  # a float32 prints its shortest form
+            before, after = repr(self.value), repr(float(np.float32(self.value)))
+        example = f"as in {before} → {after}"
         if self.is_sure:
             return f"A value would change by at most {shown}, {example}."
         return f"In a sample, values would change by at most {shown}, {example}."

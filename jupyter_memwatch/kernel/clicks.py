@@ -5,12 +5,13 @@ from __future__ import annotations
 import dis
 import gc
 from collections.abc import Collection, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from jupyter_memwatch.cells.later import names_used_by
 from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Cell
 
 _OUTPUT = "Out"  # stands for the output history
@@ -50,7 +51,8 @@ class CellsSince:
                     raise _refusal(
                         f"{_name(count)} ran while the click was waiting, and may have changed {name}"
                     )
-        for function in gc.get_referrers(namespace) if names else ():
+        used_since = (namespace.get(name) for name, (serial, _) in self._mentioned.items() if serial > seen)
+        for function in gc.get_referrers(namespace) if names and any(map(_may_hold_code, used_since)) else ():
             if type(function) is FunctionType and function.__globals__ is namespace:
                 used = names_used_by(function.__code__)
                 changed = used if deletes or ANY_NAME in used else _assigned_by(function.__code__)
@@ -59,6 +61,13 @@ class CellsSince:
                         f"a cell ran while the click was waiting, and {function.__code__.co_name}() "
                         f"may have changed {name}"
                     )
+
+
+def _may_hold_code(value: object) -> bool:
+    """Tell whether using a value could run a function of the user's, as `time.sleep(5)` can't."""
+    if safe.is_a(value, ModuleType):
+        return safe.is_users_module(value)
+    return value is not None and not safe.is_a(value, (int, float, str))
 
 
 def _assigned_by(code: CodeType) -> frozenset[str]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import bisect
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 # Where quoted source can start: at a quote, a key, a comment or a command, or with a line or a clause.
-_START = re.compile(r"""['"\[#!%]|(?:^[-+]? *|(?<=: ))(?=\S)""", re.MULTILINE)
+_START = re.compile(r"""['"\[#!%}]|(?:^[-+]? *|(?<=: ))(?=\S)""", re.MULTILINE)
 _CUT = re.compile(r"""\s?…|\.?$|\.\s""", re.MULTILINE)
 _PROBE = 256
 _SHORTEST = 4
@@ -15,7 +16,8 @@ _SHORTEST = 4
 
 class Fragment(NamedTuple):
     masked: str
-    content: str  # the fragment is shown after all if this turns out to be a name
+    content: str
+    is_key: bool = False
 
 
 class Fragments:
@@ -31,11 +33,11 @@ class Fragments:
             self._by_text[text] = fragment
             bisect.insort(self._sorted, text)
 
-    def replace_in(self, text: str, names: set[str]) -> str:
+    def replace_in(self, text: str, is_a_name: Callable[[Fragment], bool]) -> str:
         kept, done = [], 0
         for start in _START.finditer(text) if self._sorted else ():
-            at = start.start() if start[0] in tuple("'\"[#!%") else start.end()
-            if at >= done and (found := self._match(text, at)) and found[1].content not in names:
+            at = start.start() if start[0] in tuple("'\"[#!%}") else start.end()
+            if at >= done and (found := self._match(text, at)) and not is_a_name(found[1]):
                 kept += [text[done:at], found[1].masked]
                 done = found[0]
         return "".join(kept) + text[done:]

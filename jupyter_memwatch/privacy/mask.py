@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from jupyter_memwatch.codec import field_types
 from jupyter_memwatch.privacy.fragments import Fragment, Fragments
 from jupyter_memwatch.privacy.parts import Part, parts_of
-from jupyter_memwatch.privacy.shapes import HIDDEN, is_harmless, is_odd, is_plain, looks_like_a_name, pieces
+from jupyter_memwatch.privacy.shapes import HIDDEN, is_harmless, is_odd, is_plain, pieces
 
 Record = TypeVar("Record")
 
@@ -23,7 +23,7 @@ _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
 _ALWAYS = re.compile(rf"""(?<=://)[^\s/@'"]+(?=@)|(?<=['"]){_EMAIL}(?=['"])""")
 _EXAMPLE = re.compile(r", as in \S+ → \S+(?=\.(?:\s|$))")  # a value from the data, on a card about float32
 _IN_USERS_TEXT = re.compile(
-    rf"""(\w://)[^\s'"]*?(?=@[^@\s]*(?:\s|$))|(\w://[^\s?#]*[?#])[^\s'"]+|(){_EMAIL}"""
+    rf"""(\w://)[^\s'"]{{1,300}}(?=@)|(\w://[^\s?#]{{0,300}}[?#])[^\s'"]+|(){_EMAIL}"""
     r"""|((?:pass(?:word|wd|phrase)?|pwd|secret|token|api.?key)['"]?(?:\s*[=:]\s*|\s+is\s+)['"]?"""
     r"""|(?:bearer|basic|password)\s+['"]?)[^\s'"]{4,}""",
     re.IGNORECASE,
@@ -42,7 +42,8 @@ class Mask:
         """Without `knows_keys`, as for an old journal, whatever looks like a key or a literal is one."""
         self._knows_keys = knows_keys
         self._fragments = Fragments()
-        self._names: set[str] = set()  # identifiers, and the literals that were used as names
+        self._names: set[str] = set()  # the literals that were used as names
+        self._words: set[str] = set()  # identifiers, and the pieces of those names
         self._secrets: set[str] = set()
         self._odd_words: set[str] = set()  # of the secrets; these go wherever they turn up
         self._learned: set[int] = set()
@@ -61,7 +62,7 @@ class Mask:
         content = written.removeprefix("b").strip("'\"")
         if not is_harmless(content):
             known = len(self._fragments)
-            self._fragments.add(f"[{written}]", Fragment(f"[{HIDDEN}]", content))
+            self._fragments.add(f"[{written}]", Fragment(f"[{HIDDEN}]", content, is_key=True))
             if len(self._fragments) > known:
                 self._masked = {}
 
@@ -69,7 +70,7 @@ class Mask:
         """Mask a text of ours, which may quote source and keys."""
         remembered = self._masked
         if (masked := remembered.get(text)) is None:
-            masked = _ALWAYS.sub(HIDDEN, self._fragments.replace_in(text, self._names))
+            masked = _ALWAYS.sub(HIDDEN, self._fragments.replace_in(text, self._is_a_name))
             if not self._odd_words.isdisjoint(pieces(masked)):
                 masked = _WORD.sub(lambda word: HIDDEN if self._is_secret_word(word[0]) else word[0], masked)
             if len(remembered) > _MAX_REMEMBERED:
@@ -105,7 +106,8 @@ class Mask:
 
     def _add(self, part: Part) -> None:
         if part.kind in ("code", "name"):
-            self._names.add(part.content or part.typed)
+            self._names.add(part.content)
+            self._words.update(pieces(part.content) if part.content else [part.typed])
             return
         if part.content in ("", HIDDEN):
             return
@@ -125,15 +127,17 @@ class Mask:
                 self._add(part)
                 self._masked = {}
 
+    def _is_a_name(self, fragment: Fragment) -> bool:
+        return fragment.content in self._names or (fragment.is_key and fragment.content in self._words)
+
     def _is_secret_word(self, word: str) -> bool:
-        return word in self._odd_words and word not in self._names
+        return word in self._odd_words and word not in self._words
 
     def _is_plain_run(self, run: str) -> bool:
         word = run.strip("…")
         if word != run and word.isalpha() and len(word) > 3 and any(word in one for one in self._secrets):
             return False
-        is_known = word in self._names and looks_like_a_name(word)
-        return is_known or all(one in self._names or is_plain(one) for one in pieces(word))
+        return word in self._words or all(one in self._words or is_plain(one) for one in pieces(word))
 
     def _rebuilt(self, value: Any) -> Any:
         if type(value) is str:
@@ -176,7 +180,7 @@ def _texts(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
 @functools.cache
 def _text_fields(kind: Any) -> tuple[str, ...]:
     """Return the fields that can hold text, so that a new one is masked unless it is listed as ours."""
-    hints = field_types(kind) if dataclasses.is_dataclass(kind) else {}
+    hints = field_types(kind) if hasattr(kind, "__dataclass_fields__") else {}
     return tuple(name for name, hint in hints.items() if name not in _OUR_FIELDS and _has_text(hint))
 
 

@@ -16,13 +16,14 @@ from jupyter_memwatch.privacy.shapes import (
     file_name_start,
     is_harmless,
     is_odd,
+    is_plain_remark,
     looks_like_a_name,
     pieces,
 )
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#.*)
-      | (?:^[ \t]*|(?<==)[ \t]*)(?P<command>(?:!(?!=)|%%?(?=[a-zA-Z]))(?:\\\n|.)*)
+      | (?:(?=!)|(?:^|(?<==)|(?<=%time)|(?<=%timeit))[ \t]*)(?P<command>(?:!(?!=)|%%?(?=[a-zA-Z]))(?:\\\n|.)*)
       | ^(?P<bare_magic>(?:env|set_env|pip|conda)[ ]+[\w-](?:\\\n|.)*)
       | (?<!\w)(?i:r?[ft]r?)(?P<template>(?P<f_quote>'''|\"\"\"|'|")
             (?:\\[\s\S]|\{[^{}\n]{0,200}\}|(?!(?P=f_quote))[\s\S])*(?P<f_end>(?P=f_quote))?)
@@ -36,13 +37,14 @@ _TOKEN = re.compile(
 )
 _IS_KEY = re.compile(r"\s*:")
 _GOES_ON = re.compile(r"""\s*\w{0,2}['"]""")
+_FIELD = re.compile(r"\{[^{}]*\}")
 _COMMAND = re.compile(r"([!%]*)\s*([\w.-]*)")
 _ARGUMENT = re.compile(r"""(--[a-z-]+=|[A-Z_][A-Z_\d]*=)?((?:'[^']*'?|"[^"]*"?|[^\s'"])+)""")
 _FLAG = re.compile(r"-\w|--[a-z-]+|\W+")
 _TAKES_PYTHON = {"time", "timeit", "prun", "memit", "memwatch", "capture"}
-_TAKES_NAMES = {"pip", "conda", "matplotlib", "load_ext", "reload_ext", "run", "cd", "ls", "mkdir", "reset"}
+_TAKES_NAMES = {"pip", "conda", "matplotlib", "load_ext", "reload_ext", "cd", "ls", "mkdir", "reset"}
 _SETS_A_VARIABLE = {"env", "set_env"}
-_LONG_WORD = 20  # a token that was pasted with no quotes
+_PASTED = re.compile(r"(?=.*\d)[\w-]{20,}[ \t]*$", re.MULTILINE)  # a token, alone and with no quotes
 
 # Where a string names a column, a key, an option or a path.
 _NAMING_CALL = re.compile(
@@ -55,7 +57,7 @@ _FIRST_ARGUMENT_NAMES = re.compile(
     r"|from_pretrained|\w+_from_directory|ImageFolder)|open|glob|getattr|hasattr|load_dataset"
 )
 _NAMING_LABEL = re.compile(
-    r"(?:\w*_)?(?:col(?:umn)?s?|usecols|features?|targets?|fields|vars|dims?|paths?|dir|folder|root|files?"
+    r"(?:\w*_)?(?:col(?:umn)?s?|usecols|features?|targets?|(?:id|value)_vars|dims?|paths?|dir|folder|root|file"
     r"|filename|dtypes?|on|by|how|subset|index|dates|axis|order|mode|method|engine|format|encoding|device"
     r"|splits?|activation|padding|loss|optimizer|metrics?|monitor|solver|objective|backend|strategy|errors)",
     re.IGNORECASE,
@@ -89,7 +91,7 @@ class _Brackets:
 
 
 def parts_of(source: str) -> Iterator[Part]:
-    stack, before, callee, at = [_Brackets()], "", "", 0
+    stack, before, receiver, callee, at = [_Brackets()], "", "", "", 0
     adjacent: list[Part] = []  # strings with nothing between them
     while found := _TOKEN.search(source, at):
         kind, here, at = found.lastgroup or "", stack[-1], found.end()
@@ -97,7 +99,7 @@ def parts_of(source: str) -> Iterator[Part]:
         if kind in ("word", "mark") and not (text == "\n" and here.opener):
             adjacent.clear()
         if kind == "comment":
-            if not is_harmless(remark := text[1:].strip()):
+            if not is_plain_remark(remark := text[1:].strip()):
                 yield Part("comment", text.rstrip(), f"# {HIDDEN}", remark)
             continue
         if kind in ("command", "bare_magic"):
@@ -105,20 +107,24 @@ def parts_of(source: str) -> Iterator[Part]:
             assert command
             if text[0] == "%" and command[2] in _TAKES_PYTHON:
                 at = found.start(kind) + command.end()
+            elif text.startswith("%%writefile") and text.rstrip().endswith(".py"):
+                continue
             elif text.startswith("%%"):  # its body is in another language
                 yield from _foreign_cell(source[found.start(kind) :])
                 return
             else:
                 yield from _command(text.rstrip(), command)
         elif kind == "word":
-            callee = f".{text}" if before == "." else text
-            if len(text) >= _LONG_WORD and any(len(one) >= 16 and is_odd(one) for one in pieces(text)):
-                yield from () if text.isalpha() else [Part("secret", text, HIDDEN, text)]
-            else:
-                yield Part("code", text)
-            if text == "in":
-                here.label = "fields"  # what a loop goes through
+            callee = f"{receiver}.{text}" if before == "." else text
+            is_pasted = (
+                before in ("", "\n")
+                and _PASTED.match(source, found.start())
+                and any(map(is_odd, pieces(text)))
+            )
+            yield Part("secret", text, HIDDEN, text) if is_pasted else Part("code", text)
+            here.label = before if text == "in" else here.label  # as in `for column in [...]`
         elif kind == "mark":
+            receiver = '"' if before == '"' else ""  # a string's own join takes no names
             _follow(stack, text, before, callee)
         else:
             is_key = here.opener == "{" and bool(_IS_KEY.match(source, at))
@@ -126,22 +132,25 @@ def parts_of(source: str) -> Iterator[Part]:
                 _string(found, text, is_name=is_key or here.expects_a_name, is_message=here.speaks)
             )
             yield adjacent[-1]
+            yield from _between_fields(adjacent[-1]) if kind == "template" else ()
             if adjacent[1:] and not _GOES_ON.match(source, at) and any(one.masked for one in adjacent):
                 joined = "".join(one.typed.strip(one.typed[0]) for one in adjacent)  # as Python reads them
                 yield Part("message" if here.speaks else "secret", f'"{joined}"', f'"{HIDDEN}"', joined)
-            text = "]"  # like any other value that is no word
+            text = '"'
         before = text
 
 
 def _follow(stack: list[_Brackets], mark: str, before: str, callee: str) -> None:
     here = stack[-1]
-    follows_a_value = before in (")", "]") or (before.isidentifier() and not keyword.iskeyword(before))
+    follows_a_value = before in (")", "]", '"') or (before.isidentifier() and not keyword.iskeyword(before))
     if mark == "(" and follows_a_value:
         callee = callee if before.isidentifier() else ""
         first_only = bool(_FIRST_ARGUMENT_NAMES.fullmatch(callee))
         names = first_only or bool(_NAMING_CALL.fullmatch(callee))
         stack.append(_Brackets(mark, names, first_only, bool(_SPEAKING_CALL.fullmatch(callee))))
-    elif mark in "([{":
+    elif mark == "{":  # its values are names only as in rename(columns={...}) and astype({...})
+        stack.append(_Brackets(mark, here.expects_a_name and here.label in (None, "columns", "dtype")))
+    elif mark in "([":
         stack.append(_Brackets(mark, (mark == "[" and follows_a_value) or here.expects_a_name))
     elif mark in ")]}" and len(stack) > 1:
         stack.pop()
@@ -162,6 +171,17 @@ def _string(found: re.Match[str], typed: str, *, is_name: bool, is_message: bool
         return Part("name", typed, content=content)
     content, shown = content[:readable_from], content[readable_from:] if readable_from else ""
     return Part("message" if is_message else "secret", typed, f"{opening}{HIDDEN}{shown}{closing}", content)
+
+
+def _between_fields(template: Part) -> Iterator[Part]:
+    """Yield an f-string's constant runs and the parts of its fields, which a rewrite may respace."""
+    for field in _FIELD.findall(template.typed):
+        yield from parts_of(field[1:-1].partition("!")[0])
+    runs = _FIELD.split(template.typed.strip(template.typed[0])) if template.masked else []
+    for at, run in enumerate(runs if runs[1:] else ()):
+        for quote in () if is_harmless(run) else "'\"":
+            start, end = "}" if at else quote, "{" if runs[at + 1 :] else quote
+            yield Part(template.kind, f"{start}{run}{end}", f"{start}{HIDDEN}{end}", run)
 
 
 def _command(line: str, command: re.Match[str]) -> Iterator[Part]:
@@ -187,8 +207,7 @@ def _command(line: str, command: re.Match[str]) -> Iterator[Part]:
 
 
 def _foreign_cell(text: str) -> Iterator[Part]:
-    first, *body = text.split("\n")
-    for line in map(str.strip, (first, *body)):
+    for line in map(str.strip, text.split("\n")):
         command = _COMMAND.match(line)
         assert command
         yield from _command(line, command)

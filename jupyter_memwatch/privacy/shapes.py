@@ -11,10 +11,13 @@ _PIECE = re.compile(r"[^\W_]+")
 # A word, an acronym or CamelCase, with a small number after it; or a year, a date or a count.
 _ORDINARY_PIECE = re.compile(
     r"(?:(?:[A-Z]{0,4}[a-z]{1,15}|[A-Z]{1,15})(?:[A-Z]{1,3}[a-z]{2,15}){0,4}(?:[A-Z]{1,3})?)"
-    r"(?:\d{1,2}[dD]?|(?:19|20)\d\d)?|\d{1,5}[a-zA-Z]{0,2}|(?:19|20)\d{4,6}"
+    r"(?:\d{1,2}[dD]?|(?:19|20)\d\d)?|(?:[A-Za-z][a-z]{0,9}|[A-Z]{2,4})\d{3}"
+    r"|\d{1,5}[a-zA-Z]{0,2}|\d(?:st|nd|rd|th)[A-Z][A-Za-z]{0,8}|(?:19|20)\d{4,6}"
 )
 _UNSPEAKABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|[a-z]{16}|[B-DF-HJ-NP-TV-XZ]{6}")
-_NAME = re.compile(r"[\w ./\\()%*{}~:-]+")
+_NAME = re.compile(r"[\w ./\\()%*{}~&+,-]+")
+_FOLDER_SIGNS = re.compile(r"^\w+:/*|(?<=[a-z])=")  # a scheme or a drive, and a partition as in year=2024
+_FILE_PIECE = re.compile(r"[A-Za-z]{0,4}\d*|[A-Za-z][a-z]*\d*|.{0,8}")
 _EXTENSION = re.compile(
     r".\.(?:[ct]sv|txt|jsonl?|parquet|pq|feather|arrow|orc|np[yz]|pkl|pickle|joblib|h5|hdf5|h5ad|nc|zarr|mat"
     r"|zip|t?gz|bz2|xz|zst|tar|png|jpe?g|tiff?|svg|pdf|wav|mp[34]|pth?|ckpt|keras|onnx|safetensors|bin|dat"
@@ -22,15 +25,19 @@ _EXTENSION = re.compile(
     re.IGNORECASE,
 )
 # Too short to be a credential, or with nothing in it but signs and formats.
-_SLIGHT = re.compile(r"(?s:.{0,3})|(?:\\[nrt]|%[\d.]*[a-zA-Z]|[\W_])*")
+_SLIGHT = re.compile(r"(?s:.{0,3})|(?:\\[nrt]|%[\d.]*[a-zA-Z]|[\s*=_.,:;|/-])*")
 _TERM = re.compile(
     r"(?:u?int|b?float|complex|mixed_b?float|datetime|timedelta|utf-?|latin-?|cuda:)\d{0,3}(?:\[\w{1,2}\])?"
     r"|bool(?:ean)?|object|category|string|bytes|true|false|none|auto|inner|outer|left|right|first|last"
     r"|mean|median|count|size|train(?:ing)?|test|valid(?:ation)?|eval|data|target|labels?|images|index"
-    r"|(?:val_)?(?:loss|accuracy)|weight|bias|relu|softmax|sigmoid|tanh|adamw?|rmsprop|__main__",
+    r"|(?:val_)?(?:loss|accuracy)|weight|bias|relu|softmax|sigmoid|tanh|adamw?|rmsprop|keras|torch|jax|__main__",
     re.IGNORECASE,
 )
-_FIGURE = re.compile(r"\d+(?:[eETx]\d+)?[a-zA-Z]{0,3}|0x[0-9a-f]{1,16}|[a-zA-Z]\d{1,2}|[fiu]\d")
+_FIGURE = re.compile(r"\d+(?:[eETx]\d+)?[a-zA-Z]{0,3}|0x[0-9a-f]{1,16}|\w{1,4}")
+_REMARK = re.compile(r"[\w ,.;!?()'’%+*<>-]*")
+_OF_A_LOGIN = re.compile(
+    r"pass(?:w|phrase|\b)|\bpwd?\b|secret|token\b|\bkey\b|log.?in|cred|auth|\bpin\b| '", re.IGNORECASE
+)
 
 
 def pieces(text: str) -> list[str]:
@@ -49,6 +56,12 @@ def is_plain(piece: str) -> bool:
     return (piece.isalpha() and not is_odd(piece)) or bool(_TERM.fullmatch(piece) or _FIGURE.fullmatch(piece))
 
 
+def is_plain_remark(text: str) -> bool:
+    """Tell whether a comment has only short, ordinary words and small figures."""
+    are_plain = all(len(one) <= (4 if one.isdigit() else 11) and is_plain(one) for one in pieces(text))
+    return are_plain and bool(_REMARK.fullmatch(text)) and not _OF_A_LOGIN.search(text)
+
+
 def is_harmless(text: str) -> bool:
     """Tell whether a literal can be shown wherever it stands."""
     return len(text) <= _MAX_NAME and bool(_TERM.fullmatch(text) or _SLIGHT.fullmatch(text))
@@ -65,6 +78,9 @@ def file_name_start(text: str) -> int | None:
         return None
     start = max(text.rfind("/"), text.rfind("\\")) + 1
     folder, name = text[:start], text[start:]
-    if not _NAME.fullmatch(name) or ":" in name or any(len(one) > 8 and is_odd(one) for one in pieces(name)):
+    if not _NAME.fullmatch(name) or any(
+        is_odd(one) and not _FILE_PIECE.fullmatch(one) for one in pieces(name)
+    ):
         return None
-    return 0 if not folder or looks_like_a_name(folder, _MAX_PATH) else start - 1
+    is_ordinary = not folder or looks_like_a_name(_FOLDER_SIGNS.sub("/", folder), _MAX_PATH)
+    return 0 if is_ordinary else start - 1

@@ -49,7 +49,7 @@ def write(path: Path, content: bytes, sources: Sources) -> None:
     draft = path.with_name(f".memwatch-{secrets.token_hex(4)}.tmp")
     try:
         draft.touch(exist_ok=False)  # to see which mode and group a new file gets here
-        mode = _narrowest(draft.stat(), [*sources, path])
+        mode = _narrowest(path, draft.stat(), sources)
         draft.unlink()  # someone may have opened it already
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
@@ -62,11 +62,19 @@ def write(path: Path, content: bytes, sources: Sources) -> None:
             draft.unlink()
 
 
-def _narrowest(new: os.stat_result, others: Sources) -> int:
+def _narrowest(path: Path, new: os.stat_result, sources: Sources) -> int:
+    """A source that can't be found is taken to be private."""
     mode = new.st_mode
-    for other in filter(None, others):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            known = Path(other).stat()
-            is_open_to_all = known.st_mode & stat.S_IROTH
-            mode &= known.st_mode if known.st_gid == new.st_gid or is_open_to_all else 0
+    for source in sources:
+        mode &= _open_bits(Path(source), new.st_gid, path) if source and Path(source).exists() else 0
+    if path.exists():
+        mode &= _open_bits(path, new.st_gid, path)
     return mode & 0o066 | 0o600
+
+
+def _open_bits(file: Path, group: int, beside: Path) -> int:
+    """Return a file's mode, less what a closed folder above it or another group takes away."""
+    known, shared = file.stat(), beside.resolve().parents
+    if any(not one.stat().st_mode & stat.S_IXOTH for one in file.resolve().parents if one not in shared):
+        return 0
+    return known.st_mode if known.st_gid == group or known.st_mode & stat.S_IROTH else 0

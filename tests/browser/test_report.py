@@ -10,7 +10,8 @@ from tests.support.kernel import MB
 
 
 def test_the_report_draws_itself_offline(page, watched):
-    watched.run("data = {'</script><b>': np.random.rand(10_000_000)}")
+    watched.run("data = np.random.rand(10_000_000)  # <b>")
+    watched.run("odd = type('<' + '/' + 'scr' + 'ipt' + '>', (), {})(); odd.rows = np.ones(20_000_000, 'u1')")
     watched.run("np.ones(30_000_000).sum();")
     peak = watched.last_cell()["ram"]["peak"]
     watched.run("%memwatch report x.html")
@@ -26,8 +27,10 @@ def test_the_report_draws_itself_offline(page, watched):
     expect(view.finding("float64")).to_contain_text("%memwatch float32 data")
     expect(view.finding("float64").get_by_role("button")).to_have_text(["Copy"])
     view.open_tab("Cells")
-    expect(view.root).to_contain_text("data = {'</script><b>': np.random.rand(10_000_000)}")
-    expect(view.rows).to_have_count(2)  # not the cell that wrote it
+    expect(view.root).to_contain_text("data = np.random.rand(10_000_000)  # <b>")
+    expect(view.rows).to_have_count(3)  # not the cell that wrote it
+    view.open_tab("Variables")
+    expect(view.root).to_contain_text("</script>")
     expect(page.locator("header")).to_contain_text("np.ones(30_000_000).sum()")
     expect(page.locator("#memwatch-plain")).to_have_count(0)
     assert asked == [report]

@@ -58,7 +58,7 @@ def test_delete_spares_the_value_that_a_running_cell_makes(lab, tmp_path):
     sidebar = lab.sidebar
     lab.run(0)
     sidebar.open_tab("Variables")
-    row = sidebar.root.locator('[data-item="variable X"]')
+    row = sidebar.root.locator('tbody[data-item="variable X"]')
 
     def delete():
         row.hover()
@@ -73,7 +73,6 @@ def test_delete_spares_the_value_that_a_running_cell_makes(lab, tmp_path):
     expect(sidebar.results).to_contain_text("X now means another value, so nothing was changed")
     assert lab.evaluate("float(X[0])") == "2.0"
     row.get_by_role("button", name="X", exact=True).click()
-    expect(row).to_contain_text("X = X + 1")
     expect(row.locator(".mw-statement code").last).to_have_text("X = X + 1")
     delete()
     expect(sidebar.results).to_contain_text("Deleted X")

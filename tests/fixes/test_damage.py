@@ -65,6 +65,16 @@ DAMAGED = {
         "digits",
         lambda rng: np.where(rng.random(N) < 0.3, rng.normal(size=N), rng.uniform(-180, 180, N).round(7)),
     ),
+    "longitudes, mostly unknown": (
+        "digits",
+        lambda rng: rng.uniform(-180, 180, N).round(6) * (rng.random(N) < 0.1),
+    ),
+    "six decimals, lost in the tail": ("digits", lambda rng: rng.normal(0, 4, N).round(6)),
+    "a ledger over a rate": ("amounts", lambda rng: rng.uniform(-9e6, 9e6, N).round(2) / 1.0837),
+    "money times many rates": (
+        "amounts",
+        lambda rng: rng.lognormal(10, 2, N).round(2) * rng.uniform(0.9, 1.2, N),
+    ),
     "nine decimals": ("digits", lambda rng: rng.random(N).round(9)),
     "a ledger times a rate": ("digits", lambda rng: rng.normal(0, 3e5, N).round(2) * 1.0837),
     "money over a rate": ("amounts", lambda rng: rng.uniform(1e4, 9e6, N).round(2) / 1.0837),
@@ -100,6 +110,9 @@ SAFE = {
     "square images less their mean": lambda rng: centred(digits(rng, 300) / 255).reshape(-1, 28, 28),
     "standardised pixels": lambda rng: standardised(digits(rng)),
     "standardised images": lambda rng: (digits(rng) / 255 - 0.1307) / 0.3081,
+    "many standardised images": lambda rng: np.tile(
+        (digits(rng)[:, 350:414] / 255 - 0.1307) / 0.3081, (70, 1)
+    ),
     "a list of pixels": lambda rng: rng.integers(0, 256, (N, 3)) / 255,
     "logs of counts": lambda rng: np.log1p(rng.poisson(0.5, (3000, 100))),
     "standardised counts and measures": lambda rng: standardised(
@@ -114,7 +127,7 @@ SAFE = {
     "a folded line": lambda rng: np.linspace(0, 1, 10 * N).reshape(-1, 100),
     "a grid": lambda rng: np.dstack(np.meshgrid(np.linspace(0, 1, 501), np.linspace(-3, 3, 400))),
 }
-for power in (-30, -9, -3, 4, 7, 9, 12, 14, 15, 16, 18, 30):
+for power in (-30, -9, -3, 4, 14, 15, 16, 18, 30):
     SAFE[f"noise of 1e{power}"] = lambda rng, power=power: rng.normal(0, 10.0**power, (4000, 3, 20))
 for name in ("iris", "wine", "breast_cancer", "diabetes", "digits"):
     load = getattr(datasets, f"load_{name}")

@@ -108,6 +108,39 @@ def test_a_thread_that_can_reach_the_data_stops_a_fix(nb, writer):
     assert "Converted X" in nb.run("%memwatch float32 X", check=False).text
 
 
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        (
+            "pool = ThreadPoolExecutor(1); pool.submit(stop.wait); pool.submit(lambda: X.sum());",
+            "stop.set(); pool.shutdown()",
+        ),
+        (
+            "async def work(): await asyncio.sleep(600); X.sum()\ntask = asyncio.create_task(work())",
+            "task.cancel(); await asyncio.wait([task]);",
+        ),
+    ],
+)
+def test_a_name_that_a_waiting_job_will_use_is_not_deleted(nb, start, end):
+    nb.run("import asyncio\nfrom concurrent.futures import ThreadPoolExecutor\nstop = threading.Event()")
+    nb.run(start)
+    try:
+        assert "othing was changed" in refusal(nb, "%memwatch free X")
+    finally:
+        nb.run(end)
+    nb.run("%memwatch free X")
+
+
+@pytest.mark.parametrize(
+    "held",
+    ["ctypes.cast(X.ctypes.data + 80, ctypes.POINTER(ctypes.c_double))", "X.ctypes.data", "{id(X): 'train'}"],
+)
+def test_a_bare_address_is_not_left_dangling(nb, held):
+    nb.run(f"import ctypes\np = {held}")
+    for fix in ("float32", "spill"):
+        assert "p has the data's address" in refusal(nb, f"%memwatch {fix} X")
+
+
 def test_a_name_that_a_timer_will_use_is_not_deleted(nb):
     nb.run("timer = threading.Timer(600, lambda: print(X.sum())); timer.name = 'later'; timer.start()")
     try:

@@ -14,6 +14,12 @@ EXPRESSIONS = [
     'use(headers={"Authorization": "Bearer @"})',
     'use(auth=("me", "@"))',
     'use(f"Server={len([])};Pwd=@;")',
+    'use(f"https://example.org/?key=@&day={1+1}&also=@")',
+    "use(f\"{use('@')+1} of them\")",
+    'use(files={"password": "@"}, env_vars={"PASS": "@"})',
+    'use(" ".join(["Bearer", "@"]))',
+    'use([one for one in ("@", "x")])',
+    'use({}.get("https://example.org/hooks/@"))',
     'use("it\'s " "@")',
     'use("one\\tand \\"@\\"")',
     'use(\n    1,  # was @\n    "x",\n)',
@@ -34,6 +40,8 @@ STATEMENTS = [
     "lines = !true @",
     "%%sh\ntrue @",
     '%time use("@")',
+    "%time !true @",
+    "%run nothing.py --password @",
     'def connect(key="@"):\n    return use("@")',
 ]
 

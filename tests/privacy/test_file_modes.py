@@ -20,7 +20,7 @@ def umask():
         (0o440, 0o666, 0o640),
         (0o644, 0o600, 0o600),
         (0o777, 0o777, 0o644),
-        (None, None, 0o644),
+        (None, None, 0o600),
     ],
 )
 def test_a_file_is_no_wider_than_its_source_or_what_it_replaces(tmp_path, source, replaced, expected):
@@ -28,9 +28,17 @@ def test_a_file_is_no_wider_than_its_source_or_what_it_replaces(tmp_path, source
         if mode:
             (tmp_path / name).touch()
             (tmp_path / name).chmod(mode)
-    files.write(tmp_path / "report", b"new", [tmp_path / "source", None])
+    files.write(tmp_path / "report", b"new", [tmp_path / "source"])
     assert (tmp_path / "report").stat().st_mode & 0o777 == expected
     assert (tmp_path / "report").read_bytes() == b"new"
+
+
+def test_a_notebook_in_a_closed_folder_is_private(tmp_path):
+    (tmp_path / "home").mkdir(0o700)
+    (source := tmp_path / "home" / "source").touch(0o644)
+    for report, expected in ((tmp_path / "outside", 0o600), (tmp_path / "home" / "inside", 0o644)):
+        files.write(report, b"", [source])
+        assert report.stat().st_mode & 0o777 == expected
 
 
 def test_a_group_that_could_not_read_the_source_gets_nothing(tmp_path):

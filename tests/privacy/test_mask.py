@@ -23,6 +23,10 @@ READABLE = [
     'model.compile(optimizer="adam", loss="sparse_categorical_crossentropy", metrics=["accuracy"])',
     'model = AutoModel.from_pretrained("bert-base-uncased").to("cuda:0")',
     'wide = df.rename(columns={"größe": "height"}).loc[:, "height"]',
+    'for col in ["V258", "1stFlrSF"]: print(df[col].max())  # one at a time',
+    'X = np.load("cifar100/year=2024/resnet152_features.npy")',
+    'genes = pd.read_csv("C:/Sales & Marketing/GSE123456_counts.csv")',
+    "sentinel2L2AImageCollection = Wav2Vec2ForSequenceClassification()",
     "y = X @ w.T % 7 != x",
     "%memwatch float32 splits['train set']",
     "%matplotlib inline",
@@ -43,7 +47,9 @@ def test_ordinary_code_stays_as_it_is(line):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ('db = connect("me", "swordfish")  # prod', f'db = connect("me", "{HIDDEN}")  # {HIDDEN}'),
+        ('db = connect("me", "swordfish")  # or hunter2', f'db = connect("me", "{HIDDEN}")  # {HIDDEN}'),
+        ('import postgres; f(password="postgres")', f'import postgres; f(password="{HIDDEN}")'),
+        ("x = 1  # the password is swordfish", f"x = 1  # {HIDDEN}"),
         ("%env HF_TOKEN=abc def", f"%env HF_TOKEN={HIDDEN}"),
         ("env HF_TOKEN=swordfish", f"env HF_TOKEN={HIDDEN}"),
         ("!curl -u me:swordfish -o train.csv", f"!curl -u {HIDDEN} -o train.csv"),
@@ -80,8 +86,8 @@ def test_any_text_can_be_read_and_each_change_is_marked(text):
 
 def test_our_own_words_and_code_are_left_alone():
     mask = Mask()
-    mask.learn('X = load("swordfish")  # the raw data\nprint("mixed results, and so on")')
-    origin = Origin(1, None, 1, 'X = load("swordfish")  # the raw data')
+    mask.learn('X = load("swordfish")  # see: raw.txt\nprint("mixed results, and so on")')
+    origin = Origin(1, None, 1, 'X = load("swordfish")  # see: raw.txt')
     code = (
         'os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"  # the first line\nf("mixed_float16")'
     )
@@ -89,13 +95,13 @@ def test_our_own_words_and_code_are_left_alone():
     found = mask.hide_record(
         Finding(id="a", kind="float64", message=message, remedies=(Remedy("Do:", code),))
     )
-    assert found.message == message.replace("swordfish", HIDDEN).replace("the raw data", HIDDEN)
+    assert found.message == message.replace("swordfish", HIDDEN).replace("see: raw.txt", HIDDEN)
     assert found.remedies[0].code == code
 
 
 def test_a_key_is_shown_only_if_the_source_has_it_as_a_name():
     mask = Mask()
-    mask.learn("parts = {'before': a}\nfor name in ['north', 'south']: parts[name] = f(name)")
+    mask.learn("parts = {'before': a}\nfor split in ['north', 'south']: parts[split] = f(split)")
     keys = ["before", "south", 7, "janedoe", 48213377, ("jane", 1), b"janedoe"]
     for key in keys:
         mask.learn_key(repr(key))

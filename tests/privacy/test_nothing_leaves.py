@@ -16,7 +16,9 @@ from tests.support.kernel import wait_until
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
-SETUP = "import os, time, numpy as np\ndef use(*args, **options):\n    return 0"
+SETUP = (
+    "import os, time, numpy as np\nopen('nothing.py', 'w').close()\ndef use(*args, **options):\n    return 0"
+)
 SAMPLES = Path(__file__).parents[1] / "samples"
 
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -128,8 +129,7 @@ def test_without_resets_the_samples_give_the_peak(recorder, monkeypatch, tmp_pat
 
 
 def test_without_resets_a_new_record_is_still_exact(recorder):
-    with recorder.measure():  # lowers the record
-        pass
+    Path("/proc/self/clear_refs").write_text("5")  # lowers the record
     recorder.start(reset_peak=False)
     cell = run_cell(recorder, int, lambda: spike(80 * MB))
     assert (rise(cell.ram), cell.peak_line, cell.peak_sampled) == (about(80 * MB), 2, False)

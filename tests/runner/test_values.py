@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import inspect
 import random
 import sqlite3
 import threading
@@ -20,6 +21,7 @@ from IPython.utils.text import SList
 from PIL import Image
 from scipy import sparse
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.runner import values
 from jupyter_memwatch.runner.compare import Comparison, Subject
 from jupyter_memwatch.runner.compare.findings import Allowed
@@ -210,6 +212,7 @@ def test_what_differs_anyway_proves_nothing_and_hides_nothing_else(compare):
     def run(noise, result):
         return {"noise": RANDOM * noise, "result": result}
 
+    privacy.learn(inspect.getsource(run))  # as the commands do, so that these keys are shown
     assert [str(gap) for gap in compare(run(1, 5), run(2, 5), run(3, 5)).gaps] == [
         "x['noise'] differs between two runs of the same code"
     ]

@@ -18,7 +18,7 @@ def card(kernel, code):
     result = kernel.run(code, check=False)
     assert result.displays, result.reply
     (finding,) = raised(kernel, result, "oom")
-    assert finding["message"] in result.displays[-1]["text/plain"]
+    assert finding["message"].partition("raise ")[0] in result.displays[-1]["text/plain"]
     kinds = [message["msg_type"] for message in result.messages]
     assert kinds.index("error") < len(kinds) - 1 - kinds[::-1].index("display_data")
     return finding

@@ -86,7 +86,7 @@ class Float32(Fix):
                 result.notes.append(
                     "There was no room for a second copy, so the old one was released as it was read."
                 )
-            result.dropped = convert(workspace.namespace, scan.graph, plans, releasing)
+            result.dropped = convert(workspace.namespace, scan, plans, releasing)
         return result
 
 

@@ -24,7 +24,6 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.pages import PageMap, has_locked_pages
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
-from jupyter_memwatch.heap.walk import Graph
 from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.text import format_size
 
@@ -33,14 +32,14 @@ _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pyd
 
 
 def convert(
-    namespace: Namespace, graph: Graph, plans: list[Float32Plan], releasing: Collection[int] = ()
+    namespace: Namespace, scan: HeapScan, plans: list[Float32Plan], releasing: Collection[int] = ()
 ) -> list[Root]:
     """Closes the graph, and returns the hidden references that it dropped.
 
     Most plans are copied first, and a failure or an interrupt then changes nothing. Those whose indexes are
     in `releasing` destroy their source as they go, so they are copied last, when all that can fail is done.
     """
-    change, unfilled = Change(namespace, [plan.buffer for plan in plans]), []
+    change, unfilled = Change(namespace, scan, [plan.buffer for plan in plans]), []
     for index, plan in enumerate(with_progress(plans, "Converting arrays")):
         if plan.parent is None:
             tensors = plan.rebinding.arrays
@@ -53,7 +52,7 @@ def convert(
     with signals_deferred():
         change.commit()
         try:
-            graph.close()
+            scan.graph.close()
             if unfilled and change.dropped:
                 gc.collect()  # a traceback's frames are in cycles
         finally:
