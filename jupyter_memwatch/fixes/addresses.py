@@ -9,7 +9,8 @@ from typing import Any
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
-from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.nodes import Node
+from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 
 
 def check_no_bare_address(
@@ -44,7 +45,13 @@ def _numbers(scan: HeapScan, variables: Mapping[str, Any]) -> Iterator[tuple[str
             number = ctypes.addressof(node.obj)
         elif type(node.obj) is dict:
             number = next(reversed(node.obj), None)
-        if type(number) is int and number > 2**20 and not scan.is_hidden(node):
+        if type(number) is int and number > 2**20 and _is_the_users(scan, node):
             holder = scan.paths.describe(node)
             keys = list(node.obj) if type(node.obj) is dict else [number]
             yield from ((holder, key) for key in keys[:1000] if type(key) is int)
+
+
+def _is_the_users(scan: HeapScan, node: Node) -> bool:
+    """A library's own table of ids, such as pickle's memo, is no promise that the object stays."""
+    holders = scan.paths.chain(node)[:-1]
+    return scan.paths.root(node).kind == "variable" and not any(map(is_library_object, holders))

@@ -37,6 +37,8 @@ _MAX_PLANNED = 24  # a price looks at this many of a container's arrays, and ass
 _PROGRESS_SECONDS = 2
 
 Item = TypeVar("Item")
+# The cells that have run since a variable was made, or all for "", and those that are known to come.
+CellsAbout = Callable[[str], list[str]]
 
 
 class Blocked(Exception):
@@ -60,6 +62,7 @@ class Budget(NamedTuple):
 
     deadline: Deadline
     precision: PrecisionCheck | None  # None where there is no room to read values
+    cells_about: CellsAbout
     min_bytes: int  # a gain of less than half this is not worth a button
 
 
@@ -93,7 +96,7 @@ class Workspace:
     known: list[str]  # the largest variables of the last scan
     verdicts: dict[int, Verdict]  # of earlier precision checks
     on_release: Callable[[], object]  # to call when the allocators have given back what they could
-    sources: Callable[[], list[str]]  # of the cells that have run, and those that are known to come
+    cells_about: CellsAbout
     clicked: Offer | None = None  # the button, unless the command was typed
     clusters: Callable[[], ClusterFacts | None] = lambda: None  # asks afresh; None if there is no cluster
 

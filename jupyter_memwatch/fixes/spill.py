@@ -207,7 +207,7 @@ def _may_be_listed(workspace: Workspace, folder: Path) -> bool:
     """Tell whether a new .npy file could join a data set: the folder has some, or a cell lists files."""
     stems = (path.stem.partition("-")[0] for path in folder.glob("*.npy"))
     has_others = any(stem not in workspace.namespace.variables for stem in stems)  # than earlier spills
-    return has_others or any(map(_LISTS_FILES.search, workspace.sources()))
+    return has_others or any(map(_LISTS_FILES.search, workspace.cells_about("")))
 
 
 def _create(folder: Path, name: str, *, hides: bool) -> Path:

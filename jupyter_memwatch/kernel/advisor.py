@@ -140,7 +140,7 @@ class Advisor:
             known=[variable.name for variable in self.variables.listed],
             verdicts=self._verdicts,
             on_release=partial(self.findings.notify, "on_release"),
-            sources=lambda: [*self._namespace.inputs(), *(one.source for one in self.later.cells() or ())],
+            cells_about=self._cells_about,
             clicked=clicked,
             clusters=self._faults.shielded(self.clusters.refresh) if self.clusters else lambda: None,
         )
@@ -159,6 +159,11 @@ class Advisor:
                 self._faults.shield(self.lineage.begin_cell, Source(text), count, None)
                 self._faults.shield(self.lineage.end_cell, finished=True)
         self._inputs_seen = len(inputs)
+
+    def _cells_about(self, variable: str) -> list[str]:
+        origin = self.lineage.origin(variable)
+        ran = self._namespace.inputs()[(origin and origin.execution_count) or 0 :]
+        return [*ran[-_REPLAYED_CELLS:], *(cell.source for cell in self.later.cells() or ())]
 
     def _facts(self, **ended: Any) -> Facts:
         return Facts(
@@ -201,6 +206,7 @@ class Advisor:
             budget = Budget(
                 Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND),
                 precision if reads_values else None,
+                self._cells_about,
                 facts.min_bytes,
             )
             scan = self._size_variables(graph, facts, budget, quick=quick)

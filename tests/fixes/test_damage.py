@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn import datasets
 
 from jupyter_memwatch.heap.precision import PrecisionCheck
+from jupyter_memwatch.messages import NotebookCell
 
 N = 200_000
 
@@ -179,6 +180,38 @@ def test_a_random_value_that_would_round_to_1_stays_on_its_side(notebook, holder
     notebook.run(f"X = {holder}{'.clone()' * ('torch' in holder)}; del values")
     notebook.command("%memwatch float32 X")
     assert np.asarray(notebook.eval("X"))[5, :3].tolist() == [1 - 2**-24, 1, 1 + 2**-23]
+
+
+@pytest.mark.parametrize(
+    ("cell", "call"),
+    [
+        ("np.isin(X[:, 0], [0.15])", "isin"),
+        ("def total():\n    return (X * 2).cumsum()", "cumsum"),
+        ("np.linalg.solve(X.T @ X, X[0])", "solve"),
+        ("json.dumps({'means': [X.mean()]})", "dumps"),
+        ("json.dumps([float(X.mean()), X[0].tolist(), X.shape]); np.arange(len(X)).cumsum()", None),
+    ],
+)
+def test_a_call_that_float32_would_break_is_heeded(notebook, cell, call):
+    notebook.run("import json\nX = np.random.default_rng(0).random((100_000, 4))")
+    notebook.advisor.later.tell([NotebookCell("later", cell, pending=True)])
+    assert bool(notebook.findings()["float64:X"].fixes) == (call is None)
+    if call:
+        assert f"the notebook's {call}()" in notebook.refusal("%memwatch float32 X")
+    notebook.command(f"%memwatch float32 X {'--force' * bool(call)}")
+    assert notebook.eval("X.dtype") == "float32"
+
+
+def test_a_column_that_another_frame_is_merged_on_stays(notebook):
+    notebook.run("""
+        import pandas as pd
+        a = pd.DataFrame(np.random.default_rng(0).random((100_000, 4)), columns=list("kxyz"))
+        unrelated = pd.DataFrame({"x": [0.123], "w": 1})
+        some = a.iloc[:99, 1:].copy()
+        b = pd.DataFrame({"k": a.k[:1000].to_numpy(copy=True), "label": 1})
+    """)
+    notebook.command("%memwatch float32 a")
+    assert notebook.eval("[len(a.merge(b)), *map(str, a.dtypes)]") == [1000, "float64", *["float32"] * 3]
 
 
 def test_the_card_shows_the_worst_change(notebook):

@@ -10,6 +10,7 @@ from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import (
     Blocked,
     Budget,
+    CellsAbout,
     Fix,
     Result,
     Workspace,
@@ -30,6 +31,7 @@ from jupyter_memwatch.fixes.float32.plan import (
     price_own_cast,
 )
 from jupyter_memwatch.fixes.float32.report import MAX_LINES, label_of, refusal, report
+from jupyter_memwatch.fixes.float32.uses import harmed_use
 from jupyter_memwatch.fixes.rebinding import HeldOutside
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
@@ -61,7 +63,9 @@ class Float32(Fix):
             return Price(obstacle=f"{pool.owner} would keep the old copy in its pool")
         if obstacle := too_many_pieces(node):
             return Price(obstacle=obstacle)
-        return _price(scan, node, buffers, budget.precision, budget)
+        price = _price(scan, node, buffers, budget.precision, budget)
+        harm = price.is_possible and _harm_to_code(node, found[0], budget.cells_about)
+        return Price(damage=harm) if harm else price
 
     def apply(self, workspace: Workspace, arguments: Arguments) -> Result:
         precision = PrecisionCheck(workspace.verdicts, math.inf, afresh=True)
@@ -73,6 +77,9 @@ class Float32(Fix):
                 left = _plan_each(scan, buffers, precision, planned, force=arguments.force)
                 if len(left) == len(buffers):
                     raise Refusal(refusal(name, left[0][1]))
+                harm = _harm_to_code(workspace.node(scan, name), name, workspace.cells_about)
+                if harm and not arguments.force:
+                    raise Refusal(refusal(name, Damaging(harm)))
                 result.notes += [
                     f"Left {label_of(scan, one, name)} as it is: {why}." for one, why in left[:MAX_LINES]
                 ]
@@ -113,6 +120,13 @@ def _float64_buffers(
             f"{name} holds too many arrays to check them all. Stack them into one, or convert a part."
         )
     return buffers
+
+
+def _harm_to_code(node: Node | None, name: Name, cells_about: CellsAbout) -> str | None:
+    """Only for a lone array: in a frame or a container, the call may be about another part."""
+    if node is None or not node.adapter.is_numpy or name.steps:
+        return None
+    return harmed_use(name.variable, cells_about(name.variable))
 
 
 def _no_float64(name: Name, what: str) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress, repeat
 from typing import Any
 
 from jupyter_memwatch.fixes.base import Blocked, check_in_ram
 from jupyter_memwatch.fixes.float32.columns import ColumnSplit, columns_of, locate
+from jupyter_memwatch.fixes.float32.uses import join_columns
 from jupyter_memwatch.fixes.rebinding import Rebinding, plan_rebinding
 from jupyter_memwatch.fixes.views import check_plain_views, find_parent
 from jupyter_memwatch.heap import safe
@@ -112,9 +113,21 @@ def _plan_numpy(
         return plan
     verdict = precision.columns(table.T)
     plan.worst, plan.avoids_one = verdict.worst_if_forced if force else verdict.worst, verdict.nears_one
+    verdict = replace(verdict, failed=verdict.failed | dict.fromkeys(_joined(scan, plan, table), "keys"))
     if verdict.failed and not force:
         _keep_damaged_columns(plan, table, verdict)
     return plan
+
+
+def _joined(scan: HeapScan, plan: Float32Plan, table: Any) -> Iterator[int]:
+    """Yield the table's columns that a merge with another frame may match on."""
+    for frame in plan.rebinding.frames:
+        labels, inside = join_columns(scan, frame.obj), manager(frame.obj)
+        for block in inside.blocks if labels else ():
+            is_ours = any(node.obj is block.values for node in plan.blocks)
+            if is_ours and (place := locate(block.values, table)) and place.columns_first:
+                names = inside.items[block.mgr_locs.as_array].tolist()
+                yield from compress(place.columns, (type(name) is str and name in labels for name in names))
 
 
 def _views_to_check(arrays: list[Node], parent: Any) -> list[Any]:
