@@ -52,10 +52,12 @@ class Mask:
     def learn(self, source: str) -> None:
         """Read a cell or a file, before any of it is quoted."""
         if hash(source) not in self._learned:
+            before = self._knowledge()
             for part in parts_of(source):
                 self._add(part)
             self._learned.add(hash(source))
-            self._masked = {}
+            if self._knowledge() != before:
+                self._masked = {}
 
     def learn_key(self, written: str) -> None:
         """Note the repr of a dictionary's key. It is shown only if the source has it as a name."""
@@ -89,7 +91,7 @@ class Mask:
 
     def hide_record(self, record: Record) -> Record:
         """Return a record, or a tuple of them, with every text masked."""
-        texts = list(_texts(record))
+        texts = dict.fromkeys(_texts(record))
         for field, text in texts:
             if field in _SOURCE_FIELDS:  # it may come from a file, or from a cell that we never saw
                 self.learn(self.hide(text))
@@ -100,6 +102,10 @@ class Mask:
             return record
         masked: Record = self._rebuilt(record)
         return masked
+
+    def _knowledge(self) -> tuple[int, ...]:
+        """Count what can change a mask. A new identifier alone may show a key late, which does no harm."""
+        return len(self._fragments), len(self._names), len(self._odd_words)
 
     def _stored(self, text: str) -> str:
         return self.hide(_EXAMPLE.sub("", text) if "→" in text else text)
@@ -144,8 +150,9 @@ class Mask:
             return self._stored(value)
         if type(value) is tuple:
             return tuple(map(self._rebuilt, value))
-        fields = {name: self._rebuilt(getattr(value, name)) for name in _text_fields(value.__class__)}
-        if "id" in fields and fields["id"] != value.id:  # two that differ only in a key must stay apart
+        old = ((name, getattr(value, name)) for name in _text_fields(value.__class__))
+        fields = {name: new for name, one in old if one and (new := self._rebuilt(one)) != one}
+        if "id" in fields:  # two that differ only in a key must stay apart
             fields["id"] += f":{hash(value.id) % 2**16:x}"
         return dataclasses.replace(value, **fields) if fields else value
 

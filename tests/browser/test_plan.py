@@ -78,8 +78,10 @@ def test_each_risky_edit_takes_a_click_and_the_next_run_shows_what_it_did(lab):
 
     lab.run(10)  # the edits above it have not run, so this proves nothing
     expect(applied).to_contain_text("Run all cells to see")
-    lab.command("notebook:run-all-cells")
+    sidebar.button("Restart and Run All").click()  # in the old kernel, the old X would set the peak
+    lab.answer_dialog()
     expect(applied).to_contain_text("No output changed9 cells have the same output as before.")
+    expect(sidebar.plan).to_contain_text("This run has peaked at")  # so the plan is the new one
 
     apply(lab, "float32")
     before = changed_cells(lab)

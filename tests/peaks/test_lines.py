@@ -165,6 +165,8 @@ def test_an_operator_that_holds_the_gil_is_found_and_called_near(tracked, before
 
 
 def test_a_loop_blames_the_line_that_fills_and_not_the_slowest(tracked):
+    # What an earlier test left would otherwise be freed in mid-loop, and the peak would come early.
+    tracked.run("from jupyter_memwatch.fixes import settle\nsettle();")
     peak = peak_of(
         tracked,
         """
