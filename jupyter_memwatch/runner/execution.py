@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import sys
@@ -70,6 +71,10 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
                 call(connection_file, Request("rescan"), timeout=_ANSWER_SECONDS)
             history = record.read()
             _run_silently(client, "" if failure else launch.last)
+        except (KeyboardInterrupt, SystemExit):
+            # nbclient's task for the cell is left behind, and asyncio would log that the kernel died.
+            logging.getLogger("asyncio").disabled = True
+            raise
         except (DeadKernelError, TimeoutError):
             history, failure, watched = record.read(), "The kernel died.", True
         return Execution(history, failure, watched)

@@ -92,6 +92,11 @@ def test_an_attribute_and_a_list_of_arrays(nb):
         ("151.2 + np.cumsum(rng.normal(0, 1.9e-6, 4_000_000))", "spread"),
         ("10.0 ** -rng.uniform(0, 80, 4_000_000)", "zero"),
         ("10.0 ** rng.uniform(25, 42, 4_000_000)", "infinite"),
+        ("rng.uniform(-180, 180, (1_200_000, 2)).round(6)", "digits"),
+        ("rng.uniform(1e4, 9e6, 2_400_000).round(2) / 1.0837", "amounts"),
+        ("1 / (1 + np.exp(-rng.normal(0, 8, 2_400_000)))", "one"),
+        ("rng.uniform(50, 150, (4_800_000, 2))", "sums"),
+        ("rng.choice(np.arange(1, 41) / 20, (24_000, 100))", "keys"),
     ],
 )
 def test_damage_is_refused_unless_forced(nb, values, test):

@@ -2,8 +2,10 @@
 
 import builtins
 import gc
+import itertools
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -104,6 +106,11 @@ def shell(tmp_path_factory):
 @pytest.fixture
 def notebook(shell, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Each look at a deadline takes about as long as a step of the walk, so a busy machine changes no scan.
+    ticks = itertools.count(0, 10e-6).__next__
+    monkeypatch.setattr(
+        "jupyter_memwatch.heap.nodes.clock", SimpleNamespace(monotonic=ticks, thread_time=ticks)
+    )
     return Notebook(shell)
 
 

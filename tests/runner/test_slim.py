@@ -24,6 +24,7 @@ def test_it_lowers_the_peak_and_changes_only_the_copys_sources(tmp_path):
     Path("my é.ipynb").write_text(json.dumps(notebook), encoding="utf-8-sig")
     Path("log.txt").write_text("earlier\n")
     saved = Path("my é.ipynb").read_bytes()
+    Path("my é.ipynb").chmod(0o600)
     done = slim(None, "--tolerance", "5%", "--runs", "4")
     assert done.returncode == 0, done.stderr
     assert done.stderr.startswith("This runs my é.ipynb up to 4 times. Every run is confined")
@@ -35,6 +36,7 @@ def test_it_lowers_the_peak_and_changes_only_the_copys_sources(tmp_path):
     ):
         assert text in done.stdout
     assert (Path("my é.ipynb").read_bytes(), Path("log.txt").read_text()) == (saved, "earlier\n")
+    assert Path("out.ipynb").stat().st_mode & 0o777 == 0o600
 
     before, after = measure(cells, tmp_path), measure(code_of("out.ipynb"), tmp_path)
     assert after.printed == before.printed

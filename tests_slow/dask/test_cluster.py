@@ -1,6 +1,7 @@
 """Figures and advice on one real cluster, checked against the workers' /proc."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +23,17 @@ def test_a_spike_is_charged_to_its_cell_and_not_to_those_around_it(cluster):
     assert 250 * MB < during["worker_peak"] < during["workers"]["peak"]
     assert max(rise(before), rise(after)) < 10 * MB
     assert re.search(r"workers \S+ \w+, peak \d+ MB", cluster.run("%memwatch cells").text)
+
+
+def test_a_workers_own_ru_maxrss_keeps_its_peak(cluster):
+    peak = use_in(cluster, cluster.run("client.submit(spike, 300_000_000, pure=False).result()"))[
+        "worker_peak"
+    ]
+    cluster.run("time.sleep(0.5)")
+    read = "1024 * max(client.run(lambda: __import__('resource').getrusage(0).ru_maxrss).values())"
+    wait_until(lambda: cluster.eval(read) >= peak)
+    counters = [Path(f"/proc/{one.pid}/status").read_text() for one in workers_of(cluster)]
+    assert all(1024 * int(text.split("VmHWM:")[1].split()[0]) < peak - 200 * MB for text in counters)
 
 
 def test_without_worker_peaks_no_function_is_run_there(cluster):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.kernel import MB
 from tests.training.helpers import raised
-from tests.training.test_growth import shared, tf
+from tests_slow.frameworks.test_keras_leaks import shared, tf
 
 __all__ = ["shared", "tf"]
 
