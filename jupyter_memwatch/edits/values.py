@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.edits.steps import FLOAT64, INT64, TEXT, Column
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Deadline
@@ -33,6 +34,8 @@ class ValueReader:
         names = frame.columns.tolist() if len(frame) and frame.shape[1] <= _MAX_COLUMNS else []
         if not names or not all(type(name) is str for name in names) or len(set(names)) < len(names):
             return ()
+        for name in names:
+            privacy.learn_label(name)
         found = {}
         for block in safe.attribute(frame, "_mgr").blocks:
             values = block.values

@@ -7,6 +7,7 @@ import keyword
 import unicodedata
 from dataclasses import dataclass
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.errors import Refusal
 
@@ -68,6 +69,13 @@ def is_plain_key(key: object, depth: int = 0) -> bool:
     if type(key) is int or type(key) is float:
         return abs(key) < 1e30
     return key is None or type(key) is bool
+
+
+def label_code(label: object) -> str:
+    """Write a column's label, which must be a plain key, as Python. The mask learns of it here."""
+    for part in label if type(label) is tuple else (label,):
+        privacy.learn_label(str(part))
+    return repr(label)
 
 
 def is_identifier(key: object) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer, Pool, Role
+from jupyter_memwatch.heap.names import label_code
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.sites import Diagnosis, Site
 from jupyter_memwatch.model import Remedy
@@ -61,7 +62,8 @@ class PolarsData(Adapter):
         return "it may share its columns in ways that can't be seen"
 
     def float64_columns(self, obj: Any) -> dict[str, tuple[int, Any]]:
-        return {repr(one.name()): (one.estimated_size(), _values(one)) for one in _float64_columns(obj)}
+        columns = _float64_columns(obj)
+        return {label_code(one.name()): (one.estimated_size(), _values(one)) for one in columns}
 
     def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str | None:
         if not _float64_columns(obj):

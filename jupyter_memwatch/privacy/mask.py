@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from jupyter_memwatch.codec import field_types
 from jupyter_memwatch.privacy.fragments import Fragment, Fragments
 from jupyter_memwatch.privacy.parts import Part, parts_of
-from jupyter_memwatch.privacy.shapes import HIDDEN, is_harmless, is_odd, is_plain, pieces
+from jupyter_memwatch.privacy.shapes import HIDDEN, identifies_someone, is_harmless, is_odd, is_plain, pieces
 
 Record = TypeVar("Record")
 
@@ -46,6 +46,7 @@ class Mask:
         self._words: set[str] = set()  # identifiers, and the pieces of those names
         self._secrets: set[str] = set()
         self._odd_words: set[str] = set()  # of the secrets; these go wherever they turn up
+        self._labels: dict[str, frozenset[str]] = {}  # private labels of columns, by their longest piece
         self._learned: set[int] = set()
         self._masked: dict[str, str] = {}
 
@@ -68,11 +69,21 @@ class Mask:
             if len(self._fragments) > known:
                 self._masked = {}
 
+    def learn_label(self, label: str) -> None:
+        """Note a column's label. It is shown unless it looks like a value from the data."""
+        if identifies_someone(label):
+            piece = max(pieces(label), key=len)
+            if label not in (known := self._labels.get(piece, frozenset())):
+                self._labels[piece], self._masked = known | {label}, {}
+
     def hide(self, text: str) -> str:
         """Mask a text of ours, which may quote source and keys."""
         remembered = self._masked
         if (masked := remembered.get(text)) is None:
             masked = _ALWAYS.sub(HIDDEN, self._fragments.replace_in(text, self._is_a_name))
+            for piece in pieces(masked) if self._labels else ():
+                for label in self._labels.get(piece, ()):
+                    masked = masked.replace(label, HIDDEN)
             if not self._odd_words.isdisjoint(pieces(masked)):
                 masked = _WORD.sub(lambda word: HIDDEN if self._is_secret_word(word[0]) else word[0], masked)
             if len(remembered) > _MAX_REMEMBERED:

@@ -33,6 +33,8 @@ _TERM = re.compile(
     r"|(?:val_)?(?:loss|accuracy)|weight|bias|relu|softmax|sigmoid|tanh|adamw?|rmsprop|keras|torch|jax|__main__",
     re.IGNORECASE,
 )
+_WORDS = re.compile(r"(?:[A-Z]{0,4}[a-z]{3,}\d{0,4})+[A-Z]{0,3}|[A-Z]+")  # however long, and run together
+_YEAR_OR_DAY = re.compile(r"(?<!\d)(?:19|20)\d\d(?:[01]\d[0-3]\d)?(?!\d)")
 _FIGURE = re.compile(r"\d+(?:[eETx]\d+)?[a-zA-Z]{0,3}|0x[0-9a-f]{1,16}|\w{1,4}")
 _REMARK = re.compile(r"[\w ,.;!?()'’%+*<>-]*")
 _OF_A_LOGIN = re.compile(
@@ -70,6 +72,13 @@ def is_harmless(text: str) -> bool:
 def looks_like_a_name(text: str, longest: int = _MAX_NAME) -> bool:
     """Tell whether it could name a column or a folder. So could a weak password."""
     return len(text) <= longest and bool(_NAME.fullmatch(text)) and not any(map(is_odd, pieces(text)))
+
+
+def identifies_someone(label: str) -> bool:
+    """Tell whether a column's label is an address, a long number or a token, as after a pivot."""
+    has_token = any(len(one) >= 12 and is_odd(one) and not _WORDS.fullmatch(one) for one in pieces(label))
+    digits = sum(map(str.isdigit, _YEAR_OR_DAY.sub("", label)))
+    return has_token or digits >= 7 or bool(re.search(r"\w@\w+[.-]", label))
 
 
 def file_name_start(text: str) -> int | None:

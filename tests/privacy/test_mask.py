@@ -99,6 +99,18 @@ def test_our_own_words_and_code_are_left_alone():
     assert found.remedies[0].code == code
 
 
+def test_a_column_is_shown_unless_it_looks_like_a_value_from_the_data():
+    ordinary = ["price", "EXT_SOURCE_1", "TransactionAmt", "totalbasementsquarefeet", "sales_2019_2020"]
+    ordinary += ["2024-01-31", "20240131", "PULocationID", "recall@10", "V339"]
+    private = ["4111111111111111", "+1 555-123-4567", "jane.doe@example.org", "sk-k7Qx81LmZp0vTn"]
+    mask = Mask()
+    for label in ordinary + private:
+        mask.learn_label(label)
+    for form in ("The values of {} stay.", "df[['{}']]", '{{"{}": "float32"}}'):
+        shown = [mask.hide(form.format(label)) for label in ordinary + private]
+        assert shown == [*map(form.format, ordinary), *[form.format(HIDDEN)] * len(private)]
+
+
 def test_a_key_is_shown_only_if_the_source_has_it_as_a_name():
     mask = Mask()
     mask.learn("parts = {'before': a}\nfor split in ['north', 'south']: parts[split] = f(split)")

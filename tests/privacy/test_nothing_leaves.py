@@ -82,6 +82,22 @@ def test_a_live_kernel_and_its_crash(kernel, monkeypatch):
     assert all(name in written["reports"] for name in ("users.txt", "table['sepal width']", "by_user"))
 
 
+def test_columns_named_after_values_in_the_data(kernel):
+    labels = ["4111111111111111", "555-123-4567", "k7Qx81LmZp0vTn"]
+    (kernel.folder / "labels.txt").write_text(" ".join(labels))
+    kernel.run("%load_ext jupyter_memwatch\n%config MemWatch.min_bytes = 1_000_000\n%memwatch on")
+    kernel.run(
+        "import numpy as np, pandas as pd\ncard, phone, token = open('labels.txt').read().split()\n"
+        "rows = np.arange(400_000)\n"
+        "wide = pd.DataFrame({int(card): rows + 2.0**40, phone: rows + 2.0**41, 'paid': rows + 2.0**42,\n"
+        "    token: pd.Series(['north', 'south'] * 200_000, dtype=object).str.upper(), 'x': np.sin(rows)})"
+    )
+    written = "".join(kernel.run(f"%memwatch {command}").text for command in ("advice", "report r.json"))
+    written += kernel.run("%memwatch float32 wide", check=False).stderr
+    written += files_under(kernel.folder, "r.*") + files_under(kernel.runtime_dir / "memwatch")
+    assert (found_in(written, labels), "'paid'" in written) == ([], True)
+
+
 def test_what_run_prints_and_writes(monkeypatch):
     planted = Planter(1)
     monkeypatch.setenv("FROM_OUTSIDE", planted("@", kind="token"))

@@ -17,7 +17,7 @@ from jupyter_memwatch.fixes.views import check_plain_views, find_parent
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_block, visible
-from jupyter_memwatch.heap.names import is_plain_key
+from jupyter_memwatch.heap.names import is_plain_key, label_code
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
 from jupyter_memwatch.heap.pages import PAGE
 from jupyter_memwatch.heap.precision import PrecisionCheck
@@ -175,7 +175,7 @@ def columns_left(frame: Any, plans: Iterable[Float32Plan]) -> dict[int, str]:
         columns, plan = block.mgr_locs.as_array.tolist(), converting.get(id(block.values))
         positions += columns if plan is None else compress(columns, _kept_in(plan, block.values))
     labels = {position: manager(frame).items[position] for position in sorted(positions)}
-    return {at: repr(label) if is_plain_key(label) else f"#{at}" for at, label in labels.items()}
+    return {at: label_code(label) if is_plain_key(label) else f"#{at}" for at, label in labels.items()}
 
 
 def _kept_in(plan: Float32Plan, block: Any) -> Iterable[bool]:

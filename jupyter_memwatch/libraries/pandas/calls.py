@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from jupyter_memwatch.heap.names import is_plain_key
+from jupyter_memwatch.heap.names import is_plain_key, label_code
 from jupyter_memwatch.libraries.pandas.text_columns import is_frame, repeated_text, text_columns
 from jupyter_memwatch.libraries.sites import Diagnosis, Site, argument, keyword, receiver
 from jupyter_memwatch.model import Remedy
@@ -34,7 +34,8 @@ def _merge(site: Site, call: ast.Call) -> Diagnosis | None:
     key = keyword(call, "on", "right_on")
     remedies = []
     if unique := _unique_key(site.value(left), site.value(right), key):
-        code = site.edited({call: site.with_keywords(call, on=repr(unique), validate='"many_to_one"')})
+        on = f"[{', '.join(map(label_code, unique))}]"
+        code = site.edited({call: site.with_keywords(call, on=on, validate='"many_to_one"')})
         remedies.append(
             Remedy(
                 f"Merge on {listing(list(map(str, unique)))}, which is unique in {site.code(right)}:", code

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jupyter_memwatch.heap.names import is_plain_key
+from jupyter_memwatch.heap.names import is_plain_key, label_code
 
 _SAMPLE, _MAX_COLUMNS = 1024, 24
 _REPEATS = 20  # times that each value occurs, on average, in a column worth making a category
@@ -41,7 +41,7 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
         if type(values) is np.ndarray:  # pointers, to strings that may be shared
             strings = _distinct(list(map(id, sample)), rows)
             size += strings * (_STRING_HEADER + sum(map(len, sample)) / len(sample))
-        yield TextColumn(repr(label), _distinct(sample, rows), size)
+        yield TextColumn(label_code(label), _distinct(sample, rows), size)
 
 
 def repeated_text(frame: Any) -> dict[str, int]:

@@ -75,6 +75,7 @@ class Values:
     def _objects(self, where: str, before: Object, after: Object, control: Any) -> Iterator[Finding]:
         for label in before.parts | after.parts:
             again = NO_CONTROL if control is NO_CONTROL else control.parts.get(label)
+            privacy.learn_label(label.strip("[]'\""))
             if label in before.parts and label in after.parts:
                 yield from self.compare(where + label, before.parts[label], after.parts[label], again)
             elif control is not NO_CONTROL and (label in control.parts) != (label in before.parts):
