@@ -97,7 +97,7 @@ class SamplerProcess:
             return False
         if sys.platform == "win32":
             return self._launcher.poll() is None
-        while said := self._launcher.stdout.read(2**16):
+        while said := self._launcher.stdout.read(256):  # small, since this also runs when no memory is left
             self._heard += said
         return said is None
 

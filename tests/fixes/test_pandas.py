@@ -187,7 +187,7 @@ def test_every_frame_keeps_its_values(notebook, monkeypatch, fix):
         without_headroom(monkeypatch)
     command, outcomes = fix.split()[0], []
 
-    @settings(max_examples=70, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=100, suppress_health_check=list(HealthCheck))
     @given(
         st.sampled_from(FRAMES),
         st.sets(st.integers(0, 5), max_size=3),

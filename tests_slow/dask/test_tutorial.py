@@ -1,8 +1,9 @@
 import re
+import time
 
 import pytest
 
-from tests.support.kernel import MB
+from tests.support.kernel import MB, wait_until
 from tests.test_tutorials import cells, rise, run, split, tagged
 
 
@@ -10,8 +11,14 @@ def test_dask_workers(kernel):
     def workers_hold():
         return sum(child.memory_info().rss for child in kernel.process.children(recursive=True))
 
+    def is_steady():
+        held = workers_hold()
+        time.sleep(1.5)
+        return abs(workers_hold() - held) < 5 * MB
+
     start, (free, *rest) = split(cells(8), "frees")
     steps = run(kernel, start)
+    wait_until(is_steady)  # workers drop the last task's blocks a moment after it ends
     before = workers_hold()
     steps += run(kernel, [free])
     fall = before - workers_hold()

@@ -79,11 +79,13 @@ class TestTensorFlowWithoutItsPool:
         assert nb.eval("all(map(np.array_equal, before, train()))")
 
     def test_a_tensor_and_its_reshape(self, nb):
-        nb.run("flat = tf.random.uniform([20_000_000], dtype='float64'); grid = tf.reshape(flat, (-1, 10))")
+        nb.run("flat = tf.concat([[1 - 2e-8], tf.random.uniform([19_999_999], dtype='float64')], 0)")
+        nb.run("grid = tf.reshape(flat, (-1, 10))")
         nb.run("last = float(flat[-1])")
         assert sizes(nb) == {"flat": (160, 0), "grid": (160, 0)}
         click(nb, finding(nb, "float64", "flat", "grid"), 80)
         assert nb.eval("float(grid[-1, -1]) == float(np.float32(last))")
+        assert nb.eval("float(flat[0]) == float(grid[0, 0]) == 1 - 2**-24")
 
     def test_what_a_dataset_cache_leaves_in_malloc(self, nb):
         nb.run("cached = tf.data.Dataset.range(10000).map(lambda i: tf.random.uniform((64, 64, 3))).cache()")
@@ -139,7 +141,8 @@ class TestOtherLibraries:
         nb.run(f"source = lambda: np.random.default_rng(0).random(15_000_000)\n{code}")
         [found] = nb.findings("float64")
         click(nb, found, 60)
-        assert nb.eval(f"np.array_equal({values}, source().astype('float32'))")
+        assert nb.eval("1 in source().astype('float32')")  # by chance; it becomes 1's neighbour
+        assert nb.eval(f"np.array_equal({values}, source().astype('float32').clip(max=1 - 2**-24))")
         assert nb.eval("'view' not in globals() or view.data_ptr() == data.data_ptr() + 20")
 
     def test_a_lender_is_never_zeroed(self, nb):

@@ -1,3 +1,3 @@
-from tests.browser.conftest import browser, lab, loaded_lab, server
+from tests.browser.conftest import browser, lab, loaded_lab, page, server
 
-__all__ = ["browser", "lab", "loaded_lab", "server"]
+__all__ = ["browser", "lab", "loaded_lab", "page", "server"]

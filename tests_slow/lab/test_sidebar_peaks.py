@@ -65,7 +65,7 @@ def test_a_plan_applied_after_a_reload_lowers_the_next_peak(lab):
     lab.command("docmanager:save")
     lab.page.evaluate("jupyterapp.shell.collapseRight()")
     lab.reload(current=name, sidebar=False)
-    expect(lab.notebook.locator(".mw-badge")).to_have_count(3)
+    expect(lab.notebook.locator(".mw-badge")).to_have_count(len(NOTEBOOK))
     lab.page.locator(".mw-status").click()
 
     open_plan(lab)

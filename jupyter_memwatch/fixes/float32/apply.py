@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection
 from functools import partial
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from jupyter_memwatch import libraries
@@ -73,8 +73,18 @@ def _prepare(plan: Float32Plan, change: Change) -> Float32Copy:
 
 
 def _off_one(converter: Callable[[Any], Any], tensor: Any) -> Any:
-    new, adapter = converter(tensor), libraries.adapter_for(type(tensor))
-    keep_off_one(adapter.values(new), adapter.values(tensor))
+    np, new, adapter = sys.modules["numpy"], converter(tensor), libraries.adapter_for(type(tensor))
+    # TensorFlow and JAX show their memory as read-only, but nothing else has seen this copy yet.
+    layout = adapter.values(new).__array_interface__
+    narrow = np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (layout["data"][0], False)}))
+    pieces = np.nditer(
+        (narrow, adapter.values(tensor)),
+        flags=("external_loop", "buffered", "zerosize_ok"),
+        op_flags=(("readwrite",), ("readonly",)),
+    )
+    with pieces:
+        for piece in pieces:
+            keep_off_one(*piece)
     return new
 
 

@@ -23,7 +23,7 @@ from jupyter_memwatch.heap.pages import PAGE
 from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan
-from jupyter_memwatch.heap.verdicts import REASONS, UNKNOWN, Verdict, Worst, worst_of
+from jupyter_memwatch.heap.verdicts import UNKNOWN, Verdict, Worst, worst_of
 from jupyter_memwatch.libraries.pandas import manager
 
 _MAX_CHECKED_VIEWS = 8
@@ -211,10 +211,7 @@ def _plan_tensors(
     old_bytes = buffer.allocated if keeps_views else sum(map(visible, tensors))
     plan = Float32Plan(buffer, rebinding, old_bytes / 2)
     _check(plan, [view for view in views if view is not None and view.size], precision, force)
-    if plan.avoids_one and not all(view is not None and view.flags.writeable for view in views):
-        plan.avoids_one = False
-        if not force:
-            raise Damaging(f'{REASONS["one"]} (the "one" test)')
+    plan.avoids_one &= all(view is not None for view in views)
     return plan
 
 
