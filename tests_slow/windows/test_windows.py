@@ -118,7 +118,9 @@ def test_a_child_process_is_counted(watched):
 
 def test_run_and_slim(windows, tmp_path):
     def memwatch(*arguments):
-        program = "from jupyter_memwatch.cli import main; raise SystemExit(main())"
+        # Wine 8 aborts in CopyFile2. Without it, shutil copies by reading and writing.
+        program = "import _winapi; del _winapi.CopyFile2\n"
+        program += "from jupyter_memwatch.cli import main; raise SystemExit(main())"
         folders = {"JUPYTER_RUNTIME_DIR": str(tmp_path / "runtime"), "IPYTHONDIR": str(tmp_path / "ipython")}
         return wine.run("wine", windows, "-c", program, *arguments, cwd=tmp_path, env=folders, check=False)
 
