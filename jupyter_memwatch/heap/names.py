@@ -72,7 +72,7 @@ def is_plain_key(key: object, depth: int = 0) -> bool:
 
 
 def label_code(label: object) -> str:
-    """Write a column's label, which must be a plain key, as Python. The mask learns of it here."""
+    """Write a column's label as Python, and tell the mask about it. The label must be a plain key."""
     for part in label if type(label) is tuple else (label,):
         privacy.learn_label(str(part))
     return repr(label)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 HIDDEN = "<hidden>"
 
@@ -74,6 +75,7 @@ def looks_like_a_name(text: str, longest: int = _MAX_NAME) -> bool:
     return len(text) <= longest and bool(_NAME.fullmatch(text)) and not any(map(is_odd, pieces(text)))
 
 
+@lru_cache(maxsize=4096)  # each scan meets the same labels
 def identifies_someone(label: str) -> bool:
     """Tell whether a column's label is an address, a long number or a token, as after a pivot."""
     has_token = any(len(one) >= 12 and is_odd(one) and not _WORDS.fullmatch(one) for one in pieces(label))

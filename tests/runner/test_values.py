@@ -133,7 +133,7 @@ def test_two_swapped_rows_are_found(compare, seed, library):
 
 RANDOM = np.random.default_rng(0).normal(size=50_000)
 TIMES = 1.7e9 + np.arange(50_000) / 7
-WORDS = pd.Series(["a", "b", None] * 9)
+WORDS = pd.Series(["a", "b", np.nan] * 9)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +156,7 @@ WORDS = pd.Series(["a", "b", None] * 9)
         (np.array(5), np.array(6), []),
         (np.empty((0, 3)), np.empty((0, 3)), [EXACT, DEFAULT, LOOSE]),
         (WORDS, WORDS.astype("category"), [DEFAULT, LOOSE]),
+        (pd.Series(["a", None], dtype=object), pd.Series(["a", None], dtype="category"), []),  # None → NaN
         (pd.Series([1, 2]), pd.Series([1, 2], dtype="category"), [DEFAULT, LOOSE]),
         (pd.Series([1, 2]), pd.Series([1, 2], index=[0, 1]), [EXACT, DEFAULT, LOOSE]),
         (pd.DataFrame({"a": [1], "b": [1]}), pd.DataFrame({"b": [1], "a": [1]}), []),

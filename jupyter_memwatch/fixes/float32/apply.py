@@ -73,6 +73,7 @@ def _prepare(plan: Float32Plan, change: Change) -> Float32Copy:
 
 
 def _off_one(converter: Callable[[Any], Any], tensor: Any) -> Any:
+    """Convert the tensor, then move each value that rounded to 1 back to its own side of 1."""
     np, new, adapter = sys.modules["numpy"], converter(tensor), libraries.adapter_for(type(tensor))
     # TensorFlow and JAX show their memory as read-only, but nothing else has seen this copy yet.
     layout = adapter.values(new).__array_interface__
