@@ -42,11 +42,6 @@ def private_keys(kind: Any) -> dict[str, str]:
 
 
 @functools.cache
-def _public_in_view(kind: Any) -> list[str]:
-    return [one.name for one in dataclasses.fields(kind) if one.metadata.get("public")]
-
-
-@functools.cache
 def derived_types(kind: type) -> dict[str, Any]:
     found = {name: member for name, member in vars(kind).items() if isinstance(member, derived)}
     return {name: get_type_hints(member.func)["return"] for name, member in found.items()}
@@ -58,7 +53,6 @@ def _as_dict(record: Any) -> dict[str, Any]:
     plain, kind = vars(record).copy(), cast("type", type(record))
     if keys := private_keys(kind):
         plain["_view"] = {key: plain.pop(name) for name, key in keys.items()}
-        plain |= {name: plain["_view"][name] for name in _public_in_view(kind)}
         for name in derived_types(kind):
             plain.pop(name, None)  # where it is cached
             plain["_view"][name] = getattr(record, name)
@@ -69,7 +63,8 @@ def _decode_record(kind: type, plain: dict[str, Any]) -> Any:
     view, keys = plain.get("_view", {}), private_keys(kind)
     if type(view) is not dict:
         raise ValueError(f"expected the _view of {kind.__name__}, found {type(view).__name__}")
-    flat = {name: value for name, value in plain.items() if name not in keys}
+    # A key that is public now may be under `_view` in a stored file.
+    flat = view | {name: value for name, value in plain.items() if name not in keys}
     flat |= {name: view[key] for name, key in keys.items() if key in view}
     known = {name: _decode(hint, flat[name]) for name, hint in field_types(kind).items() if name in flat}
     try:

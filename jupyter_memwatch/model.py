@@ -13,9 +13,10 @@ from typing import Any, Literal, TypeVar
 
 FORMAT = 1
 NO_VRAM = "No VRAM figures"  # starts the problem which says that there may be a GPU, and we can't read it
+FLOAT64, INT64, TEXT, GRAPH = "float64", "int64", "text", "graph"  # the parts of memory that can shrink
 NEAR_LIMIT = 2  # a chart draws a limit up to this many times its top; a further one would flatten the curve
 
-Value = TypeVar("Value")
+Figure = TypeVar("Figure")
 CellStatus = Literal["ok", "error", "interrupted", "running", "killed"]
 RunKind = Literal["fit", "evaluate", "predict"]
 
@@ -25,12 +26,7 @@ def private(default: Any, *, key: str | None = None) -> Any:
     return field(default=default, repr=False, metadata={"in_view": True, "key": key})
 
 
-def once_private(default: Any) -> Any:
-    """A public field that JSON also has under `_view`, where earlier releases look for it."""
-    return field(default=default, metadata={"in_view": True, "key": None, "public": True})
-
-
-class derived(cached_property[Value]):
+class derived(cached_property[Figure]):
     """A figure that follows from a record's fields. JSON has it under `_view`, for the front end."""
 
 
@@ -146,7 +142,6 @@ class Epoch:
     epoch: int  # from 0
     ram: Span
     vram: Mapping[str, Vram]
-    ended_at: float = private(0.0)
     children: int | None = private(None)
 
 
@@ -154,7 +149,7 @@ class Epoch:
 class Run:
     """One call of a model. evaluate and predict have a single epoch."""
 
-    kind: str  # a RunKind, unless a later release wrote it
+    kind: RunKind
     epochs: tuple[Epoch, ...]
     framework: str | None = None  # such as "lightning"; None where an earlier release wrote it
 
@@ -171,13 +166,24 @@ class CodeLine:
     source: str
 
 
+@dataclass(frozen=True)
+class Column:
+    """A column of a frame that was just made."""
+
+    name: str
+    part: str  # FLOAT64, INT64 or TEXT
+    narrower: str | None  # a dtype that holds its values; never an integer's, which other data overflows
+    bounds: tuple[int, ...] = ()  # of integers: the lowest and the highest
+
+
 @dataclass(frozen=True, kw_only=True)
-class Local:
-    """A variable that was alive near the peak. Two that share memory each count it."""
+class Value:
+    """What a name meant, near a peak or after a statement. Two that share memory each count it."""
 
     name: str
     type: str
-    bytes: int
+    bytes: int  # all the RAM that it keeps alive
+    gpu_bytes: int = private(0)
     function: str | None = private(None)  # None for a global
     dtype: str = private("")  # of a container's items, if they are arrays
     shape: tuple[int, ...] | None = private(None)
@@ -187,6 +193,19 @@ class Local:
     estimated: bool = private(False)
     # The assignment, if it is in the code that was running.
     made_at: CodeLine | None = private(None)
+    visible: int = private(0)  # the size of a copy, which is less than `bytes` for a view
+    order: str = private("")  # of a contiguous array: C or F
+    # The rest is known only of a global, after a statement.
+    by_dtype: Mapping[str, int] | None = private(
+        None
+    )  # the parts of `bytes` that other types would shrink
+    is_private: bool = private(False)  # a writable array whose memory nothing else can see
+    needs_float64: bool = private(False)  # the precision check failed, or had only whole numbers to go by
+    columns: tuple[Column, ...] = private(())
+
+    @property
+    def parts(self) -> Mapping[str, int]:
+        return {**(self.by_dtype or {}), GRAPH: self.graph_bytes}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,7 +227,7 @@ class PeakAt:
     line: int
     source: str
     call: str | None  # the library call under the line
-    locals: tuple[Local, ...] = ()  # largest first, with the globals that the running code names
+    locals: tuple[Value, ...] = ()  # largest first, with the globals that the running code names
     cell_id: str | None = private(None)
     rise: int = private(0)  # what this line added, and was still there at the top
     start: int = private(0)  # the resident size when the statement began
@@ -220,8 +239,7 @@ class PeakAt:
     callers: tuple[CodeLine, ...] = private(())  # outermost first, ending with this line
     others: tuple[Contributor, ...] = private(())  # largest first
     library_calls: tuple[str, ...] = private(())  # the functions under `call`, outermost first
-    arguments: tuple[Local, ...] = private(())  # the data passed to `call`, if that is written in Python
-    library_locals: tuple[Local, ...] = private(())  # the largest arrays in the library's frames
+    arguments: tuple[Value, ...] = private(())  # the data passed to `call`, if that is written in Python
     looked_at: float | None = private(None)  # when the variables were sized
     looked_rss: int | None = private(None)  # the resident size then
 
@@ -300,6 +318,24 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Command:
+    """A `%memwatch` command. Its text is for the user, and is never read back."""
+
+    name: str
+    arguments: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join(("%memwatch", self.name, *self.arguments))
+
+    @property
+    def deletes_variables(self) -> bool:
+        return self.name == "free" and any(map(str.isidentifier, self.arguments))
+
+    def remedy(self, text: str) -> Remedy:
+        return Remedy(text, str(self), self)
+
+
+@dataclass(frozen=True)
 class Offer:
     """A fix, as a finding's button offers it."""
 
@@ -307,6 +343,7 @@ class Offer:
     command: str
     bytes: int | None  # None where no figure can be promised
     token: str = private("")  # a click sends it back
+    action: Command = private(Command(""))  # what `command` spells out
 
 
 @dataclass(frozen=True)
@@ -315,6 +352,7 @@ class Remedy:
 
     text: str
     code: str | None = None
+    action: Command | None = private(None)  # what `code` spells out, if it is one of our commands
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -324,8 +362,10 @@ class Finding:
     names: tuple[str, ...] = ()
     message: str
     fixes: tuple[Offer, ...] = ()  # best first; their gains don't add up
-    origin: Origin | None = once_private(None)
-    remedies: tuple[Remedy, ...] = once_private(())
+    origin: Origin | None = None
+    remedies: tuple[Remedy, ...] = ()
+    cause: str = private("")  # the message without the place, for a view that has named the place
+    in_hindsight: str = private("")  # the message for a crash record, if it speaks of what is under way
     caution: str = private("")  # what its fix would do to the values; the message has it too
     gain: int = private(0)  # the bytes at stake, which rank it
     urgent: bool = private(False)  # a failure that has happened or is coming; ranks above any gain

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from jupyter_memwatch.cli.proving import enough_tolerance, section, side_by_side, what_was_compared
-from jupyter_memwatch.edits.advice import advice
-from jupyter_memwatch.edits.choice import worthwhile
-from jupyter_memwatch.edits.edit import Edit
-from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.plan import changes
-from jupyter_memwatch.edits.script import Script
+from jupyter_memwatch.mistakes.base import Edit
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.plan.advice import advice
+from jupyter_memwatch.plan.choice import worthwhile
+from jupyter_memwatch.plan.make import changes
 from jupyter_memwatch.report.markup import Rendered, paragraph, stack
 from jupyter_memwatch.report.plan import advice_card, diff_card
 from jupyter_memwatch.runner.compare import LAST_DIGITS
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.slim.search import Problem, Result
+from jupyter_memwatch.source.script import Script
 from jupyter_memwatch.text import format_size
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes import compact, float32, free, spill, why
-from jupyter_memwatch.fixes.arguments import parse_arguments
+from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import Blocked, Fix, Result, Workspace
 from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.fixes.threads import check_no_other_cell
@@ -24,10 +24,10 @@ FIXES: dict[str, Fix] = {
 _NOISE = 10**6  # a smaller change in RAM is reported as none
 
 
-def run(workspace: Workspace, command: str, line: str) -> Outcome:
+def run(workspace: Workspace, command: str, arguments: Arguments) -> Outcome:
     error: BaseException
     try:
-        return _run(workspace, FIXES[command], line)
+        return _run(workspace, FIXES[command], arguments)
     except Refusal as refusal:
         error = Refusal(str(refusal))
     except Blocked as blocked:
@@ -58,8 +58,7 @@ def settle() -> tuple[int, int]:
     return resident(), vram
 
 
-def _run(workspace: Workspace, fix: Fix, line: str) -> Outcome:
-    arguments = parse_arguments(line, fix.options)
+def _run(workspace: Workspace, fix: Fix, arguments: Arguments) -> Outcome:
     if fix.needs_names and not arguments.names:
         raise Refusal(f"Name a variable, as in %memwatch {fix.name} X. %memwatch vars lists the large ones.")
     for name in arguments.names:

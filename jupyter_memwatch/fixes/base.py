@@ -10,7 +10,6 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from jupyter_memwatch import clock, libraries
-from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.clusters.pins import ClusterFacts
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
@@ -22,15 +21,16 @@ from jupyter_memwatch.heap.nodes import FOR_A_FIX, UNSAMPLED, Deadline, Node, Ro
 from jupyter_memwatch.heap.ownership import descendants, tolerance
 from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
+from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.slots import Slot, resolve
 from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import walk
 from jupyter_memwatch.model import Offer
 from jupyter_memwatch.probes.limits import read_ram
+from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.text import format_size
 
-ROOM_TO_WALK, ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 _SPARE = 32 * 2**20  # of the free memory, which a fix leaves alone
 _MAX_PIECES, _SMALL_PIECE = 5000, 2**14  # changing an array takes about 2 kB, and a small one returns little
 _MAX_PLANNED = 24  # a price looks at this many of a container's arrays, and assumes that the rest are alike
@@ -198,13 +198,6 @@ def headroom() -> float:
     """What a fix may allocate."""
     available = read_ram().available
     return float("inf") if available is None else max(available - _SPARE, available / 2)
-
-
-def address_space() -> float:
-    """What is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
-    ram = read_ram()
-    is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
-    return ram.available if is_rlimit and ram.available is not None else float("inf")
 
 
 def why_hint(name: Name) -> str:

@@ -18,8 +18,6 @@ from typing import Any
 
 import xxhash
 
-from jupyter_memwatch.cells.later import names_used_by
-from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
@@ -27,6 +25,8 @@ from jupyter_memwatch.heap.ownership import ancestors
 from jupyter_memwatch.heap.scan import Namespace, is_library_object
 from jupyter_memwatch.libraries.numpy import is_dense
 from jupyter_memwatch.peaks.frame_locals import read_locals
+from jupyter_memwatch.source.later import names_used_by
+from jupyter_memwatch.source.statements import ANY_NAME
 
 _MAX_OBJECTS, _MAX_ITEMS = 50_000, 1000  # in all, and of one container
 _CHUNK = 2**17  # values

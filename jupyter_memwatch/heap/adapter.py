@@ -51,6 +51,13 @@ class Buffer(NamedTuple):
     estimated: bool = False
 
 
+class Form(NamedTuple):
+    """The type and shape of an array or a table, as they are shown."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
 class LazySlice(NamedTuple):
     """A slice that has no arrays of its own, and reads its parent's whenever it is used."""
 
@@ -110,8 +117,11 @@ class Adapter:
         """A numpy view of an array's values, or None where that would take a copy."""
         return None
 
+    def form(self, obj: Any) -> Form | None:
+        return None
+
     def describe(self, obj: Any) -> str:
-        return ""
+        return f"{form.dtype} {form.shape}".strip() if (form := self.form(obj)) else ""
 
     def lazy_slice(self, obj: Any) -> LazySlice | None:
         return None

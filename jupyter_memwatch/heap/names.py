@@ -8,8 +8,8 @@ import unicodedata
 from dataclasses import dataclass
 
 from jupyter_memwatch import privacy
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.source.parse import parse
 
 MAX_NAME_LENGTH = 500
 MAX_KEY_LENGTH = 200

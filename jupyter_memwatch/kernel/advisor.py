@@ -11,16 +11,14 @@ from typing import Any
 from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_memwatch import fixes, libraries, privacy
-from jupyter_memwatch.cells.later import LaterCells
-from jupyter_memwatch.cells.lineage import Lineage
-from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import ANY_NAME, MAX_PARSED_LENGTH
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS
 from jupyter_memwatch.errors import Faults, Refusal
-from jupyter_memwatch.fixes.arguments import parse_arguments
-from jupyter_memwatch.fixes.base import ROOM_FOR_NUMPY, ROOM_TO_WALK, Budget, Workspace, address_space
+from jupyter_memwatch.fixes.arguments import Arguments, parse_arguments
+from jupyter_memwatch.fixes.base import Budget, Workspace
+from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
 from jupyter_memwatch.heap.precision import PrecisionCheck
+from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.heap.sampling import array_bytes
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.verdicts import Verdict
@@ -35,11 +33,16 @@ from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.notebooks import present_path
 from jupyter_memwatch.rules import RULES
 from jupyter_memwatch.rules.account import Accountant
+from jupyter_memwatch.rules.base import offer as button
 from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import Facts, Readings
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.store import Findings
 from jupyter_memwatch.rules.variables import Variables, token_of
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.later import LaterCells
+from jupyter_memwatch.source.lineage import Lineage
+from jupyter_memwatch.source.statements import ANY_NAME, MAX_PARSED_LENGTH
 from jupyter_memwatch.training.runs import Event
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.004, 0.25  # for the rules, after the walk
@@ -124,16 +127,25 @@ class Advisor:
         if click.op == "fix":
             offer = self.findings.clicked(click.token, self._facts())
         elif click.token == token_of(click.target, self._namespace.variables, self.lineage):
-            offer = Offer("", f"%memwatch {click.op} {click.target}", None)
+            offer = button("", click.op, [click.target], None)
         else:
             raise Refusal(f"{click.target} now means another value, so nothing was changed. Look again.")
-        command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
-        names = [name.variable for name in parse_arguments(arguments).names]
-        self._cells_since.check(click.seen, names, self._namespace.variables, deletes=command == "free")
+        names = [parse_name(name).variable for name in offer.action.arguments]
+        self._cells_since.check(
+            click.seen, names, self._namespace.variables, deletes=offer.action.name == "free"
+        )
         return offer
 
-    def run(self, command: str, arguments: str, clicked: Offer | None = None) -> Outcome:
-        workspace = Workspace(
+    def run(self, command: str, line: str) -> Outcome:
+        """Run a command that was typed."""
+        return fixes.run(self._workspace(), command, parse_arguments(line, fixes.FIXES[command].options))
+
+    def run_clicked(self, offer: Offer) -> Outcome:
+        arguments = Arguments(list(map(parse_name, offer.action.arguments)))
+        return fixes.run(self._workspace(offer), offer.action.name, arguments)
+
+    def _workspace(self, clicked: Offer | None = None) -> Workspace:
+        return Workspace(
             namespace=self._namespace,
             lineage=self.lineage,
             min_bytes=self._settings.min_bytes,
@@ -144,7 +156,6 @@ class Advisor:
             clicked=clicked,
             clusters=self._faults.shielded(self.clusters.refresh) if self.clusters else lambda: None,
         )
-        return fixes.run(workspace, command, arguments)
 
     def replay_history(self) -> None:
         """Learns of the cells that ran while we weren't watching."""

@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from jupyter_memwatch.cells.later import names_used_by
-from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Cell
+from jupyter_memwatch.source.later import names_used_by
+from jupyter_memwatch.source.statements import ANY_NAME
 
 _OUTPUT = "Out"  # stands for the output history
 

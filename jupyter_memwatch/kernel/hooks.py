@@ -14,10 +14,10 @@ from contextlib import contextmanager, suppress
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.kernel import identity
 from jupyter_memwatch.model import CellStatus
+from jupyter_memwatch.source.cell import Source
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionResult, InteractiveShell

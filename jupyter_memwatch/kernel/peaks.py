@@ -10,7 +10,6 @@ from functools import partial
 from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.model import PeakAt
@@ -18,6 +17,7 @@ from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.tracker import PeakTracker
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.rules.facts import CellPeaks
+from jupyter_memwatch.source.cell import Source
 
 
 class ShellPeaks(PeakTracker):
@@ -70,4 +70,4 @@ def _count_of_file(shell: InteractiveShell, file: str) -> int | None:
 
 def _for_the_journal(peak: PeakAt) -> PeakAt:
     """Without the details that only the rules need."""
-    return replace(peak, callers=peak.callers[-4:], library_calls=(), arguments=(), library_locals=())
+    return replace(peak, callers=peak.callers[-4:], library_calls=(), arguments=())

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from IPython.display import display
 
 from jupyter_memwatch import privacy
-from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import analyse, root_name
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.report import tables
 from jupyter_memwatch.report.markup import paragraph, stack
 from jupyter_memwatch.report.tables import LineCost
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.statements import analyse, root_name
 
 if TYPE_CHECKING:
     from jupyter_memwatch.kernel.line_trace import LineTrace

@@ -80,7 +80,7 @@ def _plan(session: Session, request: Request) -> Plan:
 
 def _permanent(session: Session, request: Request, outcome: Outcome) -> Outcome:
     """The fix has been made, so a fault here must not hide its result."""
-    from jupyter_memwatch.edits.permanent import made_permanent
+    from jupyter_memwatch.plan.permanent import made_permanent
 
     return (
         session.faults.shield(made_permanent, outcome, request.cells, lambda: _plan(session, request))

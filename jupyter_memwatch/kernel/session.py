@@ -14,8 +14,6 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from jupyter_memwatch import clock, libraries
-from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.edits.planner import Planner
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.fixes import FIXES
 from jupyter_memwatch.guard import GuardControl
@@ -28,10 +26,13 @@ from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
+from jupyter_memwatch.peaks.step_log import StepLog
+from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import CellPeaks
+from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.runs import Event, Runs, Tick
 from jupyter_memwatch.unpatched import os
 
@@ -67,7 +68,8 @@ class Session:
         self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, self._cluster_changed)
         self.advisor.clusters = self.clusters
         self.guard = GuardControl(self.recorder, self.kernel_id, self.notebook, self.start)
-        self.planner = Planner(namespace)
+        self.steps = StepLog(namespace)
+        self.planner = Planner(self.steps.history, namespace.inputs)
         self.hooks = Hooks(shell, self, self.faults)
         self.channels: set[Channel] = set()
         self.display: Display | None = None
@@ -81,7 +83,7 @@ class Session:
         self._runs = Runs(
             self.recorder, shell.user_ns, self.faults.shielded(self._progress), self._lock, self.faults
         )
-        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.planner.see_peak, self._runs.is_busy)
+        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps.see_peak, self._runs.is_busy)
         if hasattr(os, "register_at_fork"):  # our thread may hold it at that moment, and is not copied
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -163,8 +165,7 @@ class Session:
         try:
             with self._lock:
                 offer = self.advisor.clicked(click)
-            command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
-            return self.advisor.run(command, arguments, offer)
+            return self.advisor.run_clicked(offer)
         finally:
             self._after_fix()
 
@@ -196,7 +197,7 @@ class Session:
         self._runs.cut_short = False
         self.clusters.begin_cell()
         self.recorder.begin_cell(execution_count=execution_count, cell_id=cell_id, source=source.text)
-        self.planner.begin_cell(source, execution_count, cell_id)
+        self.steps.begin_cell(source, execution_count, cell_id)
         self.faults.shield(self.peaks.open_cell, source, execution_count, cell_id)
         self._wake()
 
@@ -206,20 +207,20 @@ class Session:
         self.recorder.begin_statement(line)
         self.advisor.accountant.moves.begin_statement(line, self.recorder.firm)
         self.peaks.begin_statement(line)
-        self.planner.begin_statement(line)
+        self.steps.begin_statement(line)
 
     def end_statement(self) -> None:
         self.faults.shield(self._runs.end_statement)
         span = self.recorder.end_statement()
         peak = self.peaks.end_statement()
         if span:
-            self.planner.end_statement(span, peak)
+            self.steps.end_statement(span, peak)
         self.advisor.accountant.moves.end_statement(self.recorder.firm)
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peaks = self.faults.shield(self.peaks.close_cell, error) or CellPeaks()
         cell = self.recorder.end_cell(status)
-        self.faults.shield(self.planner.end_cell, error, peaks.highest)
+        self.faults.shield(self.steps.end_cell, error, peaks.highest)
         self._wake()
         self.faults.shield(self._runs.close_abandoned)
         with self._lock:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import Adapter, Buffer, Role
+from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.errors import ErrorForm
 
@@ -41,13 +41,13 @@ class ArrowData(Adapter):
         except pa.ArrowException:  # for some types, it can't tell which part is in use
             return int(obj.get_total_buffer_size())
 
-    def describe(self, obj: Any) -> str:
+    def form(self, obj: Any) -> Form | None:
         pa = sys.modules["pyarrow"]
         if safe.is_a(obj, (pa.Table, pa.RecordBatch)):
-            return str(obj.shape)
+            return Form("", obj.shape)
         if safe.is_a(obj, pa.Buffer) or safe.package_of(type(obj)) != "pyarrow":
-            return ""
-        return f"{pa.DataType.__str__(obj.type)} ({len(obj)},)"
+            return None
+        return Form(pa.DataType.__str__(obj.type), (len(obj),))
 
     def can_copy(self, obj: Any) -> bool:
         return safe.package_of(type(obj)) == "pyarrow" and safe.class_name(type(obj)) != "Buffer"

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Origin, Remedy
+from jupyter_memwatch.source.parse import parse
 
 _TAKES_DTYPE = frozenset({
     "array", "asarray", "empty", "eye", "fromiter", "full", "genfromtxt", "identity", "linspace", "loadtxt",

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from jupyter_memwatch.heap.adapter import Adapter, Buffer, Role
+from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, is_backend
 from jupyter_memwatch.libraries.errors import ASKED, SIZE, ErrorForm
 from jupyter_memwatch.probes import allocators
@@ -46,8 +46,8 @@ class JaxArray(Adapter):
     def values(self, obj: Any) -> Any:
         return sys.modules["numpy"].asarray(memoryview(obj)) if _is_readable(obj) else None
 
-    def describe(self, obj: Any) -> str:
-        return f"{obj.dtype} {obj.shape}"
+    def form(self, obj: Any) -> Form:
+        return Form(str(obj.dtype), obj.shape)
 
     def float32_obstacle(self, obj: Any) -> None:
         return None

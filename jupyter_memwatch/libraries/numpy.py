@@ -11,7 +11,7 @@ from itertools import zip_longest
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Role
+from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Form, Role
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.libraries.base import Library
@@ -103,9 +103,12 @@ class NdArray(Adapter):
         ndarray = sys.modules["numpy"].ndarray
         return obj if type(obj) is ndarray else ndarray.view(obj, type=ndarray)
 
+    def form(self, obj: Any) -> Form:
+        return Form(self.dtype(obj), _field(obj, "shape"))
+
     def describe(self, obj: Any) -> str:
         mapped = ", memory-mapped" if safe.is_a(obj, sys.modules["numpy"].memmap) else ""
-        return f"{self.dtype(obj)} {_field(obj, 'shape')}{mapped}"
+        return super().describe(obj) + mapped
 
     def narrow_int_code(self, obj: Any, name: str, dtype: str, bounds: tuple[int, int]) -> str:
         check = f"assert {bounds[0]} <= {name}.min() and {name}.max() <= {bounds[1]}"

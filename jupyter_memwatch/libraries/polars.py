@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import Adapter, Buffer, Pool, Role
+from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Pool, Role
 from jupyter_memwatch.heap.names import label_code
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.sites import Diagnosis, Site
@@ -51,9 +51,9 @@ class PolarsData(Adapter):
     def visible_bytes(self, obj: Any) -> int:
         return _inner(obj).estimated_size()  # type: ignore[no-any-return]
 
-    def describe(self, obj: Any) -> str:
+    def form(self, obj: Any) -> Form:
         inner = _inner(obj)
-        return str(inner.shape()) if hasattr(inner, "width") else f"({inner.len()},)"
+        return Form("", inner.shape() if hasattr(inner, "width") else (inner.len(),))
 
     def dtype(self, obj: Any) -> str:
         return "float64" if "numpy" in sys.modules and _float64_columns(obj) else ""

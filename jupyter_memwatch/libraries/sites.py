@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.slots import resolve
-from jupyter_memwatch.model import Local, PeakAt, Remedy
+from jupyter_memwatch.model import PeakAt, Remedy, Value
+from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.text import format_size
 
 _BLOWUP = 5  # times its inputs
@@ -128,7 +128,7 @@ class Site:
         """A statement's text, without the indent that it has in the cell."""
         return textwrap.dedent(" " * node.col_offset + self.code(node))
 
-    def filled_list(self) -> tuple[Local, ast.For, ast.expr] | None:
+    def filled_list(self) -> tuple[Value, ast.For, ast.expr] | None:
         """If the line appends to a list that holds most of the memory: the list, the loop and the item."""
         for loop in self.enclosing(ast.For)[-1:]:
             for call in calls_in(loop, "append"):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Pool, Role
+from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Form, Pool, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, is_backend
 from jupyter_memwatch.libraries.errors import DTYPE, SHAPE, ErrorForm
 from jupyter_memwatch.libraries.tf_data import slicing_hook
@@ -67,8 +67,8 @@ class EagerTensor(Adapter):
         except (BufferError, ValueError):  # a dtype that the buffer protocol lacks
             return None
 
-    def describe(self, obj: Any) -> str:
-        return f"{self.dtype(obj)} {obj._shape_tuple()}"
+    def form(self, obj: Any) -> Form:
+        return Form(self.dtype(obj), obj._shape_tuple())
 
     def float32_obstacle(self, obj: Any) -> None:
         return None

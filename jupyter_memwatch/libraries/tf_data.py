@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.training.calls import IMPORT_BATCHES, arrays_in
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs, SlicingBegins, frame_module

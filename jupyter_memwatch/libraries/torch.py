@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import Adapter, Buffer, Role
+from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, Trace
 from jupyter_memwatch.libraries.errors import ASKED, ErrorForm, Shortage
 from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in
@@ -123,11 +123,14 @@ class TorchTensor(Adapter):
         # Tensor.numpy() would leave the storage marked as not resizable, for good.
         return sys.modules["numpy"].from_dlpack(_field(obj, "detach"))
 
+    def form(self, obj: Any) -> Form:
+        return Form(self.dtype(obj), tuple(_field(obj, "shape")))
+
     def describe(self, obj: Any) -> str:
         device = _field(obj, "device")
         sparse = ", sparse" if str(_field(obj, "layout")) in _SPARSE_PARTS else ""
         place = "" if device.type == "cpu" else f" on {device}"
-        return f"{self.dtype(obj)} {tuple(_field(obj, 'shape'))}{sparse}{place}"
+        return super().describe(obj) + sparse + place
 
     def graph_steps(self, obj: Any) -> int:
         step, additions = _field(obj, "grad_fn"), 0

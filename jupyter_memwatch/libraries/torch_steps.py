@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage
-from jupyter_memwatch.model import Gpu, Remedy
+from jupyter_memwatch.model import Command, Gpu, Remedy
+from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Call, name_of
 from jupyter_memwatch.training.runs import frame_module
@@ -40,7 +40,7 @@ class TorchStep(Call):
         remedies += [*self.mixed_precision(device), *self.checkpointing()]
         if device != "cpu":
             text = "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
-            remedies.append(Remedy(text, "%memwatch free"))
+            remedies.append(Command("free").remedy(text))
         return remedies
 
     def smaller_batches(self) -> list[Remedy]:

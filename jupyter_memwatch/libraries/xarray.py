@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import RECORD, Adapter, Role
+from jupyter_memwatch.heap.adapter import RECORD, Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in, keyword, receiver
 from jupyter_memwatch.model import Remedy
@@ -27,9 +27,9 @@ class Labelled(Adapter):
 
 
 class DataArray(Labelled):
-    def describe(self, obj: Any) -> str:
+    def form(self, obj: Any) -> Form | None:
         variable = _slot(obj, "DataArray", "_variable")
-        return f"{dtype} {variable._data.shape}" if (dtype := _dtype(variable)) else ""
+        return Form(dtype, variable._data.shape) if (dtype := _dtype(variable)) else None
 
     def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
         return f'{name} = {name}.astype("float32")'

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from types import CodeType
 
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.model import CodeLine, PeakAt
+from jupyter_memwatch.source.cell import Source
 
 _MAGIC_FILES = ("<timed exec>", "<timed eval>", "<magic-timeit>")  # every cell's body gets the same name
 _MAX_CELLS = 10_000

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from types import CodeType
 
-from jupyter_memwatch.model import CodeLine, Contributor, Local, PeakAt
+from jupyter_memwatch.model import CodeLine, Contributor, PeakAt, Value
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import library_calls
 from jupyter_memwatch.peaks.shares import most_to_blame
@@ -72,9 +72,9 @@ class Explainer:
             variables = tuple(self._with_origin(*pair) for pair in _notable(look, statement.first_look))
             record = replace(record, locals=variables, looked_at=look.time, looked_rss=look.rss)
         if look and stack and look.users[-1][:3] == stack.users[-1][:3]:
-            if all(_is_of_call(argument, site.call) for argument in look.arguments):
-                return replace(record, arguments=look.arguments, library_locals=look.library_locals)
-            return replace(record, library_locals=look.arguments + look.library_locals)
+            return replace(
+                record, arguments=tuple(one for one in look.arguments if _is_of_call(one, site.call))
+            )
         return record
 
     def _callers(self, stack: Stack | None) -> tuple[CodeLine, ...]:
@@ -96,18 +96,18 @@ class Explainer:
             at = CodeLine(file=file, line=line, source=linecache.getline(file, line).strip())
         return replace(at, function=step.function, source=at.source[:_MAX_SOURCE])
 
-    def _with_origin(self, local: Local, step: Step) -> Local:
+    def _with_origin(self, local: Value, step: Step) -> Value:
         line = bytecode.assignment_line(step.code, step.offset, local.name)
         return replace(local, made_at=self._place(step, line)) if line else local
 
 
-def _is_of_call(argument: Local, call: str | None) -> bool:
+def _is_of_call(argument: Value, call: str | None) -> bool:
     """The first frame under a line isn't always the call's: Keras drops its own from tracebacks."""
     function, called = ((name or "").rpartition(".")[2] for name in (argument.function, call))
     return function in (called, "__init__") or called == "__call__"
 
 
-def _notable(look: Look, first: Look | None) -> list[tuple[Local, Step]]:
+def _notable(look: Look, first: Look | None) -> list[tuple[Value, Step]]:
     """The large ones, and containers that grew: their items may hold memory that the walk can't see."""
     lengths = {(local.function, local.name): local.length or 0 for local, _ in first.locals} if first else {}
     return [

@@ -1,12 +1,12 @@
-"""Sizes variables with the heap walk. No other file of this package knows the walk."""
+"""Makes sized values from a walk of the heap."""
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from jupyter_memwatch.heap import safe
@@ -17,26 +17,23 @@ from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.heap.walk import Roots, walk
 from jupyter_memwatch.libraries import adapter_for
 from jupyter_memwatch.libraries.python import Container
-from jupyter_memwatch.libraries.scipy import Sparse
-from jupyter_memwatch.model import Local
+from jupyter_memwatch.model import Value
 
-_ARRAY = re.compile(r"(.*?) \(([\d, ]*)\)")  # as adapters describe one: float64 (60000, 784)
+_NESTING = (Role.CONTAINER, Role.TUPLE, Role.SET)
 _SAMPLE = 3
 
 Key = tuple[int, str]  # the number of a frame, and a variable's name
 
 
 def measure(
-    values: dict[Key, Any], *, only_if_array: Collection[Key], fences: Collection[int], seconds: float
-) -> tuple[dict[Key, Local], bool]:
-    """The sizes, and whether there was time for them all."""
+    values: dict[Key, Any], *, fences: Collection[int], seconds: float
+) -> tuple[dict[Key, Value], bool]:
+    """Return the sizes, and whether there was time for them all."""
     roots: dict[Key, list[Root]] = {}
-    lengths: dict[Key, int] = {}  # of the lists that a sample stands for
+    sampled = set()
     for key, value in values.items():
-        if key in only_if_array and not _is_array(value):
-            continue
         if sample := _sample(value):
-            lengths[key] = len(value)
+            sampled.add(key)
         place: dict[Any, Any] = sample or {key: value}
         roots[key] = [Root(key[1], "variable", place, entry) for entry in place]
     effort = Effort(seconds, sample_size=64, objects=8, arrays=8, exact_pages=2**22, owners=0)
@@ -46,23 +43,15 @@ def measure(
     ) as graph:
         for key, group in roots.items():
             nodes = [graph.roots[root] for root in group if root in graph.roots]
-            if nodes and key in lengths:
-                found[key] = _from_sample(key[1], safe.type_name(values[key]), lengths[key], nodes)
+            if nodes and key in sampled:
+                found[key] = _from_sample(key[1], values[key], nodes)
             elif nodes:
                 found[key] = _from_node(key[1], nodes[0])
         return found, graph.complete
 
 
-def _is_array(value: Any) -> bool:
-    """Or a list of arrays. A library has many frames over the same arrays, and those take long to walk."""
-    if type(value) is list and value:
-        value = value[0]
-    adapter = adapter_for(type(value))
-    return adapter.is_array or (adapter.is_whole and adapter.role is not Role.TABLE)
-
-
 def _sample(value: Any) -> dict[Any, Any]:
-    """A few of a list's frames or tensors. The walk would begin on dozens, and have time to finish none."""
+    """Pick a few of a list's frames or tensors. The walk would begin on dozens, and finish none."""
     if (type(value) is not list and type(value) is not tuple) or len(value) <= 2 * _SAMPLE:
         return {}
     items = value[spread(len(value), _SAMPLE)]
@@ -73,66 +62,70 @@ def _sample(value: Any) -> dict[Any, Any]:
     return {}
 
 
-def _from_sample(name: str, type_name: str, length: int, items: list[Node]) -> Local:
-    def total(*, with_graphs: bool) -> int:
-        """What two items have in common is there once."""
-        counts = Counter(node for item in items for node in _inside(item, with_graphs=with_graphs))
-        own = _bytes([node for node, count in counts.items() if count == 1])
-        return _bytes(list(counts)) - own + own * length // len(items)
+def value_of(name: str, node: Node, *, ram: float, gpu: float, graph: float) -> Value:
+    """Describe a node of a walk, whose sizes the caller has added up."""
+    obj, adapter = node.obj, node.adapter
+    value = Value(
+        name=name, type=safe.type_name(obj), bytes=int(ram), gpu_bytes=int(gpu), graph_bytes=int(graph)
+    )
+    with suppress(Exception):  # a half-made object has a size all the same
+        if isinstance(adapter, Container):
+            return _with_items(replace(value, length=adapter.builtin.__len__(obj)), node)
+        if form := adapter.form(obj):
+            visible = adapter.visible_bytes(obj) or value.bytes
+            value = replace(value, dtype=form.dtype, shape=form.shape, visible=visible)
+        if adapter.is_numpy:
+            flags = adapter.values(obj).flags
+            value = replace(value, order="C" if flags.c_contiguous else "F" if flags.f_contiguous else "")
+    return value
 
-    size = total(with_graphs=True)
-    return Local(
-        name=name,
-        type=type_name,
-        bytes=size,
-        dtype=_dtype_and_shape(items[0])[0],
-        length=length,
-        item_type=safe.type_name(items[0].obj),
-        graph_bytes=max(0, size - total(with_graphs=False)),
+
+def _with_items(value: Value, container: Node) -> Value:
+    """Add the type of the first thing inside that is no container itself."""
+    inside = descendants([container], lambda node: node.adapter.role in _NESTING)
+    item = next((node for node in inside if node.adapter.role not in _NESTING and not node.buffer), None)
+    if item is None:  # the walk makes no node of a number or a short text
+        return replace(
+            value, item_type="".join(map(safe.type_name, container.adapter.some(container.obj, 2)[-1:]))
+        )
+    form = item.adapter.form(item.obj)
+    return replace(value, item_type=safe.type_name(item.obj), dtype=form.dtype if form else "")
+
+
+def _from_sample(name: str, container: Any, items: list[Node]) -> Value:
+    def total(*, with_graphs: bool = True, on_gpu: bool = False) -> int:
+        """Count once what two items have in common."""
+        counts = Counter(node for item in items for node in _inside(item, with_graphs=with_graphs))
+        own = _bytes([node for node, count in counts.items() if count == 1], on_gpu=on_gpu)
+        return _bytes(list(counts), on_gpu=on_gpu) - own + own * len(container) // len(items)
+
+    size = total()
+    item = value_of(
+        name, items[0], ram=size, gpu=total(on_gpu=True), graph=max(0, size - total(with_graphs=False))
+    )
+    return replace(
+        item,
+        type=safe.type_name(container),
+        item_type=item.type,
+        length=len(container),
+        shape=None,
         estimated=True,
     )
 
 
-def _from_node(name: str, node: Node) -> Local:
+def _from_node(name: str, node: Node) -> Value:
     inside = _inside(node, with_graphs=True)
-    size, graph_bytes = _bytes(inside), 0
-    if "torch" in sys.modules:
-        graph_bytes = size - _bytes(_inside(node, with_graphs=False))
-    dtype, shape = _dtype_and_shape(node)
-    length, item_type = None, ""
-    if isinstance(node.adapter, Container):
-        length = node.adapter.builtin.__len__(node.obj)
-        if node.children:
-            item_type, dtype = safe.type_name(node.children[-1].obj), _dtype_and_shape(node.children[-1])[0]
-        elif length and (items := node.adapter.some(node.obj, 2)):
-            item_type = safe.type_name(items[-1])
-    return Local(
-        name=name,
-        type=safe.type_name(node.obj),
-        bytes=size,
-        dtype=dtype,
-        shape=shape,
-        length=length,
-        item_type=item_type,
-        graph_bytes=graph_bytes,
-        estimated=any(one.estimated or one.unread for one in inside),
-    )
+    size = _bytes(inside)
+    graph = size - _bytes(_inside(node, with_graphs=False)) if "torch" in sys.modules else 0
+    value = value_of(name, node, ram=size, gpu=_bytes(inside, on_gpu=True), graph=graph)
+    return replace(value, estimated=any(one.estimated or one.unread for one in inside))
 
 
 def _inside(node: Node, *, with_graphs: bool) -> list[Node]:
     return list(descendants([node], lambda one: with_graphs or one.adapter.role is not Role.GRAPH))
 
 
-def _bytes(nodes: list[Node]) -> int:
-    return int(sum(node.size + node.shared for node in nodes if not (node.buffer and node.buffer.on_gpu)))
-
-
-def _dtype_and_shape(node: Node) -> tuple[str, tuple[int, ...] | None]:
-    if isinstance(node.adapter, Sparse):
-        shape = safe.attribute(node.obj, "_shape")
-        is_plain = type(shape) is tuple and all(type(length) is int for length in shape)
-        return "", shape if is_plain else None
-    with suppress(Exception):  # a half-made object has a size all the same
-        if found := _ARRAY.match(node.adapter.describe(node.obj)):
-            return found[1], tuple(map(int, re.findall(r"\d+", found[2])))
-    return "", None
+def _bytes(nodes: list[Node], *, on_gpu: bool = False) -> int:
+    return int(
+        sum(node.size + node.shared for node in nodes if on_gpu == bool(node.buffer and node.buffer.on_gpu))
+    )

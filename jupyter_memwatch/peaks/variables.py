@@ -10,16 +10,17 @@ from typing import Any
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.model import Local
+from jupyter_memwatch.model import Value
+from jupyter_memwatch.peaks.bytecode import assignment_line
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.peaks.sizes import Key, measure
 from jupyter_memwatch.peaks.stack import Position, Step, step_of
 
 LARGE = 10**6
 _LARGE_ARGUMENT = 10**4  # a small input matters when the result is huge
-_MAX_LOCALS, _MAX_LIBRARY_LOCALS, _MAX_GLOBALS = 8, 4, 200
+_MAX_LOCALS, _MAX_GLOBALS = 8, 200
 _GLOBAL = -1  # in place of a frame's number
-_MAX_FRAMES = 12  # of the user's, and of the library's
+_MAX_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,8 @@ class Look:
     time: float
     rss: int
     users: tuple[Step, ...]  # the user's frames at that moment
-    locals: tuple[tuple[Local, Step], ...]  # the large ones and the containers, largest first
-    arguments: tuple[Local, ...]
-    library_locals: tuple[Local, ...]
+    locals: tuple[tuple[Value, Step], ...]  # the large ones and the containers, largest first
+    arguments: tuple[Value, ...]
     complete: bool  # the walk did not run out of time
 
     @property
@@ -46,41 +46,32 @@ def look_at_variables(
     rss: int,
     seconds: float,
 ) -> Look:
-    """Both lists are outermost first. Of the globals, it takes those that the cell or a frame names."""
+    """Size the user's variables, and what they passed to the library. Both lists are outermost first."""
     if len(users) > _MAX_FRAMES:
         users = users[:1] + users[1 - _MAX_FRAMES :]
-    library = [position for position in library if not step_of(position).is_wrapper]
-    library = library[:1] + library[1:][1 - _MAX_FRAMES :]
-    steps = [step_of(position) for position in users + library]
+    called = [position for position in library if not step_of(position).is_wrapper][:1]
+    steps = [step_of(position) for position in users + called]
     values = _users_values(users, cell_names)
-    users_keys = set(values)
-    for number, (frame, _, _) in enumerate(library, len(users)):
-        values.update({(number, name): value for name, value in read_locals(frame).items()})
-    argument_keys = {(len(users), name) for name in _parameters(steps[len(users)])} if library else set()
+    if called:
+        values |= _data(len(users), _arguments(called[0], set(map(id, values.values()))))
     identities = {key: id(value) for key, value in values.items()}
     try:
         sizes, complete = measure(
-            values,
-            only_if_array=values.keys() - users_keys - argument_keys,
-            fences={*fences, *(id(step.globals) for step in steps)},
-            seconds=seconds,
+            values, fences={*fences, *(id(step.globals) for step in steps)}, seconds=seconds
         )
     finally:
         values.clear()
 
-    found: list[tuple[Local, Step]] = []
-    arguments, library_locals, seen = [], [], set()
+    found: list[tuple[Value, Step]] = []
+    arguments, seen = [], set()
     for key in filter(sizes.__contains__, identities):
         number = key[0]
         step, local = steps[max(number, 0)], sizes[key]
         local = replace(local, function=None if number == _GLOBAL else step.function)
-        if key in argument_keys:
+        if number == len(users):
             arguments += [local] if local.bytes >= _LARGE_ARGUMENT else []
-        elif identities[key] not in seen and (local.bytes >= LARGE or (key in users_keys and local.length)):
-            if key in users_keys:
-                found.append((local, step))
-            else:
-                library_locals.append(local)
+        elif identities[key] not in seen and (local.bytes >= LARGE or local.length):
+            found.append((local, step))
         seen.add(identities[key])
     return Look(
         time=clock.now(),
@@ -88,7 +79,6 @@ def look_at_variables(
         users=tuple(steps[: len(users)]),
         locals=tuple(sorted(found, key=lambda pair: -pair[0].bytes)[:_MAX_LOCALS]),
         arguments=tuple(arguments),
-        library_locals=tuple(sorted(library_locals, key=lambda local: -local.bytes)[:_MAX_LIBRARY_LOCALS]),
         complete=complete,
     )
 
@@ -117,7 +107,13 @@ def _data(number: int, variables: Iterable[tuple[str, Any]]) -> dict[Key, Any]:
     }
 
 
-def _parameters(step: Step) -> tuple[str, ...]:
-    code = step.code
+def _arguments(position: Position, users_ids: Collection[int]) -> list[tuple[str, Any]]:
+    """Leave out a parameter that now means something that the library made, as `out` often does."""
+    frame, _, offset = position
+    code = frame.f_code
     count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
-    return code.co_varnames[:count]
+    return [
+        (name, value)
+        for name, value in read_locals(frame, count).items()
+        if id(value) in users_ids or not assignment_line(code, offset, name)
+    ]

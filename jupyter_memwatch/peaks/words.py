@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import PurePath
 
-from jupyter_memwatch.model import CodeLine, Local, PeakAt
+from jupyter_memwatch.model import CodeLine, PeakAt, Value
 from jupyter_memwatch.text import format_size
 
 
@@ -16,7 +16,7 @@ def describe_place(peak: PeakAt) -> str:
     return f"in {peak.function} ({where})" if peak.function else f"in {where}"
 
 
-def describe_local(local: Local) -> str:
+def describe_local(local: Value) -> str:
     """Such as "data (float64, 472 MB, from line 9)"."""
     what = local.dtype if local.shape is not None else local.type.rpartition(".")[2]
     if local.length is not None:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jupyter_memwatch.model import Finding, Remedy
+from jupyter_memwatch.model import Command, Finding
 
 _GONE_WITH_THE_PROCESS = ("allocator", "hidden")
-_FORECAST = " At this rate"
 
 
 def advise(findings: Sequence[Finding], *, out_of_memory: bool, was_guarded: bool) -> tuple[Finding, ...]:
@@ -22,16 +21,16 @@ def _for_the_next_run(finding: Finding) -> Finding:
         replace(fix, label=f"{fix.label}, in a cell after it is made", token="") for fix in finding.fixes
     )
     finding = replace(finding, fixes=tuple(fixes), urgent=False)
-    if finding.kind == "growth" and " is rising " in finding.message:
-        rate = finding.message.partition(_FORECAST)[0]
-        return replace(finding, message=rate.replace(" is rising ", " was rising "), remedies=())
-    remedies = (remedy for remedy in finding.remedies if not (remedy.code or "").startswith("%memwatch"))
-    return replace(finding, remedies=tuple(remedies))
+    if finding.in_hindsight:
+        return replace(finding, message=finding.in_hindsight, remedies=())
+    return replace(finding, remedies=tuple(one for one in finding.remedies if not one.action))
 
 
 def _next_steps(was_guarded: bool) -> Finding:
-    plan = Remedy("After that run, see the edits that would lower the peak.", "%memwatch plan")
-    guard = Remedy("Before the next run, have a request that can't fit refused.", "%memwatch guard --hard")
+    plan = Command("plan").remedy("After that run, see the edits that would lower the peak.")
+    guard = Command("guard", ("--hard",)).remedy(
+        "Before the next run, have a request that can't fit refused."
+    )
     message = "Run the notebook again with the hard guard on, so that a cell fails and the kernel lives."
     if was_guarded:
         message = "A guard was on, but didn't stop this. Run the notebook again, up to the cell that died."

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from jupyter_memwatch import clock
 from jupyter_memwatch.model import Epoch, Run, RunKind
 from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.recorder import retention
@@ -64,7 +63,6 @@ class OpenRuns:
             epoch=number,
             ram=span.ram,
             vram=span.vram,
-            ended_at=clock.now(),
             children=children.pss if children else None,
         )
         retention.keep(run.epochs, epoch, retention.MAX_EPOCHS, retention.epoch_peak)

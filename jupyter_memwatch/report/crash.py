@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from jupyter_memwatch.messages import Crash
-from jupyter_memwatch.model import NEAR_LIMIT, Local
+from jupyter_memwatch.model import NEAR_LIMIT, Value
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.report import tables
 from jupyter_memwatch.report.cards import RED, findings_card
@@ -70,7 +70,7 @@ def _inside(crash: Crash) -> list[Rendered]:
     return parts
 
 
-def _local_row(local: Local) -> tuple[str, ...]:
+def _local_row(local: Value) -> tuple[str, ...]:
     size = f"{'~' if local.estimated else ''}{format_size(local.bytes)}"
     return local.name, local.type, size, local.function or ""
 

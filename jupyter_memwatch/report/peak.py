@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.model import Cell, Finding, Local, Snapshot
+from jupyter_memwatch.model import Cell, Snapshot, Value
 from jupyter_memwatch.peaks.tracker import MIN_RISE
 from jupyter_memwatch.peaks.words import describe_line, describe_place
 from jupyter_memwatch.report.cards import findings_card
@@ -52,7 +52,7 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
         for one in peak.locals
     ]
     advice = [
-        _without_place(one)
+        replace(one, message=one.cause or one.message)  # this card has just named the place
         for one in snapshot.findings
         if one.origin and (one.origin.execution_count, one.origin.line) == (peak.execution_count, peak.line)
     ]
@@ -76,13 +76,7 @@ def peak_cell(cells: Sequence[Cell]) -> Cell:
     return close[0] if close[0].peak_at or not explained else explained[-1]
 
 
-def _without_place(finding: Finding) -> Finding:
-    """A peak's own finding starts with what this card has just said."""
-    place, _, cause = finding.message.partition("\n")
-    return replace(finding, message=cause) if place.startswith("Peak ") else finding
-
-
-def _detail(local: Local) -> str:
+def _detail(local: Value) -> str:
     if local.length is not None:
         return f"of {local.length:,}"
     return "" if local.shape is None else f"{local.dtype} {local.shape}".strip()

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.prices import Price
-from jupyter_memwatch.model import Cell, Finding, Offer
+from jupyter_memwatch.model import Cell, Command, Finding, Offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.training.runs import Event
 
 SLOW_CELL = 0.5  # seconds; after such a cell, a look around goes unnoticed
 
-DELETE = "Delete"  # the store shows this button only if no later cell can reach the variables
+DELETE = "Delete"
 
 Holds = Callable[[Facts], bool]
 
@@ -72,7 +72,8 @@ class Rule:
 
 def offer(label: str, fix: str, names: Iterable[str], gain: int | None) -> Offer:
     """The figure is left off where sizes are guesses."""
-    return Offer(label, " ".join(("%memwatch", fix, *names)), gain if knows_residency() else None)
+    action = Command(fix, tuple(names))
+    return Offer(label, str(action), gain if knows_residency() else None, action=action)
 
 
 def total_gain(prices: Iterable[Price]) -> int | None:

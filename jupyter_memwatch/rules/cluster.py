@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.clusters.pins import Pin
 from jupyter_memwatch.model import Cell, Finding, Remedy
 from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer
 from jupyter_memwatch.rules.facts import Facts
+from jupyter_memwatch.source.statements import ANY_NAME
 from jupyter_memwatch.text import format_size, listing
 
 _TRIM = """\

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, Gather, KeyFinder, Pin
 from jupyter_memwatch.clusters.poller import Poller
 from jupyter_memwatch.clusters.source import Source
@@ -20,6 +19,7 @@ from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.model import Cell, Variable
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.rules.variables import MAX_VARIABLES, token_of
+from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.unpatched import os
 

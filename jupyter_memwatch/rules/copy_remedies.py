@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.model import Command, Remedy
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, listing
 from jupyter_memwatch.training.calls import Call, names_of
@@ -22,4 +22,4 @@ def copy_remedies(facts: Facts, call: Call) -> tuple[Remedy, ...]:
         f"Or make {listing(names)} float32, as Keras does anyway. "
         f"That frees {format_size(gain)} and saves the cast."
     )
-    return call.feed_remedy(), Remedy(text, f"%memwatch float32 {' '.join(names)}")
+    return call.feed_remedy(), Command("float32", tuple(names)).remedy(text)

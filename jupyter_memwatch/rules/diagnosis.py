@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from jupyter_memwatch import libraries, privacy
 from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in
-from jupyter_memwatch.model import Cell, Local, Origin, PeakAt, Remedy
+from jupyter_memwatch.model import Cell, Origin, PeakAt, Remedy, Value
 from jupyter_memwatch.peaks.words import describe_local
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, listing
@@ -50,7 +50,7 @@ def _by_locals(facts: Facts, site: Site) -> Diagnosis:
     return Diagnosis(cause=cause, remedies=remedies, is_mistake=False)
 
 
-def _narrower(facts: Facts, site: Site, alive: list[Local]) -> Iterator[Remedy]:
+def _narrower(facts: Facts, site: Site, alive: list[Value]) -> Iterator[Remedy]:
     """The line that made a float64 local, or the peak's own line, so that it makes float32."""
     made = [
         (local.made_at, local.type)
@@ -75,7 +75,7 @@ def _is_numpy_line(site: Site) -> bool:
     return site.peak.call is not None or has_array or bool(calls_in(site.statement, "array"))
 
 
-def _in_place(site: Site, alive: list[Local]) -> Iterator[Remedy]:
+def _in_place(site: Site, alive: list[Value]) -> Iterator[Remedy]:
     match site.statement:
         case ast.Assign(
             targets=[ast.Name(id=name)], value=ast.BinOp(left=ast.Name(id=left), op=op, right=right)
@@ -90,7 +90,7 @@ def _in_place(site: Site, alive: list[Local]) -> Iterator[Remedy]:
                 )
 
 
-def _dead(site: Site, alive: list[Local]) -> Iterator[Remedy]:
+def _dead(site: Site, alive: list[Value]) -> Iterator[Remedy]:
     """Locals of the function that it never reads again."""
     functions = site.enclosing(ast.FunctionDef)
     if not functions or site.enclosing((ast.For, ast.While)):

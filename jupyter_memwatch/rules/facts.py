@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from jupyter_memwatch.cells.later import LaterCells
-from jupyter_memwatch.cells.lineage import Lineage
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import Cell, Gpu, Origin, PeakAt, Ram
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.variables import Variables, identity
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.later import LaterCells
+from jupyter_memwatch.source.lineage import Lineage
 
 
 class Readings(Protocol):

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from types import FunctionType
 
-from jupyter_memwatch.cells.later import names_used_by
-from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.prices import Deletion, Price, price_deletion
@@ -14,6 +12,8 @@ from jupyter_memwatch.model import Finding
 from jupyter_memwatch.rules.base import DELETE, Claim, Holds, Rule, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
+from jupyter_memwatch.source.later import names_used_by
+from jupyter_memwatch.source.statements import ANY_NAME
 from jupyter_memwatch.text import format_size, listing
 
 

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from jupyter_memwatch.cells.statements import root_name
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.ownership import CUT, Ownership
@@ -15,6 +14,7 @@ from jupyter_memwatch.model import Finding, Remedy
 from jupyter_memwatch.rules.base import Claim, Rule, offer, rise_in, until_rerun, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
+from jupyter_memwatch.source.statements import root_name
 from jupyter_memwatch.text import format_size, in_cell
 from jupyter_memwatch.training.runs import CallBegins, Event
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.sites import Diagnosis
-from jupyter_memwatch.model import Cell, Finding, Origin, PeakAt, Remedy
+from jupyter_memwatch.model import Cell, Command, Finding, Origin, PeakAt
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.rules.base import Claim, Holds, Rule, peak_in, rise_in, until_rerun
 from jupyter_memwatch.rules.diagnosis import diagnose_peak, origin_of
@@ -16,7 +16,7 @@ from jupyter_memwatch.text import format_size, in_cell
 
 _MAX_LINES = 3  # of a cell
 _SPIKE_SHARE = 0.1  # of the cell's peak; a smaller spike would not be what kills the kernel
-_PLAN = Remedy("For the edits that lower the notebook's peak:", "%memwatch plan")
+_PLAN = Command("plan").remedy("For the edits that lower the notebook's peak:")
 
 
 class Peak(Rule):
@@ -58,6 +58,7 @@ def _claim(facts: Facts, cell: Cell, peak: PeakAt, diagnosis: Diagnosis) -> Clai
             f"Peak {format_size(top)}{ran}{',' if ran else ''} {describe_place(peak)}: "
             f"{peak.source}\n{diagnosis.cause}"
         ),
+        cause=diagnosis.cause,
         origin=origin_of(peak, cell),
         remedies=tuple(diagnosis.remedies) or (_PLAN,),
         gain=peak.rise if diagnosis.is_mistake else cell.spike,

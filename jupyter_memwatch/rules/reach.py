@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-from jupyter_memwatch.cells.later import names_used_by
-from jupyter_memwatch.cells.statements import ANY_NAME
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.source.later import names_used_by
+from jupyter_memwatch.source.statements import ANY_NAME
 
 _MAX_NAMES = 200
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, visible
 from jupyter_memwatch.heap.nodes import Deadline, Node
@@ -15,6 +14,7 @@ from jupyter_memwatch.heap.paths import without_instance_dicts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 from jupyter_memwatch.model import Origin
+from jupyter_memwatch.source.lineage import Lineage
 
 _CROWD = 8  # a container of more arrays than this gets one finding for them all
 _MAX_SUBJECTS, _MAX_LARGEST, _MAX_GROUP = 24, 8, 8

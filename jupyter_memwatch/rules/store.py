@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from jupyter_memwatch import privacy
-from jupyter_memwatch.cells.statements import root_name
 from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.heap.ownership import tolerance
-from jupyter_memwatch.model import Cell, Finding, Offer, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule
+from jupyter_memwatch.model import Cell, Finding, Offer
+from jupyter_memwatch.rules.base import Claim, Rule
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import may_reach
+from jupyter_memwatch.source.statements import root_name
 from jupyter_memwatch.training.runs import Event
 
 MAX_FINDINGS = 32
@@ -193,12 +193,12 @@ class Findings:
 def _offered(entry: _Entry, facts: Facts) -> Finding:
     """Return the finding, with Delete only if the later cells are known, and can't reach the variables."""
     finding = entry.claim.finding
-    deletion = next((one for one in finding.fixes if one.label == DELETE), None)
+    deletion = next((one for one in finding.fixes if one.action.deletes_variables), None)
     if deletion is None or entry.claim.is_unfinished:
         return finding
     others = tuple(one for one in finding.fixes if one is not deletion)
     if (wanted := facts.later.wanted()) is None:
-        remedy = Remedy("If no later cell needs it, delete it:", deletion.command)
+        remedy = deletion.action.remedy("If no later cell needs it, delete it:")
         message = f"{finding.message} The notebook's later cells can't be read from here, and may need it."
         return replace(finding, message=message, fixes=others, remedies=(remedy, *finding.remedies))
     is_needed = may_reach(wanted, map(root_name, finding.names), facts.namespace)
@@ -218,7 +218,7 @@ def _merged(winner: Finding, covered: Finding, *, quotes: bool) -> Finding:
 
 def _identity(finding: Finding, facts: Facts) -> object:
     """Of what a button may change. IPython's own holders, such as "the last traceback", have none."""
-    return facts.identity(finding.names) if any(one.command.count(" ") > 1 for one in finding.fixes) else None
+    return facts.identity(finding.names) if any(one.action.arguments for one in finding.fixes) else None
 
 
 def _is_priced(finding: Finding) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jupyter_memwatch.cells.lineage import Lineage
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
@@ -18,6 +17,7 @@ from jupyter_memwatch.heap.scan import HeapScan, describe, is_library_object
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.model import Variable
 from jupyter_memwatch.rules.scan import Scan
+from jupyter_memwatch.source.lineage import Lineage
 
 MAX_VARIABLES = 100
 

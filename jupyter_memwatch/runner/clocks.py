@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from jupyter_memwatch.cells.source import Source
+from jupyter_memwatch.source.cell import Source
 
 MASK = "…"
 TIME_WORDS = re.compile(

@@ -10,16 +10,16 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from jupyter_memwatch.codec import from_plain
-from jupyter_memwatch.edits.script import CodeCell
-from jupyter_memwatch.edits.steps import Step, with_workers
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Finding
+from jupyter_memwatch.peaks.steps import RAM, Step, with_workers
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.execution import Execution
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.scratch import remove
 from jupyter_memwatch.runner.values import Chunk, Store
+from jupyter_memwatch.source.script import CodeCell
 
 _MAY_STOP = {"raises-exception", "skip-execution"}  # tags that nbclient obeys
 
@@ -116,5 +116,7 @@ def _read_steps(log: Path, execution: Execution) -> list[Step]:
             sizes = [sample.rss for sample in history.samples if sample.t >= last.started_at]
             ram = replace(last.ram, peak=max(last.ram.peak, *sizes, 0))
             seconds = history.crash.died_at - last.started_at
-            steps[-1] = replace(last, ram=ram, seconds=seconds, heap=None, ran_out=True)
+            steps[-1] = replace(
+                last, spans={**last.spans, RAM: ram}, seconds=seconds, heap=None, ran_out=True
+            )
     return with_workers(steps, history.samples)

@@ -14,7 +14,6 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from jupyter_memwatch.edits.script import ONLY_OUR_MAGICS
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Cell
 from jupyter_memwatch.report.markup import printable
@@ -29,6 +28,7 @@ from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.scratch import MARK, end_processes, remove, scratch_folder
 from jupyter_memwatch.runner.trial import Trial, Written, measured
 from jupyter_memwatch.runner.values import Store
+from jupyter_memwatch.source.script import ONLY_OUR_MAGICS
 from jupyter_memwatch.text import format_size
 
 # The magic would run its whole cell as one statement, and its own output is never compared.

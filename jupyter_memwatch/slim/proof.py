@@ -7,13 +7,13 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from jupyter_memwatch.cells.names import EVERY_NAME, Function
-from jupyter_memwatch.edits.edit import Edit, Safety
-from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.script import CodeCell, Script, Statement, blocks_of
+from jupyter_memwatch.mistakes.base import Edit, Safety
+from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.runner.compare import Comparison
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.trial import Trial
+from jupyter_memwatch.source.names import EVERY_NAME, Function
+from jupyter_memwatch.source.script import CodeCell, Script, Statement, blocks_of
 
 _COMPUTE_NOTHING = ("del", "display")
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from jupyter_memwatch.edits import kinds
-from jupyter_memwatch.edits.choice import choose, worthwhile
-from jupyter_memwatch.edits.edit import Edit, Safety, applied
-from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.script import Script
+from jupyter_memwatch import mistakes
+from jupyter_memwatch.mistakes.base import Edit, Safety, applied
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.plan.choice import choose, worthwhile
 from jupyter_memwatch.runner.compare import Comparison, compare
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.trial import Trial
 from jupyter_memwatch.slim.proof import edited_lines, uncompared_effect
+from jupyter_memwatch.source.script import Script
 
 SLOWEST = 1.2  # times the original's run time
 _TIMING_NOISE = 1.0  # seconds
@@ -66,7 +66,7 @@ class Search:
         *,
         max_runs: int,
         budget: int | None = None,
-        propose: Callable[[Evidence], list[Edit]] = kinds.propose,
+        propose: Callable[[Evidence], list[Edit]] = mistakes.propose,
     ) -> None:
         self._execute, self._allowed, self._propose = run, allowed, propose
         self._max_runs, self._budget = max_runs, budget

@@ -12,7 +12,7 @@ from jupyter_memwatch.messages import (
     Splice,
     Update,
 )
-from jupyter_memwatch.model import Cell, Local, PeakAt, Ram, Snapshot, Span
+from jupyter_memwatch.model import Cell, PeakAt, Ram, Snapshot, Span, Value
 
 MB, GB = 10**6, 10**9
 START = 1_700_000_000.0
@@ -44,7 +44,7 @@ def cell(serial, at, seconds=1.0, *, peak=500 * MB, title="pass", **changes):
 
 
 def local(name, **changes):
-    return replace(Local(name=name, type="ndarray", bytes=472 * MB), **changes)
+    return replace(Value(name=name, type="ndarray", bytes=472 * MB), **changes)
 
 
 def peak_at(**changes):

@@ -3,9 +3,9 @@
 import json
 
 from jupyter_memwatch.codec import from_plain
-from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.script import CodeCell, Script
-from jupyter_memwatch.edits.steps import Step
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.peaks.steps import Step
+from jupyter_memwatch.source.script import CodeCell, Script
 from tests.edits.conftest import clear
 
 
@@ -13,7 +13,7 @@ class Recording:
     def __init__(self, kernel):
         self.kernel, self._log = kernel, kernel.folder / "steps.jsonl"
         self._log.touch()
-        kernel.run(f"%memwatch on\nget_ipython()._memwatch_session.planner.log_to({str(self._log)!r})")
+        kernel.run(f"%memwatch on\nget_ipython()._memwatch_session.steps.log_to({str(self._log)!r})")
 
     def run(self, sources):
         """Return each cell's result, and the evidence."""

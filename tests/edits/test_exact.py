@@ -4,9 +4,9 @@ import random
 import re
 from collections import Counter
 
-from jupyter_memwatch.edits.edit import Safety, applied
-from jupyter_memwatch.edits.kinds import propose
-from jupyter_memwatch.edits.steps import LARGE
+from jupyter_memwatch.mistakes import propose
+from jupyter_memwatch.mistakes.base import Safety, applied
+from jupyter_memwatch.peaks.steps import LARGE
 from tests.edits import programs, shell
 from tests.edits.recording import Recording
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_memwatch.edits.edit import Safety
+from jupyter_memwatch.mistakes.base import Safety
 from tests.support.kernel import MB
 
 BIG = "np.random.default_rng(0).random((10_000, 1000))"  # 80 MB

@@ -2,10 +2,10 @@
 
 import pytest
 
-from jupyter_memwatch.edits.edit import Effect, applied
-from jupyter_memwatch.edits.evidence import Evidence
-from jupyter_memwatch.edits.kinds import delete
-from jupyter_memwatch.edits.script import CodeCell, Script
+from jupyter_memwatch.mistakes import delete
+from jupyter_memwatch.mistakes.base import Effect, applied
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.source.script import CodeCell, Script
 from tests.edits import programs
 from tests.edits.shell import shown
 

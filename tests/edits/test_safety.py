@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jupyter_memwatch.edits.advice import advice
-from jupyter_memwatch.edits.choice import choose
-from jupyter_memwatch.edits.edit import Safety, applied
-from jupyter_memwatch.edits.forecast import forecast
-from jupyter_memwatch.edits.kinds import propose
+from jupyter_memwatch.mistakes import propose
+from jupyter_memwatch.mistakes.base import Safety, applied
+from jupyter_memwatch.plan.advice import advice
+from jupyter_memwatch.plan.choice import choose
+from jupyter_memwatch.plan.forecast import forecast
 from tests.edits.conftest import STEADY
 from tests.edits.recording import Recording
 from tests.support.kernel import MB

@@ -261,7 +261,7 @@ def test_one_cause_gets_one_card_and_one_click(nb, code, kind, megabytes):
 )
 def test_a_better_line_runs_or_is_not_offered(nb, code):
     nb.run(code)
-    remedies = finding(nb, "float64", "R")["_view"]["remedies"]
+    remedies = finding(nb, "float64", "R")["remedies"]
     assert bool(remedies) == ("/" in code and "torch" not in code)
     for remedy in remedies:
         nb.run(f"before = R\n{remedy['code']}")
@@ -284,7 +284,7 @@ def test_live_arrow_data_is_not_called_freed(fresh):
 def test_a_failure_outside_the_history_quotes_its_own_line(nb):
     nb.run("innocent = 1")
     nb.client.execute("pass\nraise MemoryError", store_history=False, stop_on_error=False, reply=True)
-    origin = next(found for found in nb.findings("oom"))["_view"]["origin"]
+    origin = next(found for found in nb.findings("oom"))["origin"]
     assert (origin["line"], origin["source"]) == (2, "raise MemoryError")
 
 
@@ -311,7 +311,7 @@ def test_polars_gets_a_cast_that_runs_and_leaves_its_ids(nb):
         ("column", "column.dtype == pl.Float32"),
     ):
         found = finding(nb, "float64", name)
-        [remedy] = found["_view"]["remedies"]
+        [remedy] = found["remedies"]
         assert (found["fixes"], remedy["code"] in refusal(nb, f"%memwatch float32 {name}")) == ([], True)
         nb.run(remedy["code"])
         assert nb.eval(check)

@@ -165,9 +165,7 @@ def test_a_cache_on_a_method(nb):
     """)
     [found] = nb.findings()
     assert (found["kind"], found["fixes"], "300 MB" in found["message"]) == ("hidden", [], True)
-    assert returned(nb, found["_view"]["remedies"][0]["code"] + "\n%memwatch free") == pytest.approx(
-        300, abs=16
-    )
+    assert returned(nb, found["remedies"][0]["code"] + "\n%memwatch free") == pytest.approx(300, abs=16)
 
 
 def test_a_slice_that_pins_its_parent(nb):

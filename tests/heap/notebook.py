@@ -11,7 +11,6 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.settings import MemWatch
@@ -19,6 +18,7 @@ from jupyter_memwatch.messages import Request
 from jupyter_memwatch.model import Cell, Span
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.source.cell import Source
 
 
 class Notebook:
@@ -61,9 +61,7 @@ class Notebook:
         return self.advisor.variables is not before
 
     def click(self, token):
-        offer = self.advisor.clicked(Request("fix", token=token))
-        command, _, arguments = offer.command.removeprefix("%memwatch ").partition(" ")
-        return self.advisor.run(command, arguments, offer)
+        return self.advisor.run_clicked(self.advisor.clicked(Request("fix", token=token)))
 
     def eval(self, expression):
         return eval(expression, self.shell.user_ns)

@@ -18,7 +18,7 @@ def test_a_warning_that_shows_once_still_does(watched):
 def test_a_thread_can_take_snapshots_while_cells_run(watched):
     watched.run("""
         import sys, threading, jupyter_memwatch
-        from jupyter_memwatch.cells.lineage import Lineage
+        from jupyter_memwatch.source.lineage import Lineage
         raw = np.ones(5_000_000, "f4"); X = raw * 2
         taken, errors, stop = [], [], threading.Event()
         def poll():

@@ -51,7 +51,6 @@ def test_a_method_in_an_earlier_cell(tracked):
         "numpy.ndarray",
     )
     assert [(one["name"], one["bytes"]) for one in peak["arguments"]] == [("source", about(100))]
-    assert [(one["name"], one["bytes"]) for one in peak["library_locals"]] == [("made", about(100))]
 
 
 def test_what_was_freed_before_the_peak_is_not_blamed(tracked):
@@ -236,7 +235,6 @@ def test_arguments_of_an_inner_function_are_not_given_as_the_calls(tracked):
     tracked.run("import importlib; importlib.invalidate_caches()\nimport filtering")
     peak = peak_of(tracked, "filtering.predict(np.ones(MB))", check=False)
     assert (peak["call"], peak["arguments"]) == ("filtering.predict", [])
-    assert [one["name"] for one in peak["library_locals"]] == ["part"]
 
 
 def test_a_kept_graph_is_told_apart(tracked):

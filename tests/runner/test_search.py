@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from jupyter_memwatch.cli.slim_report import describe
-from jupyter_memwatch.edits.edit import Edit, Effect, Replacement, Safety
-from jupyter_memwatch.edits.script import CodeCell
+from jupyter_memwatch.mistakes.base import Edit, Effect, Replacement, Safety
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.describe import Describer
@@ -20,6 +19,7 @@ from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.trial import Trial
 from jupyter_memwatch.runner.values import Store
 from jupyter_memwatch.slim import search
+from jupyter_memwatch.source.script import CodeCell
 
 DEFAULT, MARK = Allowed(), "  # edited"
 

@@ -68,7 +68,7 @@ def _raised_in(finding):
     """An error's origin is its deepest line, which can be in an earlier cell."""
     if finding["kind"] == "oom":
         return int(finding["id"].removeprefix("oom:"))
-    return (finding["_view"]["origin"] or {}).get("execution_count")
+    return (finding["origin"] or {}).get("execution_count")
 
 
 def published(kernel, kind):
@@ -79,7 +79,7 @@ def published(kernel, kind):
 
 
 def snippets(finding):
-    return [remedy["code"] for remedy in finding["_view"]["remedies"] if remedy["code"]]
+    return [remedy["code"] for remedy in finding["remedies"] if remedy["code"]]
 
 
 def snippet(finding, containing):
@@ -88,7 +88,7 @@ def snippet(finding, containing):
 
 
 def advice_text(finding):
-    return " ".join(remedy["text"] for remedy in finding["_view"]["remedies"])
+    return " ".join(remedy["text"] for remedy in finding["remedies"])
 
 
 def leave_room(kernel, size):

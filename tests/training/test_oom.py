@@ -64,7 +64,7 @@ def test_a_near_miss_names_what_holds_the_rest(capped, command):
     finding = card(capped, "pass\nwork()")
     assert finding["message"].startswith("Out of RAM: it asked for 400 MB for float64 (50000000,), with ")
     assert "X (200 MB)" in finding["message"]
-    assert (finding["names"][0], finding["_view"]["origin"]["source"]) == ("X", "np.ones(50_000_000)")
+    assert (finding["names"][0], finding["origin"]["source"]) == ("X", "np.ones(50_000_000)")
     capped.run("cap(None)")
     before = capped.rss()
     capped.run(snippet(finding, f"%memwatch {command}"))
@@ -205,7 +205,7 @@ def test_from_tensor_slices_that_fails_is_a_whole_copy_too(tf):
     tf.run("X = np.ones((50_000, 500))\ncap(100 * 10**6)")
     finding = card(tf, "tf.data.Dataset.from_tensor_slices(X)")
     assert "copying a whole array" in finding["message"]
-    assert "batches(x, y)" in finding["_view"]["remedies"][0]["text"]
+    assert "batches(x, y)" in finding["remedies"][0]["text"]
 
 
 def test_dst_tensor_means_the_whole_array_went_to_the_gpu(tf):

@@ -59,7 +59,7 @@ model.predict(few, verbose=0);
 
     kernel.run("X, y = np.ones((50_000, 500)), np.ones(50_000, 'float32')")
     (finding,) = raised(kernel, kernel.run("model.fit(X, y, batch_size=1000, verbose=0);"))
-    assert "Sequence" in finding["_view"]["remedies"][0]["text"]
+    assert "Sequence" in finding["remedies"][0]["text"]
 
     failure = kernel.run(
         """

@@ -133,7 +133,7 @@ def test_a_pipeline_over_several_lines_gets_one_finding_and_no_code_that_would_b
     tf.run(f"import tensorflow as tf\n{data(rows=40_000)}")
     result = tf.run("rows = tf.data.Dataset.from_tensor_slices(X)\nrows = rows.take(9)\nds = rows.batch(512)")
     (finding,) = raised(tf, result)
-    assert (finding["_view"]["origin"]["line"], snippets(finding), result.text) == (1, [], "")
+    assert (finding["origin"]["line"], snippets(finding), result.text) == (1, [], "")
 
 
 def test_from_tensor_slices_is_warned_of_and_its_traceback_is_untouched(tf):

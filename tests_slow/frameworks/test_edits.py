@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_memwatch.edits.edit import Safety
+from jupyter_memwatch.mistakes.base import Safety
 from tests.edits.conftest import Bench
 from tests.edits.test_kinds import check
 

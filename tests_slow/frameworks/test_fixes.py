@@ -227,4 +227,4 @@ def test_plots(watched):
     """)
     found = finding(watched, "hidden")
     assert (found["fixes"], "pyplot still has open" in found["message"]) == ([], True)
-    assert returned(watched, found["_view"]["remedies"][0]["code"] + "\n%memwatch free") > 110
+    assert returned(watched, found["remedies"][0]["code"] + "\n%memwatch free") > 110

@@ -71,7 +71,7 @@ def test_a_leak_over_repeated_fits(tf):
     """)
     (finding,) = raised(tf, result)
     assert rate(finding, "a fit call") == pytest.approx(40 * MB, rel=0.2)
-    assert (finding["names"], finding["_view"]["origin"]["line"]) == (["results"], 2)
+    assert (finding["names"], finding["origin"]["line"]) == (["results"], 2)
 
 
 def test_a_leak_that_no_variable_shows_stays_until_a_healthy_fit(tf):

@@ -40,7 +40,7 @@ def test_activations_get_their_remedies_in_order_and_each_works(tf):
     finding = card(tf, "net.fit(few, few_y, batch_size=64, verbose=0, callbacks=[stop])")
     assert finding["message"].startswith("Out of VRAM on GPU 0: it asked for 2.15 GB")
     assert "with 1 GB of 16 GB free. This kernel holds 15 GB" in finding["message"]
-    batch, mixed, accumulate, smaller, mirror = finding["_view"]["remedies"]
+    batch, mixed, accumulate, smaller, mirror = finding["remedies"]
 
     assert batch["text"] == "Use a batch size of 8 rather than 64. This tensor then takes 268 MB."
     tf.run(batch["code"])

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from jupyter_memwatch.cells.names import called_name
-from jupyter_memwatch.cells.source import Source
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.libraries.pandas import manager
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.names import called_name
 
 _HARM = {
     **dict.fromkeys(("isin", "in1d", "intersect1d", "setdiff1d"), "would no longer match its values"),

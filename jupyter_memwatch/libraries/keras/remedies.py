@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from jupyter_memwatch.cells.parse import parse
 from jupyter_memwatch.libraries.errors import Shortage
 from jupyter_memwatch.libraries.keras.weights import Weights
 from jupyter_memwatch.model import Gpu, Remedy
+from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import IMPORT_BATCHES, Call
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import Adapter, Role
+from jupyter_memwatch.heap.adapter import Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.pandas.calls import diagnose_pandas
 from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
@@ -26,12 +26,18 @@ class Table(Adapter):
     role = Role.TABLE
     is_whole = True
 
-    def describe(self, obj: Any) -> str:
+    def form(self, obj: Any) -> Form:
         blocks = manager(obj).blocks
         dtypes = {
             str(block.values.dtype) for block in blocks[:50] if safe.package_of(type(block.values)) in _KNOWN
         }
-        return f"{dtypes.pop() if len(dtypes) == 1 else 'mixed'} {manager(obj).shape[::-1]}"
+        return Form(dtypes.pop() if len(dtypes) == 1 else "mixed", manager(obj).shape[::-1])
+
+    def visible_bytes(self, obj: Any) -> int:
+        known = (
+            block.values for block in manager(obj).blocks if safe.package_of(type(block.values)) in _KNOWN
+        )
+        return sum(int(values.nbytes) for values in known)
 
     def narrow_int_code(self, obj: Any, name: str, dtype: str, bounds: tuple[int, int]) -> str:
         if manager(obj).ndim == 1:

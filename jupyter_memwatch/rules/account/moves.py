@@ -7,9 +7,9 @@ from collections import deque
 from typing import NamedTuple
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import Statement, analyse, root_name
 from jupyter_memwatch.probes.malloc import Malloc, read_malloc
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.statements import Statement, analyse, root_name
 
 _NOISE = 2**18
 _SLOW = 0.003  # seconds; a statement this long may have filled memory that malloc had spare

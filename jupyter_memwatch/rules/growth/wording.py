@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jupyter_memwatch.model import Finding, Origin, Remedy
+from jupyter_memwatch.model import Command, Finding, Origin, Remedy
 from jupyter_memwatch.rules.base import DELETE, offer
 from jupyter_memwatch.rules.growth.culprit import Culprit
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
@@ -41,7 +41,8 @@ def _finding_id(source: str, origin: Origin | None) -> str:
 def rising(rise: Rise, headroom: int | None) -> Finding:
     """The finding while memory is still rising."""
     trend = rise.trend
-    message = f"{rise.label} is rising by {_rate(rise)}: {format_size(trend.grown)} so far."
+    so_far = f"rising by {_rate(rise)}: {format_size(trend.grown)} so far."
+    message = f"{rise.label} is {so_far}"
     left = None if headroom is None else headroom / trend.per_second
     if headroom is not None and left is not None:
         steps = _COUNTED.get(rise.unit)
@@ -55,9 +56,8 @@ def rising(rise: Rise, headroom: int | None) -> Finding:
             "If it won't finish in time, interrupt it now: the variables survive, "
             "and the one that grew is named."
         ),
-        Remedy(
-            "The guard does that for you, just short of the limit. Turn it on before the next run.",
-            "%memwatch guard",
+        Command("guard").remedy(
+            "The guard does that for you, just short of the limit. Turn it on before the next run."
         ),
     )
     offered = remedies if rise.source in (RAM, WORKERS) else remedies[:1]  # the guard watches RAM
@@ -65,6 +65,7 @@ def rising(rise: Rise, headroom: int | None) -> Finding:
         id=_finding_id(rise.source, rise.origin),
         kind="growth",
         message=message,
+        in_hindsight=f"{rise.label} was {so_far}",
         origin=rise.origin,
         remedies=offered,
         gain=trend.grown,
@@ -143,7 +144,7 @@ def _shrink_buffer(name: str, size: int) -> Remedy:
         f"Shrink the shuffle buffer of {name}, which takes up to {format_size(size)}. "
         "Each epoch fills a new one, and the C allocator often keeps the last. To get that back:"
     )
-    return Remedy(text, "%memwatch free")
+    return Command("free").remedy(text)
 
 
 def _rose_by(rise: Rise) -> str:

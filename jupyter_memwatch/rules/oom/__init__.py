@@ -8,7 +8,7 @@ from dataclasses import replace
 from jupyter_memwatch import libraries
 from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
-from jupyter_memwatch.model import Cell, Finding, Origin, Remedy
+from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.probes.neighbours import largest
 from jupyter_memwatch.rules.base import Claim, Rule, peak_in, rise_in, until_rerun
@@ -88,10 +88,9 @@ def _make_room(facts: Facts, missing: int) -> Iterator[Remedy]:
     for variable in data:
         if (price := facts.price("float32", variable.name)).is_possible and variable.bytes >= 2 * missing:
             gain = format_size(price.gain or variable.bytes // 2)
-            yield Remedy(
-                f"{variable.name} is float64. As float32 it would give back {gain}.",
-                f"%memwatch float32 {variable.name}",
+            yield Command("float32", (variable.name,)).remedy(
+                f"{variable.name} is float64. As float32 it would give back {gain}."
             )
             break
     if name := next((one.name for one in data if facts.price("spill", one.name).is_possible), None):
-        yield Remedy(f"Or move {name} to disk, from where it is read as needed.", f"%memwatch spill {name}")
+        yield Command("spill", (name,)).remedy(f"Or move {name} to disk, from where it is read as needed.")

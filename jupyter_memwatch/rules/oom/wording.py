@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from jupyter_memwatch import libraries
 from jupyter_memwatch.libraries.errors import Shortage
 from jupyter_memwatch.libraries.sites import Diagnosis
-from jupyter_memwatch.model import Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
+from jupyter_memwatch.model import Command, Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.rules.others import describe_others, remedy_for_others
 from jupyter_memwatch.text import format_size, listing
@@ -28,8 +28,8 @@ _SHARED_MEMORY_REMEDIES = (
     Remedy("Give the DataLoader num_workers=0, or fewer workers and a smaller prefetch_factor."),
     Remedy("Docker's default is only 64 MB: start the container with --shm-size=2g."),
 )
-_DROP_TRACEBACK = Remedy(
-    "The traceback keeps the failed call's data alive. Once you are done with %debug:", "%memwatch free"
+_DROP_TRACEBACK = Command("free").remedy(
+    "The traceback keeps the failed call's data alive. Once you are done with %debug:"
 )
 _HALVE = Remedy(
     "Halve the batch size, and add up the gradients of two batches if the training needs the old one."
@@ -222,7 +222,7 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         urgent = [remedy for remedy in own if remedy.code]  # a setting beats a change to the training
         text = "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
         smaller = _CHUNKS if shortage.library == "cupy" else _HALVE  # its work is seldom training
-        remedies += [*urgent, smaller, *own[len(urgent) :], Remedy(text, "%memwatch free")]
+        remedies += [*urgent, smaller, *own[len(urgent) :], Command("free").remedy(text)]
     elif scene.diagnosis and scene.diagnosis.remedies:
         causes.append(scene.diagnosis.cause)
         remedies += scene.diagnosis.remedies
@@ -235,8 +235,8 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         remedies.append(_CHUNKS)
 
     if not on_gpu:
-        offered = {remedy.code.split()[1] for remedy in remedies if remedy.code and remedy.code[0] == "%"}
-        remedies += [one for one in scene.room_remedies if one.code and one.code.split()[1] not in offered]
+        offered = {remedy.action.name for remedy in remedies if remedy.action}
+        remedies += [one for one in scene.room_remedies if one.action and one.action.name not in offered]
         remedies.append(_DROP_TRACEBACK)
     if describe_others(scene.neighbours, scene.ram, gpu, on_gpu=on_gpu):
         remedies.append(remedy_for_others(scene.neighbours))

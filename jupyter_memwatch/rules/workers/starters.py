@@ -7,9 +7,9 @@ import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jupyter_memwatch.cells.source import Source
-from jupyter_memwatch.cells.statements import MAX_EXCERPT_LENGTH, MAX_PARSED_LENGTH, analyse, root_name
 from jupyter_memwatch.model import Cell, Origin
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.statements import MAX_EXCERPT_LENGTH, MAX_PARSED_LENGTH, analyse, root_name
 
 # Each keyword, with its value that starts no process.
 IN_KERNEL = {"n_jobs": 1, "num_workers": 0, "num_proc": None}

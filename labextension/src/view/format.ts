@@ -1,4 +1,4 @@
-import type { Cell, CodeLine, Local, Origin, Ram, Run, Variable } from "./records";
+import type { Cell, CodeLine, Value, Origin, Ram, Run, Variable } from "./records";
 
 const UNITS = ["B", "kB", "MB", "GB", "TB", "PB"];
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, roundingMode: "halfEven" });
@@ -61,7 +61,7 @@ export function codePlace(at: CodeLine, { near }: { near: boolean }): string {
 }
 
 /** Such as "float64 (60000, 784)" or "list of 500 ndarray". */
-export function contents({ type, _view: { dtype, shape, length, item_type } }: Local): string {
+export function contents({ type, _view: { dtype, shape, length, item_type } }: Value): string {
   if (shape) return `${dtype || type} (${shape.join(", ")}${shape.length === 1 ? "," : ""})`;
   if (length === null) return type;
   return [`${type} of ${length.toLocaleString("en")}`, dtype, item_type].filter(Boolean).join(" ");

@@ -75,7 +75,7 @@ export function isAboutPeak({ kind }: Finding): boolean {
 
 /** The cell whose peak a finding is about. The origin is the peak's line or, for one in a file, a caller. */
 export function peakBehind({ cells }: History, finding: Finding): Cell | undefined {
-  const { origin } = finding._view;
+  const { origin } = finding;
   if (!origin || !isAboutPeak(finding)) return undefined;
   const isOrigin = (at: CodeLine | PeakAt): boolean =>
     at.execution_count === origin.execution_count && at.line === origin.line;

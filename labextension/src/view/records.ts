@@ -82,7 +82,6 @@ export interface ClusterUse {
 }
 
 export interface EpochView {
-  readonly ended_at: number;
   readonly children: number | null;
 }
 
@@ -94,7 +93,7 @@ export interface Epoch {
 }
 
 export interface Run {
-  readonly kind: string;
+  readonly kind: "fit" | "evaluate" | "predict";
   readonly epochs: ReadonlyArray<Epoch>;
   readonly framework: string | null;
 }
@@ -108,7 +107,15 @@ export interface CodeLine {
   readonly source: string;
 }
 
-export interface LocalView {
+export interface Column {
+  readonly name: string;
+  readonly part: string;
+  readonly narrower: string | null;
+  readonly bounds: ReadonlyArray<number>;
+}
+
+export interface ValueView {
+  readonly gpu_bytes: number;
   readonly function: string | null;
   readonly dtype: string;
   readonly shape: ReadonlyArray<number> | null;
@@ -117,13 +124,19 @@ export interface LocalView {
   readonly graph_bytes: number;
   readonly estimated: boolean;
   readonly made_at: CodeLine | null;
+  readonly visible: number;
+  readonly order: string;
+  readonly by_dtype: Readonly<Record<string, number>> | null;
+  readonly is_private: boolean;
+  readonly needs_float64: boolean;
+  readonly columns: ReadonlyArray<Column>;
 }
 
-export interface Local {
+export interface Value {
   readonly name: string;
   readonly type: string;
   readonly bytes: number;
-  readonly _view: LocalView;
+  readonly _view: ValueView;
 }
 
 export interface Contributor {
@@ -144,8 +157,7 @@ export interface PeakAtView {
   readonly callers: ReadonlyArray<CodeLine>;
   readonly others: ReadonlyArray<Contributor>;
   readonly library_calls: ReadonlyArray<string>;
-  readonly arguments: ReadonlyArray<Local>;
-  readonly library_locals: ReadonlyArray<Local>;
+  readonly arguments: ReadonlyArray<Value>;
   readonly looked_at: number | null;
   readonly looked_rss: number | null;
 }
@@ -157,7 +169,7 @@ export interface PeakAt {
   readonly line: number;
   readonly source: string;
   readonly call: string | null;
-  readonly locals: ReadonlyArray<Local>;
+  readonly locals: ReadonlyArray<Value>;
   readonly _view: PeakAtView;
 }
 
@@ -217,8 +229,14 @@ export interface Variable {
   readonly _view: VariableView;
 }
 
+export interface Command {
+  readonly name: string;
+  readonly arguments: ReadonlyArray<string>;
+}
+
 export interface OfferView {
   readonly token: string;
+  readonly action: Command;
 }
 
 export interface Offer {
@@ -228,14 +246,19 @@ export interface Offer {
   readonly _view: OfferView;
 }
 
+export interface RemedyView {
+  readonly action: Command | null;
+}
+
 export interface Remedy {
   readonly text: string;
   readonly code: string | null;
+  readonly _view: RemedyView;
 }
 
 export interface FindingView {
-  readonly origin: Origin | null;
-  readonly remedies: ReadonlyArray<Remedy>;
+  readonly cause: string;
+  readonly in_hindsight: string;
   readonly caution: string;
   readonly gain: number;
   readonly urgent: boolean;
@@ -247,6 +270,8 @@ export interface Finding {
   readonly names: ReadonlyArray<string>;
   readonly message: string;
   readonly fixes: ReadonlyArray<Offer>;
+  readonly origin: Origin | null;
+  readonly remedies: ReadonlyArray<Remedy>;
   readonly _view: FindingView;
 }
 

@@ -90,12 +90,13 @@ function Dismissed({ store }: { store: Store }) {
 
 /** Findings come best first. Only the one that `leads` gets a filled button and its line of code. */
 function FindingCard({ store, finding, leads }: { store: Store; finding: Finding; leads: boolean }) {
-  const { origin, urgent } = finding._view;
+  const { origin } = finding;
+  const { urgent } = finding._view;
   // Where there is a Plan tab, a button stands in for the command.
-  const remedies = finding._view.remedies.filter(({ code }) => !store.canAct || code !== "%memwatch plan");
+  const remedies = finding.remedies.filter(({ _view }) => !store.canAct || _view.action?.name !== "plan");
   const leadsToPlan =
     store.canAct &&
-    (["peak", "fit-copy"].includes(finding.kind) || remedies.length < finding._view.remedies.length);
+    (["peak", "fit-copy"].includes(finding.kind) || remedies.length < finding.remedies.length);
   const [open, setOpen] = useState(urgent);
   const click = store.clicks.get(finding.id);
   const peaked = peakBehind(store.history, finding);
@@ -164,8 +165,8 @@ function FindingCard({ store, finding, leads }: { store: Store; finding: Finding
 }
 
 /** Sets the source line and the first mention of each name as code. */
-function Message({ finding: { message, names, _view } }: { finding: Finding }) {
-  const source = _view.origin?.source;
+function Message({ finding: { message, names, origin } }: { finding: Finding }) {
+  const source = origin?.source;
   const unmarked = new Set(names);
   const phrases = [source ?? "", ...names]
     .filter(Boolean)

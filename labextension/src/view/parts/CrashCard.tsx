@@ -95,7 +95,7 @@ function NextRun({ findings }: { findings: readonly Finding[] }) {
     <>
       <h4>For the next run</h4>
       <ul>
-        {shown.map(({ id, message, _view: { remedies } }, index) => (
+        {shown.map(({ id, message, remedies }, index) => (
           <li key={id}>
             {message}
             {(index === 0 || id === NEXT_STEPS) && remedies.length > 0 && <Remedies remedies={remedies} />}

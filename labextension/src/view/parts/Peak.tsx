@@ -1,5 +1,5 @@
 import * as format from "../format";
-import type { Cell, CodeLine, Local, PeakAt } from "../records";
+import type { Cell, CodeLine, Value, PeakAt } from "../records";
 import type { Store } from "../store";
 import { CellLink, IconButton, reveal } from "./basics";
 
@@ -99,7 +99,7 @@ export function Locals({ peak }: { peak: PeakAt }) {
   );
 }
 
-function LocalRow({ local, peak }: { local: Local; peak: PeakAt }) {
+function LocalRow({ local, peak }: { local: Value; peak: PeakAt }) {
   const { function: owner, estimated } = local._view;
   const elsewhere = owner && owner !== peak.function ? `, in ${owner}` : "";
   const detail = format.contents(local) + elsewhere;

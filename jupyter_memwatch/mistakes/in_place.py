@@ -1,0 +1,243 @@
+"""Arithmetic in place, on an array that nothing else can see and whose old values are not needed."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from jupyter_memwatch.mistakes.base import (
+    Edit,
+    Effect,
+    Safety,
+    adding_beside,
+    as_value,
+    has_comment,
+    replacing,
+    rewriting,
+)
+from jupyter_memwatch.mistakes.ending import deleting, safety_of_deleting
+from jupyter_memwatch.mistakes.evidence import Evidence, Visit
+from jupyter_memwatch.mistakes.origins import (
+    OPERATORS,
+    REDUCTIONS,
+    UFUNCS,
+    is_inexact,
+    is_numpys,
+    is_real_array,
+)
+from jupyter_memwatch.mistakes.sharing import origin, safety_of_consuming
+from jupyter_memwatch.model import Value
+from jupyter_memwatch.peaks.steps import ARRAY, LARGE
+from jupyter_memwatch.source.liveness import Ending
+from jupyter_memwatch.source.names import EVERY_NAME, called_name
+from jupyter_memwatch.source.script import Statement
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """`name = np.log1p(source - a) / b`, with its operations innermost first."""
+
+    statement: Statement
+    name: str
+    source: str
+    operations: Sequence[ast.expr]
+
+    @property
+    def has_fixed_form(self) -> bool:
+        """Tell whether no operand can change the array's type, shape or order, whatever the data."""
+        operands = (one for operation in self.operations for one in _operands(operation))
+        return all(keeps_form(one, self.source, self.statement) for one in operands)
+
+
+def propose(evidence: Evidence) -> Iterator[Edit]:
+    for statement, name, value in evidence.assignments():
+        chain = _chain(statement, name, value, evidence.imports.alias("numpy", statement))
+        if chain is None or statement.indent is None or has_comment(statement, statement.node):
+            continue
+        seen = dict(_sightings(evidence, chain))
+        if not seen or (form := _safety_of_form(evidence, chain)) is None:
+            continue
+        is_finished = chain.source == name or Ending(chain.source, statement) in evidence.liveness.endings
+        consuming = safety_of_consuming(evidence, chain.source, statement) if is_finished else None
+        reuses = consuming is not None
+        if not (reuses or (len(chain.operations) > 1 and not statement.parent)):
+            continue
+        if (lines := _lines(evidence, chain, reuses=reuses)) is None:
+            continue
+        separator = f"\n{statement.indent}" if statement.starts_line and statement.ends_line else "; "
+        moves = reuses and chain.source != name
+        levels = [form, _safety_of_new_array(evidence, chain) if consuming is None else consuming]
+        levels += [safety_of_deleting(evidence, chain.source, statement)] if moves else []
+        yield Edit(
+            kind="in-place",
+            summary=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
+            safety=max(levels),
+            at=statement,
+            replacements=[replacing(statement, statement.node, separator.join(lines))],
+            effect=Effect(
+                cuts={
+                    (visit.index, "in place"): _saving(chain, visit, old, reuses=reuses)
+                    for visit, old in seen.items()
+                },
+                reuses=[(statement.position, chain.source)] if moves and not statement.scope else [],
+            ),
+            claims=rewriting(statement) | (deleting(chain.source, statement) if moves else frozenset()),
+            needs=adding_beside(statement),
+        )
+
+
+def _safety_of_form(evidence: Evidence, chain: _Chain) -> Safety | None:
+    """Return how sure it is that the result has the array's type, shape and order, or None if unsafe."""
+    maker, value, _ = origin(evidence, chain.source, chain.statement)
+    functions = {called_name(one) for one in chain.operations} - {""}
+    is_real = maker and value and is_real_array(evidence, value, maker)
+    holds_floats = maker and value and is_inexact(evidence, value, maker)
+    if not chain.statement.parent:
+        # Of complex numbers, abs() gives real ones, so a result of the same type says nothing of the steps.
+        if not chain.has_fixed_form:
+            return None if "abs" in functions else Safety.UNSURE
+        return Safety.EXACT if is_real or (holds_floats and "abs" not in functions) else Safety.UNSURE
+    if is_real:
+        return Safety.EXACT
+    # Another call may bring a number, which can't be an `out`, or a frame or a tensor.
+    if functions or not holds_floats:
+        return None
+    is_sure = maker and isinstance(value, ast.BinOp) and is_numpys(evidence, value, maker)
+    return Safety.EXACT if is_sure else Safety.UNSURE
+
+
+def _safety_of_new_array(evidence: Evidence, chain: _Chain) -> Safety:
+    """Return the safety where the first operation makes the array that the others work on."""
+    # In a rerun of the cell alone, a later line may have given the name another type.
+    later = evidence.flows[chain.statement.position + 1 :]
+    maker = origin(evidence, chain.source, chain.statement)[0]
+    is_same_cell = maker and maker.cell is chain.statement.cell
+    is_rebound = any(flow.binds & {chain.source, EVERY_NAME} for flow in later)
+    return Safety.RUN_ALL if is_rebound and not is_same_cell else Safety.EXACT
+
+
+def _chain(statement: Statement, name: str, node: ast.expr, numpy: str | None) -> _Chain | None:
+    operations: list[ast.expr] = []
+    while not isinstance(node, ast.Name):
+        operations.insert(0, node)
+        match node:
+            case ast.BinOp(left=inner, op=operator) if type(operator) in OPERATORS:
+                node = inner
+            case ast.Call(ast.Attribute(ast.Name(id=module), function), [inner, *rest], []):
+                if module != numpy or UFUNCS.get(function) != len(rest):
+                    return None
+                node = inner
+            case _:
+                return None
+    return _Chain(statement, name, node.id, operations) if operations else None
+
+
+def _operands(operation: ast.expr) -> list[ast.expr]:
+    return [operation.right] if isinstance(operation, ast.BinOp) else getattr(operation, "args", [])[1:]
+
+
+def _lines(evidence: Evidence, chain: _Chain, *, reuses: bool) -> list[str] | None:
+    """Without `reuses`, the first operation makes a new array, and the others work on that."""
+    statement, target = chain.statement, chain.source if reuses else chain.name
+    code = {one: as_value(statement, one) for operation in chain.operations for one in _operands(operation)}
+    lines = []
+    for operand in (one for operation in chain.operations[1:] for one in _operands(operation)):
+        if evidence.liveness.reads(operand) & {chain.source, chain.name, EVERY_NAME}:
+            # It would see the changed values, so it is worked out first.
+            early = f"{chain.source}_{called_name(operand) or 'scale'}"
+            is_taken = evidence.script.mentions(rf"\b{early}\b") or early in code.values()
+            if is_taken or not keeps_form(operand, chain.source):
+                return None
+            lines.append(f"{early} = {code[operand]}")
+            code[operand] = early
+    if not reuses:
+        lines.append(f"{target} = {as_value(statement, chain.operations[0])}")
+    for operation in chain.operations[0 if reuses else 1 :]:
+        operands = [code[one] for one in _operands(operation)]
+        if isinstance(operation, ast.BinOp):
+            lines.append(f"{target} {OPERATORS[type(operation.op)]}= {operands[0]}")
+        elif isinstance(operation, ast.Call):
+            lines.append(
+                f"{target} = {ast.unparse(operation.func)}({', '.join([target, *operands])}, out={target})"
+            )
+    return lines if target == chain.name else [*lines, f"{chain.name} = {target}", f"del {target}"]
+
+
+def _sightings(evidence: Evidence, chain: _Chain) -> Iterator[tuple[Visit, Value]]:
+    """The peaks at this statement, if it is sure to leave the array's type and shape as they are."""
+    statement, source = chain.statement, chain.source
+    if statement.parent:
+        for visit, line, values in evidence.peaks_in(statement.scope):
+            is_here = line is statement and source in values and _is_float_array(values[source])
+            if is_here and chain.has_fixed_form:
+                yield visit, values[source]
+        return
+    own, old = evidence.own_visit(statement), evidence.value_before(source, statement)
+    if own is None or old is None or not _is_float_array(old):
+        return
+    new = own.step.heap.values.get(chain.name) if own.step.heap else None
+    is_same = new and _form(new) == _form(old)
+    if is_same or chain.has_fixed_form:
+        yield own, old
+
+
+def _form(value: Value) -> tuple[object, ...]:
+    return value.type, value.dtype, value.shape, value.order
+
+
+def _saving(chain: _Chain, visit: Visit, old: Value, *, reuses: bool) -> float:
+    """What is left of the rise is the new array, if there is one, or the copy that std() makes."""
+    has_spread = any(called_name(node) in ("std", "var") for node in ast.walk(chain.operations[-1]))
+    left = old.visible if has_spread or not reuses else 0
+    if chain.statement.parent:  # other lines have their share of the rise
+        return old.visible * min(len(chain.operations), 2) - left
+    return max(0, visit.rise - left)
+
+
+def _is_float_array(value: Value) -> bool:
+    return value.type == ARRAY and value.dtype.startswith("float") and value.bytes >= LARGE
+
+
+def keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -> bool:
+    """Whether it is a number or a reduction of the array, which can't change the array's type or shape.
+
+    Given the statement, a name also counts if the line just above made it so.
+    """
+    match node:
+        case ast.Constant(value=number):
+            return type(number) in (int, float)
+        case ast.UnaryOp(operand=inner):
+            return keeps_form(inner, array, statement)
+        case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right=right):
+            return keeps_form(left, array, statement) and keeps_form(right, array, statement)
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner))):
+            return owner == array and called_name(node) in REDUCTIONS and _broadcasts_back(node)
+        case ast.Name(id=name) if statement:
+            return name in _reductions_above(array, statement)
+    return False
+
+
+def _broadcasts_back(reduction: ast.Call) -> bool:
+    """Tell whether a reduction lines up with its array. X.mean(1) does so only for some shapes."""
+    given = dict(zip(["axis"], reduction.args, strict=False)) | {
+        one.arg or "": one.value for one in reduction.keywords
+    }
+    code = {name: ast.unparse(value) for name, value in given.items()}
+    if len(reduction.args) > 1 or code.keys() - {"axis", "keepdims"}:
+        return False
+    return code.get("keepdims") == "True" or code.get("axis", "0") in ("0", "None", "(0, 1)", "(0, 1, 2)")
+
+
+def _reductions_above(array: str, statement: Statement) -> set[str]:
+    """mean and std, after `mean, std = X.mean(0), X.std(0)`."""
+    names: set[str] = set()
+    for node in reversed(statement.block[: statement.block.index(statement.node)]):
+        if not isinstance(node, ast.Assign) or len(node.targets) > 1:
+            break
+        targets, values = (getattr(one, "elts", [one]) for one in (node.targets[0], node.value))
+        made = {getattr(one, "id", array) for one in targets}
+        if array in made or len(targets) != len(values) or not all(keeps_form(one, array) for one in values):
+            break
+        names |= made
+    return names

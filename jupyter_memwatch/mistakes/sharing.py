@@ -1,0 +1,101 @@
+"""Whether anything but its own name can see an array, and so would notice a change in place."""
+
+from __future__ import annotations
+
+import ast
+
+from jupyter_memwatch.mistakes.base import Safety
+from jupyter_memwatch.mistakes.ending import may_end_early, safety_of_unread
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.mistakes.origins import REDUCTIONS, is_new, may_be_view
+from jupyter_memwatch.source.names import EVERY_NAME, called_name, stored, surely_run
+from jupyter_memwatch.source.script import Statement, blocks_of
+
+_FACTS = {"shape", "dtype", "ndim", "size", "nbytes"}
+
+
+def safety_of_consuming(evidence: Evidence, name: str, statement: Statement) -> Safety | None:
+    """Return how sure it is that only this name sees its array when a statement begins, or None if not.
+
+    The record shows who shared it on this data. Only the source can show that nothing does on any.
+    """
+    if evidence.liveness.is_pinned(name, statement) or not may_end_early(evidence, name, statement):
+        return None
+    maker, value, sharers = origin(evidence, name, statement)
+    is_sure = maker and value and not sharers and is_new(evidence, value, maker)
+    if statement.parent:
+        return safety_of_unread(evidence) if is_sure else None
+    if not _was_unshared(evidence, name, statement) or (value and may_be_view(value)):
+        return None
+    if any(_shares_on_some_data(name, one.node) for one in sharers):
+        return None
+    if not is_sure:
+        return Safety.UNSURE
+    is_same_cell = maker and maker.cell is statement.cell
+    return max(safety_of_unread(evidence), Safety.EXACT if is_same_cell else Safety.RUN_ALL)
+
+
+def origin(
+    evidence: Evidence, name: str, statement: Statement
+) -> tuple[Statement | None, ast.expr | None, list[Statement]]:
+    """Return the line above that bound a name, the expression, and the lines since that may share it."""
+    script, sharers = evidence.script, list[Statement]()
+    if statement.parent:
+        above = [script.statements[node] for node in statement.block[: statement.block.index(statement.node)]]
+    else:
+        above = script.top[: statement.position]
+    for one in reversed(above):
+        node = one.node
+        if one.cell.cell.may_stop and name in stored(node):
+            break
+        match node:
+            case ast.Assign(targets=[ast.Name(id=target)], value=value) if target == name:
+                return one, value, sharers
+            case ast.AugAssign(target=ast.Name(id=target), value=value) if target == name:
+                node = ast.Expr(value)
+        if stored(node) & {name, EVERY_NAME}:
+            break
+        if may_share(evidence, name, node):
+            sharers.append(one)
+    return None, None, sharers
+
+
+def _was_unshared(evidence: Evidence, name: str, statement: Statement) -> bool:
+    """Tell whether the record shows that only this name saw its memory when a top-level statement began."""
+    for earlier in reversed(evidence.script.top[: statement.position]):
+        visit = evidence.visit_of(earlier)
+        if visit and visit.step.heap and visit.statements[-1] is earlier:
+            return name in visit.after.values and visit.after.values[name].is_private
+        if stored(earlier.node) & {name, EVERY_NAME} or may_share(evidence, name, earlier.node):
+            break
+    return False
+
+
+def _shares_on_some_data(name: str, node: ast.stmt) -> bool:
+    """Tell whether a statement that left the array unshared this time might not another time."""
+    if blocks_of(node):
+        return True
+    mentions = {one for one in ast.walk(node) if isinstance(one, ast.Name) and one.id == name}
+    is_conditional = not mentions.issubset(surely_run(node))
+    return is_conditional or (isinstance(node, ast.Assign) and may_be_view(node.value))
+
+
+def may_share(evidence: Evidence, name: str, node: ast.AST) -> bool:
+    """Tell whether code may give anything else a view of a name's array."""
+    harmless: set[ast.AST] = set()
+    for part in ast.walk(node):
+        if (isinstance(part, ast.Attribute) and part.attr in _FACTS) or (
+            isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store)
+        ):
+            harmless.add(part.value)
+        elif isinstance(part, ast.Call) and called_name(part) in REDUCTIONS | {"copy"}:
+            owner = getattr(part.func, "value", part)
+            harmless.add(owner.value if isinstance(owner, ast.Subscript) else owner)
+        elif isinstance(part, ast.Call) and called_name(part) in ("len", "print"):
+            harmless.update(one.value if isinstance(one, ast.Subscript) else one for one in part.args)
+        elif isinstance(part, ast.BinOp) and isinstance(part.right, ast.Constant):  # the result is new
+            harmless.add(part.left.value if isinstance(part.left, ast.Subscript) else part.left)
+    mentions = [part for part in ast.walk(node) if isinstance(part, ast.Name) and part.id == name]
+    reads = evidence.liveness.reads(node)
+    indirect = evidence.liveness.through_calls(reads - {name}) if mentions else reads
+    return bool(indirect & {name, EVERY_NAME}) or not harmless.issuperset(mentions)

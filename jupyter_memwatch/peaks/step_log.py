@@ -1,0 +1,121 @@
+"""Records each top-level statement as a step."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from jupyter_memwatch import clock, libraries
+from jupyter_memwatch.codec import dumps
+from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND
+from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
+from jupyter_memwatch.heap.scan import Namespace
+from jupyter_memwatch.heap.walk import walk
+from jupyter_memwatch.model import PeakAt, Span
+from jupyter_memwatch.peaks.history import History
+from jupyter_memwatch.peaks.narrowing import ValueReader
+from jupyter_memwatch.peaks.steps import LARGE, RAM, Heap, Step
+from jupyter_memwatch.peaks.survey import Surveyor
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.unpatched import os
+
+_ARRAYS = 12  # stand for a longer list; each tensor has a graph to walk
+_NEWEST = 2000  # variables that a survey looks at, beside those that the cell names
+_LONG = 0.05  # seconds; such a statement is recorded even if the kernel did not grow
+_WALK_SHARE = 0.05  # of the statement's own time
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+class StepLog:
+    """Only a statement that moved memory or took long costs more than a comparison."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self.history = History()
+        self._line, self._ordinal, self._started_at = 0, 0, 0.0
+        self._span = Span(0, 0, 0)  # of the statement that ended last
+        self._surveyed_at = 0  # the resident size then
+        self._largest_rise = 0
+        self._surveyor = Surveyor()
+        self._log: int | None = None
+        self._surveys = True
+        self._is_running = False  # a statement, and there is a log
+
+    def log_to(self, path: str, *, surveys: bool = True) -> None:
+        """Record every statement of a trial in a file that outlives the kernel. Only slim needs surveys."""
+        self._surveys = surveys
+        self._log = os.open(path, os.O_WRONLY | os.O_APPEND)
+
+    def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
+        self._line = 0
+        self.history.begin_cell(source.text, execution_count, cell_id)
+
+    def begin_statement(self, line: int) -> None:
+        self._ordinal = self._ordinal + 1 if line == self._line else 0
+        self._line, self._started_at = line, clock.now()
+        if self._log is not None:
+            self._is_running = True
+            self.see_peak(None)
+
+    def see_peak(self, peak: PeakAt | None) -> None:
+        """Logs the running statement as the one that ran out, until it ends. Any thread may call it."""
+        if self._is_running:
+            start = peak.start if peak else self._span.end
+            self._write(
+                replace(self._step(Span(start, start, peak.top if peak else start), peak), ran_out=True)
+            )
+
+    def end_statement(self, span: Span, peak: PeakAt | None) -> None:
+        self._span, self._is_running = span, False
+        has_moved = abs(span.end - self._surveyed_at) >= LARGE or span.peak - span.start >= LARGE
+        if not has_moved and self._log is None and clock.now() - self._started_at < _LONG:
+            return
+        self._largest_rise = max(self._largest_rise, span.peak - span.start)
+        step = self._step(span, peak)
+        self._write(step)  # the survey may be what tips the kernel over
+        # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
+        may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
+        if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
+            step = replace(step, heap=self._survey(step.seconds))
+            self._surveyed_at = span.end
+        self._keep(step)
+
+    def end_cell(self, error: BaseException | None, peak: PeakAt | None) -> None:
+        """`peak` is the place that raised the error."""
+        self.history.running.failed = error is not None
+        shortage = libraries.shortage_in(error) if error is not None else None
+        if shortage and shortage.where != "vram":
+            self._keep(replace(self._step(self._span, peak), ran_out=True, asked=shortage.size or 0))
+
+    def _step(self, span: Span, peak: PeakAt | None) -> Step:
+        return Step(
+            execution_count=self.history.running.execution_count,
+            line=self._line,
+            ordinal=self._ordinal,
+            started_at=self._started_at,
+            seconds=clock.now() - self._started_at,
+            spans={RAM: span},
+            peak_at=peak,
+        )
+
+    def _survey(self, seconds: float) -> Heap | None:
+        if (room := address_space()) < ROOM_TO_WALK:
+            return None
+        in_depth = self._log is not None
+        budget = min(max(AFTER_CELL.seconds, seconds * _WALK_SHARE), ON_DEMAND.seconds)
+        effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else budget, arrays=_ARRAYS)
+        named = dict.fromkeys(_WORD.findall(self.history.running.source[:20_000]))
+        roots = self._namespace.roots([*named, *self._surveyor.latest.values], newest=_NEWEST)
+        with walk(roots, effort, libraries.adapter_for) as graph:
+            reader = ValueReader(1.0 if in_depth else 2 * budget, in_full=in_depth)
+            return self._surveyor.survey(
+                graph, self._namespace.variables, reader if room >= ROOM_FOR_NUMPY else None
+            )
+
+    def _keep(self, step: Step) -> None:
+        self.history.add(step)
+        self._write(step)
+
+    def _write(self, step: Step) -> None:
+        if self._log is not None:
+            os.write(self._log, f"{dumps(step)}\n".encode())

@@ -1,0 +1,94 @@
+"""The one record of each top-level statement. Cards, the plan and slim all read it."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from jupyter_memwatch.messages import Sample
+from jupyter_memwatch.model import PeakAt, Span, Value
+
+LARGE = 8 * 2**20  # smaller changes are not recorded, and smaller values are not edited
+UNKNOWN_HOLDER = "?"
+
+ARRAY, FRAME = "numpy.ndarray", "pandas.DataFrame"
+CONTAINERS = ("list", "tuple", "dict", "set")
+
+RAM = "ram"  # as the name of a memory; a GPU goes by its UUID
+
+_WORKERS_LAG = 2.5  # seconds
+
+
+@dataclass(frozen=True)
+class Holding:
+    """Memory that stays for as long as any one of its holders does."""
+
+    holders: tuple[str, ...]  # names, outputs such as Out[3], and UNKNOWN_HOLDER
+    bytes: int
+    parts: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Heap:
+    values: Mapping[str, Value] = field(default_factory=dict)
+    holdings: tuple[Holding, ...] = ()
+    acting_at_end: tuple[str, ...] = ()  # holders of an object with a finalizer, weak reference or memory map
+
+    @property
+    def bytes(self) -> int:
+        return sum(holding.bytes for holding in self.holdings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One top-level statement, as it ran."""
+
+    execution_count: int | None
+    line: int
+    ordinal: int = 0  # among the statements that start on that line
+    started_at: float
+    seconds: float = 0.0
+    spans: Mapping[str, Span]  # by memory
+    workers: int = 0  # what child processes added to the peak
+    heap: Heap | None = None  # when it ended; None if memory did not move
+    peak_at: PeakAt | None = None  # None unless it spiked or grew
+    ran_out: bool = False  # of memory, so its true peak is unknown
+    asked: int = 0  # the size of the allocation that failed, where the error gives it
+
+    @property
+    def ram(self) -> Span:
+        return self.spans[RAM]
+
+    @property
+    def call(self) -> str:
+        """Name the library call at the peak."""
+        return (self.peak_at and self.peak_at.call) or ""
+
+    @property
+    def peak(self) -> int:
+        return self.ram.peak + self.workers
+
+    @property
+    def rise(self) -> int:
+        return self.ram.peak - self.ram.start
+
+
+def with_workers(steps: Iterable[Step], samples: Sequence[Sample]) -> list[Step]:
+    """Only the sampler sees child processes, so their part is added afterwards."""
+    times = [sample.t for sample in samples]
+    result = []
+    for step in steps:
+        first, last = bisect(times, step.started_at), bisect(times, step.started_at + step.seconds)
+        # The sampler repeats its last figure between readings, even if those workers have ended since.
+        old = (samples[first - 1].children or 0) if first else 0
+        soon = samples[first : bisect(times, step.started_at + _WORKERS_LAG)]
+        at_start = min(old, next((one.children or 0 for one in soon if (one.children or 0) != old), old))
+        sizes = [
+            (one.rss, at_start if one.children == old else one.children or 0) for one in samples[first:last]
+        ]
+        # Workers that were there throughout were there at the kernel's own peak too.
+        throughout = min((children for _, children in sizes), default=at_start)
+        highest = max((rss + children for rss, children in sizes if children), default=0)
+        result.append(replace(step, workers=max(highest - step.ram.peak, throughout)))
+    return result

@@ -1,0 +1,90 @@
+"""Which of the proposed edits to make, and in what order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from jupyter_memwatch.mistakes.base import Edit, Safety
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.plan.forecast import forecast
+
+_NOISE = 16 * 2**20
+_COMPARED = 16  # edits at a time, the most promising first, so that a long notebook is planned quickly
+_FREE_KINDS = ("del", "display")  # they never cost memory, and may help only together
+
+
+def worthwhile(peak: float) -> float:
+    """The least gain that can be told from the difference between two runs."""
+    return max(_NOISE, 0.02 * peak)
+
+
+def choose(evidence: Evidence, proposed: Sequence[Edit]) -> list[Edit]:
+    """Choose the edits that lower the notebook's peak: the exact ones, and then the others by effect."""
+    if not evidence.visits:
+        return []
+    free = [edit for edit in proposed if edit.kind in _FREE_KINDS]
+    others = [edit for edit in proposed if edit.kind not in _FREE_KINDS]
+    # The exact edits can be applied without the others, so those that help by themselves stay.
+    chosen = _add_what_helps(evidence, _up_to(Safety.EXACT, free), _up_to(Safety.EXACT, others))
+    alone = _without_idle(evidence, chosen)
+    chosen += (edit for edit in free if not edit.exact and not any(map(edit.conflicts_with, chosen)))
+    for safety in (Safety.RUN_ALL, Safety.UNSURE, Safety.CHANGES_VALUES):
+        if any(edit.safety is safety for edit in proposed):
+            chosen = _add_what_helps(evidence, chosen, _up_to(safety, others))
+    chosen = _without_idle(evidence, chosen, keep=alone)
+    exact = _in_order(evidence, [], [edit for edit in chosen if edit.exact])
+    return _in_order(evidence, exact, [edit for edit in chosen if not edit.exact])
+
+
+def _up_to(safety: Safety, edits: Sequence[Edit]) -> list[Edit]:
+    return [edit for edit in edits if edit.safety <= safety]
+
+
+def _height(evidence: Evidence, edits: Sequence[Edit]) -> float:
+    """Close to the peak, but lowering the second highest statement lowers it a little too."""
+    peaks = forecast(evidence, edits)
+    top = max(*peaks, 1)
+    return top * math.pow(sum((max(peak, 0) / top) ** 24 for peak in peaks), 1 / 24)
+
+
+def _add_what_helps(evidence: Evidence, chosen: list[Edit], others: Sequence[Edit]) -> list[Edit]:
+    def with_edit(edit: Edit) -> list[Edit]:
+        return [*(one for one in chosen if not one.conflicts_with(edit)), edit]
+
+    left = [edit for edit in others if edit not in chosen]
+    left.sort(key=lambda edit: _height(evidence, with_edit(edit)))
+    while left:
+        heights = {edit: _height(evidence, with_edit(edit)) for edit in left[:_COMPARED]}
+        best = min(heights, key=heights.__getitem__)
+        if heights[best] > _height(evidence, chosen) - 2**20:
+            del left[:_COMPARED]
+        else:
+            chosen = with_edit(best)
+            left.remove(best)
+    return chosen
+
+
+def _without_idle(evidence: Evidence, chosen: list[Edit], keep: Sequence[Edit] = ()) -> list[Edit]:
+    """Drop edits for as long as the peak stays close to the lowest. The least safe go first."""
+    lowest = present = max(forecast(evidence, chosen))
+    if max(forecast(evidence, [])) - lowest < worthwhile(lowest):
+        return []
+    optional = (edit for edit in chosen if edit not in keep)
+    for edit in sorted(
+        optional, key=lambda edit: (-edit.safety, edit.kind in _FREE_KINDS, -edit.at.position)
+    ):
+        rest = [one for one in chosen if one is not edit]
+        allowed = worthwhile(lowest) / (1 if edit.safety is Safety.CHANGES_VALUES else 2)
+        peak = max(forecast(evidence, rest))
+        if peak <= max(lowest + allowed, present):
+            chosen, present = rest, peak
+    return chosen
+
+
+def _in_order(evidence: Evidence, first: list[Edit], chosen: list[Edit]) -> list[Edit]:
+    left, ordered = sorted(chosen, key=lambda edit: _height(evidence, [*first, edit])), list(first)
+    while left:
+        ordered.append(min(left[:_COMPARED], key=lambda edit: _height(evidence, [*ordered, edit])))
+        left.remove(ordered[-1])
+    return ordered

@@ -1,0 +1,119 @@
+"""From a notebook's cells and the record of its run to the plan."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from jupyter_memwatch.messages import CellChange, CellPeak, Forecast, Plan, PlannedEdit, Splice
+from jupyter_memwatch.mistakes import propose
+from jupyter_memwatch.mistakes.base import Edit, Safety, applied
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.model import Finding
+from jupyter_memwatch.peaks.steps import Step
+from jupyter_memwatch.plan.advice import advice
+from jupyter_memwatch.plan.choice import choose
+from jupyter_memwatch.plan.forecast import levels
+from jupyter_memwatch.source.script import CellText, CodeCell, Script
+
+_FEW_EDITS = 6  # up to this many, every subset gets a forecast
+_CAUTIONS = {
+    Safety.EXACT: "",
+    Safety.RUN_ALL: "Rerunning one cell alone may then fail, or give other values.",
+    Safety.UNSURE: "It is meant to keep the results, but only a run can show that.",
+    Safety.CHANGES_VALUES: "Results may differ, and later code may not expect that.",
+}
+
+
+def make_plan(
+    cells: Sequence[CodeCell], steps: Sequence[Step], findings: Sequence[Finding], notes: Sequence[str] = ()
+) -> Plan:
+    evidence = Evidence(Script(cells), steps)
+    if not evidence.visits:
+        return Plan(recorded_peak=0, expected_peak=0, notes=("No cell has moved much memory while watched.",))
+    edits = choose(evidence, propose(evidence))
+    ran = [cell for cell in evidence.script.cells if cell.cell.execution_count is not None]
+    recorded = _cell_peaks(evidence, ran, [])
+    forecasts = {
+        subset: _cell_peaks(evidence, ran, [edits[index] for index in subset]) for subset in _subsets(edits)
+    }
+    expected = [forecasts[tuple(range(count))] for count in range(1, len(edits) + 1)]
+    sources = [[cell.source for cell in cells]]
+    sources += [applied(sources[0], edits[:count]) for count in range(1, len(edits) + 1)]
+    final = expected[-1] if edits else recorded
+    if any(visit.step.ran_out for visit in evidence.visits):
+        notes = [*notes, "A cell ran out of memory, so the true peak is higher than the figures here."]
+    return Plan(
+        recorded_peak=max(recorded),
+        expected_peak=max(final),
+        edits=tuple(
+            PlannedEdit(
+                kind=edit.kind,
+                summary=edit.summary,
+                exact=edit.exact,
+                safety=edit.safety.words,
+                caution=_CAUTIONS[edit.safety],
+                changes=tuple(changes(cells, sources[index], sources[index + 1])),
+                changes_alone=tuple(changes(cells, sources[0], applied(sources[0], [edit]))),
+                splices=tuple(_splices(cells, edit)),
+                expected_peak=max(expected[index]),
+            )
+            for index, edit in enumerate(edits)
+        ),
+        forecasts=tuple(Forecast(subset, peaks) for subset, peaks in forecasts.items()),
+        cells=tuple(
+            CellPeak(cell_id=cell.cell.cell_id, label=cell.cell.label, recorded=before, expected=after)
+            for cell, before, after in zip(ran, recorded, final, strict=True)
+        ),
+        advice=advice(evidence, edits, findings),
+        notes=tuple(notes),
+    )
+
+
+def changes(cells: Sequence[CodeCell], old: Sequence[str], new: Sequence[str]) -> Iterator[CellChange]:
+    for cell, before, after in zip(cells, old, new, strict=True):
+        if before != after:
+            lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=1, lineterm=""))
+            diff = "\n".join(" …" if line.startswith("@@") else line for line in lines[3:])
+            yield CellChange(
+                cell_id=cell.cell_id, label=cell.label, old_source=before, new_source=after, diff=diff
+            )
+
+
+def _splices(cells: Sequence[CodeCell], edit: Edit) -> Iterator[Splice]:
+    for one in edit.replacements:
+        yield Splice(
+            cell_id=cells[one.cell].cell_id,
+            start=one.start,
+            end=one.end,
+            text=one.text,
+            rank=one.rank,
+            deletes=one.deletes,
+        )
+
+
+def _subsets(edits: Sequence[Edit]) -> list[tuple[int, ...]]:
+    """List the choices to forecast. A long plan gets its prefixes, and each edit alone or after Apply all."""
+    indexes = range(len(edits))
+    if len(edits) <= _FEW_EDITS:
+        return [subset for last in indexes for subset in combinations(indexes, last + 1)]
+    exact = {index for index in indexes if edits[index].exact}
+    likely = (subset for index in indexes for subset in (indexes[: index + 1], {index}, exact | {index}))
+    return sorted({tuple(sorted(subset)) for subset in likely})
+
+
+def _cell_peaks(evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Edit]) -> tuple[int, ...]:
+    """A cell that moved no memory stays at the level that the one before it left."""
+    level = evidence.visits[0].step.ram.start
+    highest: dict[CellText, float] = {}
+    ends: dict[CellText, float] = {}
+    for visit, (peak, end) in zip(evidence.visits, levels(evidence, edits), strict=True):
+        cell = visit.statements[0].cell
+        unknown = visit.rise - visit.step.rise  # the guess for a statement that ran out
+        highest[cell], ends[cell] = max(highest.get(cell, 0), peak - unknown, end), end
+    peaks = []
+    for cell in cells:
+        peaks.append(int(highest.get(cell, level)))
+        level = int(ends.get(cell, level))
+    return tuple(peaks)

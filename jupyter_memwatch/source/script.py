@@ -1,0 +1,196 @@
+"""A notebook's code cells as one program, with each statement's place in the text as typed."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.names import Function
+
+ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
+
+_MAX_DEPTH = 100  # of a syntax tree, so that reading it stays within Python's limit on recursion
+_RETURN_NONE = ("print", "display", "plt.show")
+_RUNS_ITS_BODY = re.compile(r"\s*%%(time|capture)\b[^\n]*\n")
+# IPython strips indents and prompts from such cells, so Python's columns are not the typed ones.
+_RESHAPED = re.compile(r"\A(\s*\n)?([ \t]+\S|>>>|In \[)|\r(?!\n)|\f")
+
+
+@dataclass(frozen=True)
+class CodeCell:
+    source: str
+    label: str = ""
+    cell_id: str | None = None
+    execution_count: int | None = None  # of the recorded run of this very source
+    may_stop: bool = False  # it is expected to raise, or may be skipped, so nothing in it is sure to run
+    is_fixed: bool = False  # it is known, but can't be edited
+
+
+class CellText:
+    def __init__(self, index: int, cell: CodeCell) -> None:
+        self.index, self.cell, self.text = index, cell, cell.source
+        self.lines = self.text.split("\n")
+        source = Source(self.text)
+        while _RUNS_ITS_BODY.match(source.text):
+            source = source.body()
+        self.body = [] if _is_too_deep(source.statements) else source.statements
+        self.is_editable = not (cell.is_fixed or cell.may_stop or _RESHAPED.search(source.text))
+        self.is_editable &= not source.text.lstrip().startswith("%%")
+        typed_line = cache(source.typed_line)
+        for node in (node for statement in self.body for node in ast.walk(statement)):
+            if isinstance(node, ast.stmt | ast.expr | ast.keyword):
+                node.lineno = typed_line(node.lineno)
+                node.end_lineno = typed_line(node.end_lineno or 0)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_start(self, line: int) -> int:
+        return self._line_starts[line - 1]
+
+    def line_end(self, line: int) -> int:
+        return self.line_start(line) + len(self.lines[line - 1].removesuffix("\r"))
+
+    def start(self, node: ast.stmt | ast.expr | ast.keyword) -> int:
+        return self._offset(node.lineno, node.col_offset)
+
+    def end(self, node: ast.stmt | ast.expr | ast.keyword) -> int:
+        return self._offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def code(self, node: ast.stmt | ast.expr | ast.keyword) -> str:
+        return self.text[self.start(node) : self.end(node)]
+
+    def _offset(self, line: int, column: int) -> int:
+        """Python counts columns in UTF-8 bytes."""
+        return self.line_start(line) + len(self.lines[line - 1].encode()[:column].decode(errors="ignore"))
+
+
+@dataclass(eq=False)
+class Statement:
+    node: ast.stmt
+    cell: CellText
+    block: Sequence[ast.stmt]  # itself and its siblings; at the top level, its cell's statements
+    parent: Statement | None
+    position: int  # of its top-level statement, among all the notebook's
+
+    @property
+    def ancestors(self) -> Iterator[Statement]:
+        if self.parent:
+            yield self.parent
+            yield from self.parent.ancestors
+
+    @property
+    def scope(self) -> Statement | None:
+        """The function or class that it is in."""
+        return next((one for one in self.ancestors if isinstance(one.node, Function | ast.ClassDef)), None)
+
+    @property
+    def first_line(self) -> int:
+        return min(one.lineno for one in (self.node, *getattr(self.node, "decorator_list", ())))
+
+    @property
+    def last_line(self) -> int:
+        line = self.node.end_lineno or 0
+        while self.has_magic and line < len(self.cell.lines) and self.cell.lines[line - 1].endswith("\\"):
+            line += 1
+        return line
+
+    @cached_property
+    def has_magic(self) -> bool:
+        return any(isinstance(one, ast.Name) and one.id == "get_ipython" for one in ast.walk(self.node))
+
+    @property
+    def is_editable(self) -> bool:
+        """Tell whether it can be edited. After `if c:` on one line, a run can't show that it ran."""
+        shares_header = self.parent is not None and self.indent is None
+        return self.cell.is_editable and not self.has_magic and not shares_header
+
+    @property
+    def indent(self) -> str | None:
+        """That of its block, or None if the block shares a line with its header."""
+        first = self.block[0]
+        before = self.cell.lines[first.lineno - 1].encode()[: first.col_offset].decode(errors="ignore")
+        is_elif = self.cell.lines[first.lineno - 1].startswith("elif", len(before))
+        is_continued = first.lineno > 1 and self.cell.lines[first.lineno - 2].rstrip("\r").endswith("\\")
+        return None if before.strip() or is_continued or (is_elif and isinstance(first, ast.If)) else before
+
+    @property
+    def starts_line(self) -> bool:
+        index = self.block.index(self.node)
+        if self.indent is None:
+            return False
+        return (
+            index == 0 or (self.block[index - 1].end_lineno or 0) < self.node.lineno == self._unbroken_start
+        )
+
+    @property
+    def ends_line(self) -> bool:
+        following = self.block[self.block.index(self.node) + 1 :][:1]
+        if self.indent is None or self.cell.lines[self.last_line - 1].rstrip("\r").endswith("\\"):
+            return False
+        return not following or following[0].lineno > self.last_line
+
+    @property
+    def _unbroken_start(self) -> int:
+        line = self.node.lineno
+        return line - 1 if self.cell.lines[line - 2].rstrip("\r").endswith("\\") else line
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether its value is the cell's output, which a statement after it would hide."""
+        node = self.node
+        if self.parent or node is not self.block[-1] or not isinstance(node, ast.Expr):
+            return False
+        is_none = isinstance(node.value, ast.Call) and ast.unparse(node.value.func) in _RETURN_NONE
+        is_silenced = not self.has_magic and self.cell.text[self.cell.end(node) :].lstrip().startswith(";")
+        return not is_none and not is_silenced
+
+    def covers(self, line: int) -> bool:
+        return self.first_line <= line <= self.last_line
+
+
+class Script:
+    def __init__(self, cells: Iterable[CodeCell]) -> None:
+        self.cells = [CellText(index, cell) for index, cell in enumerate(cells)]
+        self.top: list[Statement] = []
+        self.statements: dict[ast.stmt, Statement] = {}  # all of them, in the order of the text
+        for cell in self.cells:
+            for node in cell.body:
+                self.top.append(self._add(Statement(node, cell, cell.body, None, len(self.top))))
+
+    def _add(self, statement: Statement) -> Statement:
+        self.statements[statement.node] = statement
+        for block in blocks_of(statement.node):
+            for node in block:
+                self._add(Statement(node, statement.cell, block, statement, statement.position))
+        return statement
+
+    def at(self, execution_count: int | None, line: int) -> Statement | None:
+        """The innermost statement on a line of the recorded run."""
+        found = (
+            one
+            for one in reversed(self.statements.values())
+            if one.cell.cell.execution_count == execution_count and one.covers(line)
+        )
+        return None if execution_count is None else next(found, None)
+
+    def mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, cell.text) for cell in self.cells)
+
+
+def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
+    parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
+    blocks = (getattr(part, name, None) for part in parts for name in ("body", "orelse", "finalbody"))
+    return [block for block in blocks if block]
+
+
+def _is_too_deep(statements: Sequence[ast.AST]) -> bool:
+    level = list(statements)
+    for _ in range(_MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    return bool(level)
