@@ -50,11 +50,11 @@ def derived_types(kind: type) -> dict[str, Any]:
 def _as_dict(record: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(record):
         return dict(record)
-    plain, kind = vars(record).copy(), cast("type", type(record))
+    kind = cast("type", type(record))
+    plain = {name: getattr(record, name) for name in field_types(kind)}
     if keys := private_keys(kind):
         plain["_view"] = {key: plain.pop(name) for name, key in keys.items()}
         for name in derived_types(kind):
-            plain.pop(name, None)  # where it is cached
             plain["_view"][name] = getattr(record, name)
     return plain
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jupyter_memwatch.model import Cell, ClusterReading, GpuReading, Remedy, Snapshot
+from jupyter_memwatch.model import Cell, ClusterReading, Command, GpuReading, Remedy, Snapshot
 
 # absent: no journal on this machine. off: stopped or shut down. dead: ended without a word.
 JournalStatus = Literal["absent", "watching", "off", "dead"]
@@ -126,6 +126,7 @@ class Splice:
 class PlannedEdit:
     kind: str  # such as del, float32 or no_grad
     summary: str
+    names: tuple[str, ...] = ()  # the variables that it deletes or shrinks
     exact: bool  # Apply all takes only these
     safety: str  # such as "exact" or "changes values"
     caution: str  # what that safety means for the user; empty for an exact edit
@@ -170,6 +171,7 @@ class Plan:
     cells: tuple[CellPeak, ...] = ()  # those that ran, in the notebook's order
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()  # what the plan could not see
+    may_stay: int = 0
     is_rough: bool = False  # the system can't say which pages are resident, so no gain is promised
 
 
@@ -179,6 +181,7 @@ class Outcome:
 
     message: str
     ok: bool = True
+    action: Command | None = None  # what a click ran
     code: str | None = None  # the plain Python that makes a fix permanent
     after_cell: str | None = None  # the id of the cell that the code belongs below; None for the last one run
     plan: Plan | None = None

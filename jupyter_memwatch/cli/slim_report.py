@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jupyter_memwatch.cli.proving import enough_tolerance, section, side_by_side, what_was_compared
-from jupyter_memwatch.mistakes.base import Edit
+from jupyter_memwatch.mistakes.base import Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.plan.advice import advice
 from jupyter_memwatch.plan.choice import worthwhile
@@ -39,11 +39,11 @@ def describe(result: Result, allowed: Allowed) -> Rendered:
     return stack(*parts, gap="\n\n")
 
 
-def _title(edit: Edit) -> str:
-    return f"{edit.at.cell.cell.label}: {edit.summary}"
+def _title(edit: Suggestion) -> str:
+    return f"{edit.at.cell.cell.label}: {edit.text}"
 
 
-def _left_out(edit: Edit, problem: Problem, allowed: Allowed) -> str:
+def _left_out(edit: Suggestion, problem: Problem, allowed: Allowed) -> str:
     text, (without, with_it) = f"{_title(edit)}.\n  {problem.reason}", problem.peaks
     if (
         0 < problem.tolerance <= LAST_DIGITS

@@ -27,6 +27,7 @@ from jupyter_memwatch.heap.slots import Slot, resolve
 from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import walk
 from jupyter_memwatch.model import Offer
+from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.text import format_size
@@ -92,6 +93,7 @@ class Workspace:
 
     namespace: Namespace
     lineage: Lineage
+    planner: Planner
     min_bytes: int
     known: list[str]  # the largest variables of the last scan
     verdicts: dict[int, Verdict]  # of earlier precision checks

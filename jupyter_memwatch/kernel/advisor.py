@@ -29,6 +29,8 @@ from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request
 from jupyter_memwatch.model import Cell, Finding, Offer
+from jupyter_memwatch.peaks.history import History
+from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.notebooks import present_path
 from jupyter_memwatch.rules import RULES
@@ -66,6 +68,7 @@ class Advisor:
         self.lineage = Lineage()
         self._cells_since = CellsSince()
         self.later = LaterCells(notebook, partial(present_path, kernel_id(shell)))
+        self.planner = Planner(History(), self.later, ShellNamespace(shell).inputs)
         self.findings = Findings([rule() for rule in RULES], faults)
         self.variables = self._variables_before = Variables()
         self.accountant = Accountant()
@@ -142,12 +145,16 @@ class Advisor:
 
     def run_clicked(self, offer: Offer) -> Outcome:
         arguments = Arguments(list(map(parse_name, offer.action.arguments)))
-        return fixes.run(self._workspace(offer), offer.action.name, arguments)
+        before = resident()
+        outcome = fixes.run(self._workspace(offer), offer.action.name, arguments)
+        self.planner.history.add_fix(resident() - before if arguments.names else 0)
+        return replace(outcome, action=offer.action)
 
     def _workspace(self, clicked: Offer | None = None) -> Workspace:
         return Workspace(
             namespace=self._namespace,
             lineage=self.lineage,
+            planner=self.planner,
             min_bytes=self._settings.min_bytes,
             known=[variable.name for variable in self.variables.listed],
             verdicts=self._verdicts,
@@ -182,6 +189,7 @@ class Advisor:
             namespace=self._namespace.variables,
             lineage=self.lineage,
             later=self.later,
+            planner=self.planner,
             readings=self._readings,
             variables=self.variables,
             variables_before=self._variables_before,

@@ -145,7 +145,7 @@ def _report(session: Session, arguments: str) -> None:
 def _plan(session: Session, _arguments: str) -> Rendered:
     from jupyter_memwatch.report.plan import plan_card
 
-    return plan_card(session.planner.plan(session.advisor.later.cells(), session.history()))
+    return plan_card(session.advisor.planner.plan(session.history()))
 
 
 def _fix(name: str, session: Session, arguments: str) -> None:

@@ -74,8 +74,7 @@ def _perform(session: Session, request: Request) -> Outcome:
 
 
 def _plan(session: Session, request: Request) -> Plan:
-    cells = request.cells or session.advisor.later.cells()
-    return session.planner.plan(cells, session.history(), is_live=bool(request.cells))
+    return session.advisor.planner.plan(session.history(), request.cells)
 
 
 def _permanent(session: Session, request: Request, outcome: Outcome) -> Outcome:

@@ -27,7 +27,6 @@ from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
 from jupyter_memwatch.peaks.step_log import StepLog
-from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.rules.cluster_facts import Clusters
@@ -68,8 +67,7 @@ class Session:
         self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, self._cluster_changed)
         self.advisor.clusters = self.clusters
         self.guard = GuardControl(self.recorder, self.kernel_id, self.notebook, self.start)
-        self.steps = StepLog(namespace)
-        self.planner = Planner(self.steps.history, namespace.inputs)
+        self.steps = StepLog(namespace, self.advisor.planner.history)
         self.hooks = Hooks(shell, self, self.faults)
         self.channels: set[Channel] = set()
         self.display: Display | None = None

@@ -34,7 +34,6 @@ from jupyter_memwatch.libraries import (
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.engine import Engine, Failure
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage, find_shortage
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
 
 # An error's text is tried against the forms in this order: TensorFlow can wrap numpy's words.
 LIBRARIES: list[Library] = [
@@ -94,11 +93,6 @@ def worker_failure(error: BaseException, facts: ClusterFacts) -> Failure | None:
 @functools.cache
 def engines() -> list[Engine]:
     return [library for library in LIBRARIES if isinstance(library, Engine)]
-
-
-def diagnose(site: Site) -> Diagnosis | None:
-    """The later libraries are the more specific, and so are asked first."""
-    return next(filter(None, (library.diagnose(site) for library in reversed(LIBRARIES))), None)
 
 
 def is_unsafe_to_walk() -> bool:

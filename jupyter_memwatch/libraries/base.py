@@ -10,7 +10,6 @@ from typing import Any
 
 from jupyter_memwatch.heap.adapter import Adapter
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
@@ -43,10 +42,6 @@ class Library:
 
     def match(self, cls: type) -> Adapter | None:
         """For classes that have no name or base to go by."""
-        return None
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        """Why this line took so much memory, and code that takes less; None if the line is not its own."""
         return None
 
     def release_caches(self) -> int:

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ast
-import math
 import mmap
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from jupyter_memwatch.heap import safe
@@ -17,9 +14,6 @@ from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.errors import ASKED, DTYPE, SHAPE, ErrorForm
 from jupyter_memwatch.libraries.python import Link
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
-from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.text import format_size
 
 
 def _field(array: Any, name: str) -> Any:
@@ -151,60 +145,3 @@ class Numpy(Library):
         ErrorForm(rf"to allocate (?:{ASKED} for an )?array with shape \({SHAPE}\) and data{DTYPE}", "ram"),
         ErrorForm(r"array is too big; `arr\.size \* arr\.dtype\.itemsize`", "ram", too_big=True),
     )
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        operations = [node for node in ast.walk(site.statement) if isinstance(node, ast.BinOp)]
-        for node in operations if site.peak.call is None else ():
-            shapes = [_shape(site, node.left), _shape(site, node.right)]
-            if shapes[0] and shapes[1] and (result := _broadcast(*shapes)):
-                return _broadcast_diagnosis(site, node, shapes, result)
-        if (call := site.call("numpy", "array", "stack", "vstack", "concatenate")) and call.args:
-            items = site.code(call.args[0]) if isinstance(call.args[0], ast.Name) else "the list"
-            remedy = Remedy("Make the array first, with np.empty, and write each item into it as it is made.")
-            return Diagnosis(
-                cause=f"{items} and its copy as one array are alive together.",
-                remedies=[remedy],
-                is_mistake=False,
-            )
-        return None
-
-
-def _shape(site: Site, node: ast.expr) -> tuple[int, ...]:
-    """Of a named array, also as `a[:, None]`; empty if unknown."""
-    match node:
-        case ast.Subscript(value=inner, slice=ast.Tuple(elts=parts)) if all(
-            ast.unparse(part) in (":", "None", "np.newaxis") for part in parts
-        ):
-            lengths = iter(_shape(site, inner))
-            shape = (*(next(lengths, 0) if ast.unparse(part) == ":" else 1 for part in parts), *lengths)
-            return shape if all(shape) else ()
-        case ast.Name(id=name) if site.peak.function:
-            return next((local.shape or () for local in site.peak.locals if local.name == name), ())
-    value = site.value(node)
-    return (
-        _field(value, "shape") if safe.is_a(value, getattr(sys.modules.get("numpy"), "ndarray", ())) else ()
-    )
-
-
-def _broadcast(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The result's shape, if it is far larger than either."""
-    result = tuple(map(max, zip_longest(left[::-1], right[::-1], fillvalue=1)))[::-1]
-    return result if math.prod(result) >= 20 * max(math.prod(left), math.prod(right)) else None
-
-
-def _broadcast_diagnosis(
-    site: Site, node: ast.BinOp, shapes: list[tuple[int, ...]], result: tuple[int, ...]
-) -> Diagnosis:
-    cause = f"Shapes {shapes[0]} and {shapes[1]} broadcast to {result}: {format_size(site.size)}."
-    remedies = [
-        Remedy(
-            "If you do mean every pair, work through the rows in chunks, and keep only what you need of each."
-        )
-    ]
-    for side, own, other in ((node.left, shapes[0], shapes[1]), (node.right, shapes[1], shapes[0])):
-        if own == (*other, 1) and not isinstance(side, ast.Subscript):
-            fixed = site.edited({side: f"{site.code(side)}.ravel()"})
-            remedies.insert(
-                0, Remedy("If each value is meant to meet its own partner, flatten the column:", fixed)
-            )
-    return Diagnosis(kind="blowup", cause=cause, remedies=remedies)

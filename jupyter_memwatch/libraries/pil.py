@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable
 from typing import Any
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.python import as_generator
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
-from jupyter_memwatch.model import Remedy
 
 _ROW_POINTER = 8
 
@@ -54,19 +50,3 @@ class Image(Adapter):
 class Pillow(Library):
     name = "PIL"
     adapters = {"PIL.Image": Image()}
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        images = next((local for local in site.peak.locals if local.item_type.startswith("PIL.")), None)
-        if images is None and not (site.peak.call or "").startswith("PIL."):
-            return None
-        code, comprehension = as_generator(site), getattr(site.statement, "value", None)
-        if isinstance(comprehension, ast.ListComp):
-            code = site.edited({comprehension: f"({site.code(comprehension)[1:-1]})"})
-        elif images is None or images.bytes < site.size / 4:
-            return None
-        name = images.name if images else site.target or "the list"
-        return Diagnosis(
-            cause=f"{name} keeps every image decoded, at 4 bytes a pixel for RGB.",
-            remedies=[Remedy("Keep the paths, and open each image when it is needed:", code)],
-            names=(name,),
-        )

@@ -10,9 +10,6 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Pool, Role
 from jupyter_memwatch.heap.names import label_code
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
-from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.text import format_size
 
 _POOL = Pool("polars", "polars returns what it has freed by itself, within about ten seconds.")
 _MAX_COLUMNS = 128
@@ -96,22 +93,3 @@ class Polars(Library):
 
     def idle_pool_note(self, min_bytes: int) -> str | None:
         return _POOL.note if "polars" in sys.modules else None
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        if call := site.call("polars", "read_parquet", "read_csv", "read_ipc", "read_ndjson"):
-            lazy = site.edited({call.func: site.code(call.func).replace("read_", "scan_")})
-            text = (
-                "Scan it instead, so that only the rows and columns in use are read, "
-                "and end each query with .collect():"
-            )
-            return Diagnosis(
-                cause=f"It reads every row and column at once: {format_size(site.size)}.",
-                remedies=[Remedy(text, lazy)],
-            )
-        if call := site.call("polars", "to_pandas"):
-            shared = site.edited({call: site.with_keywords(call, use_pyarrow_extension_array="True")})
-            return Diagnosis(
-                cause=f"It makes a second copy of the frame, for pandas: {format_size(site.size)}.",
-                remedies=[Remedy("Select the columns that you need first, or share the memory:", shared)],
-            )
-        return None

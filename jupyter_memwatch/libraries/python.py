@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import ast
 import collections
 import ctypes
 import gc
@@ -17,9 +16,6 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import OPAQUE, RECORD, Adapter, Buffer, Role
 from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
-from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.text import format_size
 
 
 class Container(Adapter):
@@ -126,27 +122,3 @@ class Python(Library):
         ),
     }
     plain_bases = ("builtins.object", "builtins.list", "builtins.dict", "builtins.cell")
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        if not (filled := site.filled_list()):
-            return None
-        local = filled[0]
-        cause = (
-            f"The loop keeps every item in {local.name}: {local.length or 0:,} of them, "
-            f"{format_size(local.bytes)}."
-        )
-        remedy = Remedy("If they are used one at a time, make them one at a time:", as_generator(site))
-        return Diagnosis(cause=cause, remedies=[remedy], names=(local.name,), is_mistake=False)
-
-
-def as_generator(site: Site) -> str | None:
-    """The cell with the list that its loop fills made lazy; None unless that is all that the loop does."""
-    if (
-        not (filled := site.filled_list())
-        or len(filled[1].body) > 1
-        or not isinstance(filled[1].body[0], ast.Expr)
-    ):
-        return None
-    local, loop, item = filled
-    items = f"{site.code(item)} for {site.code(loop.target)} in {site.code(loop.iter)}"
-    return site.edited({loop: f"{local.name} = ({items})  # good for one pass"})

@@ -10,25 +10,12 @@ from typing import Any
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.scipy import pairwise_diagnosis
-from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in, keyword
-from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, frame_module
 
 _FLOAT64 = 8
 # The lowest rank, since a pipeline or a search may wrap a trainer that has epochs to report.
 _STYLE = Style(has_end=False, is_rationed=True, rank=0, builds_model=True)
-_PAIRWISE = {
-    "cosine_similarity": "cosine",
-    "cosine_distances": "cosine",
-    "linear_kernel": "cosine",
-    "euclidean_distances": "euclidean",
-    "manhattan_distances": "manhattan",
-    "pairwise_distances": "euclidean",
-    "rbf_kernel": "euclidean",
-    "pairwise_kernels": None,
-}
 
 
 class Tree(Adapter):
@@ -65,33 +52,3 @@ class ScikitLearn(Library):
             Target("sklearn.base", "BaseEstimator", "_validate_params", begin),
             Target(*perceptron, "_backprop", next_batch),
         ]
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        for function, metric in _PAIRWISE.items():
-            if call := site.call("sklearn", function):
-                return pairwise_diagnosis(site, call, metric=metric)
-        encodes = any(".OneHotEncoder." in name for name in site.peak.library_calls)
-        if encodes and site.is_blowup:
-            cause = (
-                f"One-hot encoding makes a column for each value, nearly all zeros: {site.against_inputs()}."
-            )
-            dense = [
-                value
-                for call in calls_in(site.tree, "OneHotEncoder")
-                if (value := keyword(call, "sparse_output"))
-            ]
-            code = site.edited({dense[0]: "True"}) if dense else None
-            return Diagnosis(
-                kind="sparse", cause=cause, remedies=[Remedy("Give the encoder sparse_output=True:", code)]
-            )
-        if site.call("sklearn", "train_test_split"):
-            text = (
-                "Shuffle the rows once, and take slices, which copy nothing; "
-                "or delete the original after the split."
-            )
-            return Diagnosis(
-                cause="The split copies every row, while the original is still alive.",
-                remedies=[Remedy(text)],
-                is_mistake=False,
-            )
-        return None

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,12 +11,10 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, Trace
 from jupyter_memwatch.libraries.errors import ASKED, ErrorForm, Shortage
-from jupyter_memwatch.libraries.sites import Diagnosis, Site, calls_in
 from jupyter_memwatch.libraries.torch_loops import Loops
 from jupyter_memwatch.libraries.torch_steps import defragment, own_step
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.probes import allocators
-from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs
@@ -250,32 +246,6 @@ class Torch(Library):
             Remedy("Run the forward pass under torch.autocast, and validation under torch.no_grad()."),
             Remedy("Keep loss.item(), not loss: the tensor holds its whole graph."),
         ]
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        holder = max(site.peak.locals, key=lambda local: local.graph_bytes, default=None)
-        if (
-            holder is None
-            or not holder.graph_bytes
-            or holder.graph_bytes < min(site.size, site.peak.rise or site.size) / 4
-            or not holder.length
-        ):
-            return None
-        cause = (
-            f"{holder.name} is filled with autograd on, so each item keeps its batch's activations: "
-            f"{format_size(holder.graph_bytes)} or more."
-        )
-        loop = next(iter(site.enclosing((ast.For, ast.While))[::-1]), site.statement)
-        if calls_in(loop, "backward", "grad") or not isinstance(loop, ast.stmt):
-            filled = site.filled_list()
-            code = filled and site.edited({filled[2]: f"({site.code(filled[2])}).detach()"})
-            remedy = Remedy("Keep the values without their graphs:", code or None)
-        else:
-            guarded = "with torch.no_grad():\n" + textwrap.indent(site.block(loop), "    ")
-            remedy = Remedy(
-                "Nothing here calls backward(), so turn autograd off:",
-                site.edited({loop: guarded}, imports="" if "torch" in site.namespace else "import torch"),
-            )
-        return Diagnosis(cause=cause, remedies=[remedy], names=(holder.name,))
 
 
 def _started_backend() -> str | None:

@@ -1,24 +1,25 @@
-"""Joins the source to the record of its run."""
+"""Joins the source to the record of its run, for every mistake to read."""
 
 from __future__ import annotations
 
 import ast
+from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from jupyter_memwatch.model import CodeLine, PeakAt, Value
 from jupyter_memwatch.peaks.steps import CONTAINERS, LARGE, Heap, Holding, Step
 from jupyter_memwatch.source.liveness import Liveness, may_change
-from jupyter_memwatch.source.names import Function, called_name, own_nodes, stored, uses
+from jupyter_memwatch.source.names import Function, called_name, calls_in, own_nodes, stored, uses
 from jupyter_memwatch.source.script import Script, Statement
 
 _SCALAR_FUNCTIONS = {f"numpy.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "power", "float64")}
 
 
 @dataclass(frozen=True, eq=False)
-class Visit:
+class PlacedStep:
     """A recorded step, and the source that it ran."""
 
     index: int
@@ -28,6 +29,7 @@ class Visit:
     after: Heap
     held_before: Heap  # `before`, with the aliases and views that were made since without moving memory
     stack: tuple[tuple[Statement, Mapping[str, Value]], ...]  # at the peak, with each scope's values
+    blamed: Statement | None  # the line that is most to blame for the peak
     rise: int  # for a step that ran out of memory, a guess that makes it the highest
 
 
@@ -48,26 +50,48 @@ class Evidence:
             Flow(self.liveness.reads(one.node), frozenset(stored(one.node)), frozenset(may_change(one.node)))
             for one in script.top
         ]
-        self.visits: list[Visit] = []
-        placed = [(statements, step) for step in steps if (statements := self._statements_of(step))]
-        highest = max((step.peak for _, step in placed), default=0)
+        self.steps: list[PlacedStep] = []
+        located = [(statements, step) for step in steps if (statements := self._statements_of(step))]
+        highest = max((step.peak for _, step in located), default=0)
         # %%capture leaves steps of its own around those of its body, which say more.
-        placed.sort(key=lambda pair: (pair[0][-1].position, len(pair[0]), -pair[1].rise))
-        for statements, step in placed:
-            if not self.visits or statements[0].position > self.visits[-1].statements[-1].position:
-                self._add_visit(statements, step, highest)
-        sized = {name for visit in self.visits for name in visit.after.values}
+        located.sort(key=lambda pair: (pair[0][-1].position, len(pair[0]), -pair[1].rise))
+        for statements, step in located:
+            if not self.steps or statements[0].position > self.steps[-1].statements[-1].position:
+                self._add_step(statements, step, highest)
+        self._sized = sized = {name for placed in self.steps for name in placed.after.values}
         # Only these statements matter to a forecast.
         self.positions = [
             at for at, flow in enumerate(self.flows) if not sized.isdisjoint(flow.reads | flow.changes)
         ]
-        self._by_position = {one.position: visit for visit in self.visits for one in visit.statements}
+        self._peaks = defaultdict[Statement, list[tuple[PlacedStep, Mapping[str, Value]]]](list)
+        for placed in self.steps:
+            for statement, values in dict(placed.stack).items():
+                self._peaks[statement].append((placed, values))
+        self._binders = defaultdict[str, list[int]](list)  # by position
+        for position, flow in enumerate(self.flows):
+            for name in flow.binds:
+                self._binders[name].append(position)
+        self._by_position = {one.position: placed for placed in self.steps for one in placed.statements}
 
     @cached_property
     def acting_at_end(self) -> frozenset[str]:
         """Name the globals and outputs that ever held an object whose end has an effect."""
-        heaps = (visit.step.heap for visit in self.visits if visit.step.heap)
+        heaps = (placed.step.heap for placed in self.steps if placed.step.heap)
         return frozenset(name for heap in heaps for name in heap.acting_at_end)
+
+    @cached_property
+    def holders(self) -> frozenset[str]:
+        """Name the globals and outputs that ever held memory."""
+        return frozenset(
+            name for placed in self.steps for one in placed.after.holdings for name in one.holders
+        )
+
+    @cached_property
+    def made_last(self) -> frozenset[str]:
+        """Name what the last two cells that make anything make. A notebook's results are among these."""
+        making = [one for one in self.script.top if self.flows[one.position].changes]
+        last = list(dict.fromkeys(one.cell for one in making))[1:][-2:]
+        return frozenset().union(*(self.flows[one.position].changes for one in making if one.cell in last))
 
     @cached_property
     def watches_ends(self) -> bool:
@@ -77,7 +101,6 @@ class Evidence:
     @cached_property
     def widening(self) -> frozenset[int]:
         """Find the statements that compute with a numpy scalar, which turns float32 into float64."""
-        sized = {name for visit in self.visits for name in visit.after.values}
         return frozenset(
             one.position
             for one in self.script.top
@@ -85,53 +108,60 @@ class Evidence:
             if isinstance(node, ast.BinOp)
             for side in (node.left, node.right)
             if isinstance(side, ast.Call) and self.imports.meaning(side.func, one) in _SCALAR_FUNCTIONS
-            if sized.isdisjoint(uses(side).now)
+            if self._sized.isdisjoint(uses(side).now)
         )
 
-    def sightings(self, name: str, statement: Statement) -> Iterator[Value]:
-        """Yield what the record shows of a global, from a top-level statement until it is bound again."""
-        for position in range(statement.position, len(self.flows)):
-            if position > statement.position and name in self.flows[position].binds:
-                return
-            if (visit := self._by_position.get(position)) and name in visit.after.values:
-                yield visit.after.values[name]
+    def is_bound_after(self, name: str, statement: Statement) -> bool:
+        return self._next_binding(name, statement) < len(self.flows)
 
-    def visit_of(self, statement: Statement) -> Visit | None:
-        """That of the top-level statement that it is, or is in."""
+    def _next_binding(self, name: str, statement: Statement) -> int:
+        positions = self._binders.get(name, [])
+        return next(iter(positions[bisect(positions, statement.position) :][:1]), len(self.flows))
+
+    def sightings(self, name: str, statement: Statement) -> list[Value]:
+        """Return what the record shows of a global, from a top-level statement until it is bound again."""
+        steps = map(self._by_position.get, range(statement.position, self._next_binding(name, statement)))
+        return [one.after.values[name] for one in steps if one and name in one.after.values]
+
+    def step_of(self, statement: Statement) -> PlacedStep | None:
+        """Return the step of the top-level statement that it is, or is in."""
         return self._by_position.get(statement.position)
 
-    def own_visit(self, statement: Statement) -> Visit | None:
-        """The visit of a top-level statement, if nothing else in that visit binds the same names."""
-        visit = None if statement.parent else self.visit_of(statement)
-        others = (one for one in visit.statements if one is not statement) if visit else ()
+    def own_step(self, statement: Statement) -> PlacedStep | None:
+        """Return the step of a top-level statement, if nothing else in that step binds the same names."""
+        placed = None if statement.parent else self.step_of(statement)
+        others = (one for one in placed.statements if one is not statement) if placed else ()
         mine = self.flows[statement.position].binds
-        return None if any(mine & self.flows[one.position].binds for one in others) else visit
+        return None if any(mine & self.flows[one.position].binds for one in others) else placed
 
-    def peaks_in(self, scope: Statement | None) -> Iterator[tuple[Visit, Statement, Mapping[str, Value]]]:
-        """The peaks at which a function, or the top level, was running: its line and its values then."""
-        for visit in self.visits:
-            for statement, values in visit.stack:
-                if statement.scope is scope:
-                    yield visit, statement, values
+    def peaks_at(self, statement: Statement) -> Sequence[tuple[PlacedStep, Mapping[str, Value]]]:
+        """Return the peaks at which a statement was running, each with the values of its scope then."""
+        return self._peaks.get(statement, ())
+
+    def peaks_beside(
+        self, statement: Statement
+    ) -> Iterator[tuple[PlacedStep, Statement, Mapping[str, Value]]]:
+        """Yield the peaks in a statement's function or top-level block, each with its line and values."""
+        for line in statement.cell.statements:
+            if line.scope is statement.scope and line.position == statement.position:
+                yield from ((placed, line, values) for placed, values in self.peaks_at(line))
 
     def value_before(self, name: str, statement: Statement) -> Value | None:
-        """What a global meant when a top-level statement began."""
+        """Return what a global meant when a top-level statement began."""
         for position in reversed(range(statement.position)):
-            visit = self._by_position.get(position)
-            if visit and visit.step.heap and visit.statements[-1].position == position:
-                return visit.after.values.get(name)
+            placed = self._by_position.get(position)
+            if placed and placed.step.heap and placed.statements[-1].position == position:
+                return placed.after.values.get(name)
             if name in self.flows[position].binds:
                 break
         return None
 
     def heap_after(self, name: str, statement: Statement) -> Heap | None:
-        """The first heap that shows a global as a top-level statement left it."""
-        for position in range(statement.position, len(self.flows)):
-            if position > statement.position and name in self.flows[position].binds:
-                break
-            visit = self._by_position.get(position)
-            if visit and visit.step.heap and visit.statements[-1].position == position:
-                return visit.after
+        """Return the first heap that shows a global as a top-level statement left it."""
+        for position in range(statement.position, self._next_binding(name, statement)):
+            placed = self._by_position.get(position)
+            if placed and placed.step.heap and placed.statements[-1].position == position:
+                return placed.after
         return None
 
     def value_after(self, name: str, statement: Statement) -> Value | None:
@@ -139,16 +169,9 @@ class Evidence:
             return heap.values.get(name)
         return None if name in self.flows[statement.position].binds else self.value_before(name, statement)
 
-    def assignments(self) -> Iterator[tuple[Statement, str, ast.expr]]:
-        """Every `name = value` that can be edited."""
-        for statement in self.script.statements.values():
-            match statement.node:
-                case ast.Assign(targets=[ast.Name(id=name)], value=value) if statement.is_editable:
-                    yield statement, name, value
-
-    def reached_from(self, visit: Visit) -> list[Statement]:
-        """The statements that a visit may have run: its own, and those of the functions that it names."""
-        found = {one.node: None for one in (*visit.statements, *(line for line, _ in visit.stack))}
+    def reached_from(self, placed: PlacedStep) -> list[Statement]:
+        """Return the statements that a step may have run: its own, and those of the functions it names."""
+        found = {one.node: None for one in (*placed.statements, *(line for line, _ in placed.stack))}
         pending = [node for node in found if not isinstance(node, Function | ast.ClassDef)]
         reached: dict[ast.stmt, None] = {}
         for node in pending:
@@ -157,11 +180,13 @@ class Evidence:
                     reached[part] = None
                 for definition in self._definitions.get(called_name(part), ()):
                     pending += (one for one in definition.body if one not in pending)
-        return [statement for node, statement in self.script.statements.items() if node in reached]
+        return sorted(
+            map(self.script.statements.__getitem__, reached), key=lambda one: (one.position, one.first_line)
+        )
 
     @cached_property
     def _definitions(self) -> dict[str, list[Function]]:
-        """By the name that a call would use, which for __init__ is its class's."""
+        """List functions by the name that a call would use, which for __init__ is its class's."""
         definitions = defaultdict(list)
         for statement in self.script.statements.values():
             if isinstance(node := statement.node, Function):
@@ -170,27 +195,35 @@ class Evidence:
         return dict(definitions)
 
     def _statements_of(self, step: Step) -> tuple[Statement, ...]:
-        if step.execution_count is None:
-            return ()
-        cell = [one for one in self.script.top if one.cell.cell.execution_count == step.execution_count]
+        found = self.script.cell_of(step.execution_count)
+        cell = [one for one in found.statements if not one.parent] if found else []
         starting = [one for one in cell if one.first_line == step.line][step.ordinal :][:1]
         return tuple(starting or [one for one in cell if one.covers(step.line)][:1] or cell)
 
-    def _add_visit(self, statements: tuple[Statement, ...], step: Step, highest: int) -> None:
-        before = self.visits[-1].after if self.visits else Heap()
+    def _add_step(self, statements: tuple[Statement, ...], step: Step, highest: int) -> None:
+        before = self.steps[-1].after if self.steps else Heap()
         after = self._with_opaque(step, before, statements) if step.heap else before
-        lines = ((self.script.at(at.execution_count, at.line), values) for at, values in _lines(step.peak_at))
+        lines = [(self._running(at, step, statements), values) for at, values in _lines(step.peak_at)]
         stack = tuple((statement, values) for statement, values in lines if statement)
         if not any(statement.scope is None for statement, _ in stack) and len(statements) == 1:
             stack = ((statements[0], {}), *stack)
         stack = tuple((one, values if one.scope else {**before.values, **values}) for one, values in stack)
         rise = max(step.rise, highest - step.ram.start + highest // 2) if step.ran_out else step.rise
+        blamed = lines[-1][0] if lines else None
         changed = {name for one in statements for name in self.flows[one.position].changes}
         held = _with_later_holders(before, after, {*changed, f"Out[{step.execution_count}]"})
-        self.visits.append(Visit(len(self.visits), step, statements, before, after, held, stack, rise))
+        self.steps.append(
+            PlacedStep(len(self.steps), step, statements, before, after, held, stack, blamed, rise)
+        )
+
+    def _running(self, at: CodeLine, step: Step, own: Sequence[Statement]) -> Statement | None:
+        """Of the statements on a line, return the step's own, or the one with its call, or the first."""
+        found = self.script.on_line(self.script.cell_of(at.file or at.execution_count), at.line)
+        called = step.call.rpartition(".")[2]
+        return max(found, key=lambda one: (one in own, bool(calls_in(one.node, called))), default=None)
 
     def _with_opaque(self, step: Step, before: Heap, statements: tuple[Statement, ...]) -> Heap:
-        """Charges what the walk can't see, such as the pixels of images, to the container that grew."""
+        """Charge what the walk can't see, such as the pixels of images, to the container that grew."""
         assert step.heap
         values, flows = dict(step.heap.values), [self.flows[one.position] for one in statements]
         opaque = {

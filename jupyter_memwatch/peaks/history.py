@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.steps import Step
 
 _MAX_CELLS, _MAX_CHANGES = 1000, 5000
@@ -20,12 +21,12 @@ class CellRun:
     steps: list[Step] = field(default_factory=list)
     failed: bool = False
     first: CellRun | None = None  # of this same source, if that was an earlier run and finished
-    # A function's lines carry the count of whichever run defined it.
-    earlier_counts: tuple[int | None, ...] = ()
+    # Of all the runs of this source, since a function's lines carry the count of the one that defined it.
+    counts: deque[int] = field(default_factory=lambda: deque(maxlen=_MAX_COUNTS))
 
 
 class Change(NamedTuple):
-    """What a statement or a fix left behind. It is kept after the run that made it is forgotten."""
+    """What a statement or a fix added to the variables. It is kept after its run is forgotten."""
 
     at: float
     size: int
@@ -37,6 +38,7 @@ class History:
         self.latest: dict[str, CellRun] = {}  # by cell id or source, in the order of the cells' first runs
         self.changes: deque[Change] = deque(maxlen=_MAX_CHANGES)
         self.running = CellRun("", None, None)
+        self._held: int | None = None  # by the variables, at the last survey
 
     def begin_cell(self, source: str, execution_count: int | None, cell_id: str | None) -> None:
         self.running = run = CellRun(source, execution_count, cell_id)
@@ -45,18 +47,27 @@ class History:
         last = self.latest.get(cell_id or source)
         if last and last.source == source:
             run.first = last.first or (None if last.failed else last)
-            run.earlier_counts = (last.execution_count, *last.earlier_counts[:_MAX_COUNTS])
+            run.counts = last.counts
+        run.counts.append(execution_count)
         self.latest[cell_id or source] = run
         if len(self.latest) > _MAX_CELLS:
             del self.latest[next(iter(self.latest))]
+
+    def add_fix(self, size: int) -> None:
+        """Record a click, which Run All would not repeat."""
+        self.changes.append(Change(clock.now(), size, None))
+        self._held = self._held and max(0, self._held + size)
 
     def add(self, step: Step) -> None:
         """Add a step of the running cell, or replace its last one with a later view of it."""
         steps = self.running.steps
         if steps and steps[-1].started_at == step.started_at:
             steps.pop()
-        else:
-            self.changes.append(Change(step.started_at, step.ram.end - step.ram.start, step.execution_count))
+        size = 0
+        if step.heap:
+            size = step.ram.end - step.ram.start if self._held is None else step.heap.bytes - self._held
+            self._held = step.heap.bytes
+        self.changes.append(Change(step.started_at, size, step.execution_count))
         if len(steps) == _MAX_STEPS:
             steps.remove(min(steps, key=lambda one: one.rise))
         steps.append(step)

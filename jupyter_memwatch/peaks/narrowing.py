@@ -9,11 +9,12 @@ from jupyter_memwatch import privacy
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Deadline
 from jupyter_memwatch.heap.precision import PrecisionCheck
+from jupyter_memwatch.libraries.pandas.text_columns import is_repeated, scattered
 from jupyter_memwatch.model import FLOAT64, INT64, TEXT, Column
 
 _PARTS = {FLOAT64: FLOAT64, INT64: INT64, "object": TEXT, "str": TEXT}  # by dtype
 _MAX_COLUMNS = 2000
-_SAMPLE = 2000  # values of an array, or of a column of text
+_SAMPLE = 2000  # values of an array
 _ROWS = 256  # sampled, to see whether floats are whole numbers
 _BYTES_A_SECOND = 2e9  # for a minimum and a maximum
 
@@ -92,6 +93,6 @@ def _may_hold_keys(array: Any) -> bool:
 
 
 def _repeats(column: Any) -> bool:
-    sample = column[:: max(1, len(column) // _SAMPLE)].tolist()
+    sample = scattered(column)
     items = [item for item in sample if type(item) is not float and item is not None]  # without the missing
-    return all(type(item) is str for item in items) and len(set(items)) < len(items) / 4
+    return all(type(item) is str for item in items) and is_repeated(items, len(column))

@@ -29,9 +29,9 @@ _WORD = re.compile(r"[^\W\d]\w*")
 class StepLog:
     """Only a statement that moved memory or took long costs more than a comparison."""
 
-    def __init__(self, namespace: Namespace) -> None:
+    def __init__(self, namespace: Namespace, history: History) -> None:
         self._namespace = namespace
-        self.history = History()
+        self.history = history
         self._line, self._ordinal, self._started_at = 0, 0, 0.0
         self._span = Span(0, 0, 0)  # of the statement that ended last
         self._surveyed_at = 0  # the resident size then
@@ -84,8 +84,9 @@ class StepLog:
         """`peak` is the place that raised the error."""
         self.history.running.failed = error is not None
         shortage = libraries.shortage_in(error) if error is not None else None
-        if shortage and shortage.where != "vram":
-            self._keep(replace(self._step(self._span, peak), ran_out=True, asked=shortage.size or 0))
+        if shortage:
+            step = self._step(self._span, peak)
+            self._keep(replace(step, ran_out=shortage.where != "vram", asked=shortage.size or 0))
 
     def _step(self, span: Span, peak: PeakAt | None) -> Step:
         return Step(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import PeakAt, Span, Value
@@ -26,7 +27,7 @@ class Holding:
 
     holders: tuple[str, ...]  # names, outputs such as Out[3], and UNKNOWN_HOLDER
     bytes: int
-    parts: Mapping[str, int] = field(default_factory=dict)
+    parts: Mapping[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Heap:
     holdings: tuple[Holding, ...] = ()
     acting_at_end: tuple[str, ...] = ()  # holders of an object with a finalizer, weak reference or memory map
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return sum(holding.bytes for holding in self.holdings)
 

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 
 from jupyter_memwatch.messages import Advice
-from jupyter_memwatch.mistakes.base import Edit
-from jupyter_memwatch.mistakes.evidence import Evidence, Visit
+from jupyter_memwatch.mistakes.base import Suggestion
+from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
 from jupyter_memwatch.model import Finding
 from jupyter_memwatch.plan.choice import worthwhile
 from jupyter_memwatch.plan.forecast import forecast
@@ -19,12 +19,14 @@ _COVERED = ("fit-copy", "allocator", "neighbours")
 _MAX_ADVICE = 4
 
 
-def advice(evidence: Evidence, edits: Sequence[Edit], findings: Sequence[Finding]) -> tuple[Advice, ...]:
-    """What sets the peak once the edits are in, and the findings that need a person's judgement."""
+def advice(
+    evidence: Evidence, edits: Sequence[Suggestion], findings: Sequence[Finding]
+) -> tuple[Advice, ...]:
+    """Say what sets the peak once the edits are in, and list the findings that need judgement."""
     if not (peaks := forecast(evidence, edits)):
         return ()
     # Later statements inherit the level, so blame the first that came close to it.
-    top = evidence.visits[next(at for at, peak in enumerate(peaks) if peak >= max(peaks) - worthwhile(0))]
+    top = evidence.steps[next(at for at, peak in enumerate(peaks) if peak >= max(peaks) - worthwhile(0))]
     edited = {edit.at.cell.cell.execution_count for edit in edits}
     found = []
     for finding in findings:
@@ -40,30 +42,30 @@ def advice(evidence: Evidence, edits: Sequence[Edit], findings: Sequence[Finding
     )
 
 
-def _what_is_left(evidence: Evidence, visit: Visit, *, is_recorded: bool) -> Advice:
-    line = visit.stack[-1][0] if visit.stack else visit.statements[0]
+def _what_is_left(evidence: Evidence, placed: PlacedStep, *, is_recorded: bool) -> Advice:
+    line = placed.stack[-1][0] if placed.stack else placed.statements[0]
     text = line.cell.lines[line.node.lineno - 1].strip()
     where = (
         f"{line.cell.cell.label}, line {line.node.lineno}: {textwrap.shorten(text, 100, placeholder=' …')}"
     )
-    if visit.step.ran_out:
+    if placed.step.ran_out:
         return Advice(f"The run stopped in {where}")
-    return Advice(f"The peak that is left is in {where}{_held(evidence, visit) if is_recorded else ''}")
+    return Advice(f"The peak that is left is in {where}{_held(evidence, placed) if is_recorded else ''}")
 
 
-def _held(evidence: Evidence, visit: Visit) -> str:
+def _held(evidence: Evidence, placed: PlacedStep) -> str:
     # The last survey may be from before a `del` that moved no memory.
-    first = visit.statements[0]
-    values = {name: one for name, one in visit.before.values.items() if evidence.value_before(name, first)}
-    values |= visit.after.values if visit.step.heap else {}
-    for line, local in visit.stack:
-        values |= {name: one for name, one in local.items() if line.scope or name not in visit.before.values}
+    first = placed.statements[0]
+    values = {name: one for name, one in placed.before.values.items() if evidence.value_before(name, first)}
+    values |= placed.after.values if placed.step.heap else {}
+    for line, local in placed.stack:
+        values |= {name: one for name, one in local.items() if line.scope or name not in placed.before.values}
     largest = sorted(values, key=lambda name: -values[name].bytes)[:3]
     sizes = [
         f"{name} ({format_size(values[name].bytes)})"
         for name in largest
         if values[name].bytes >= worthwhile(0)
     ]
-    if visit.step.workers >= worthwhile(0):
-        sizes.append(f"worker processes ({format_size(visit.step.workers)})")
+    if placed.step.workers >= worthwhile(0):
+        sizes.append(f"worker processes ({format_size(placed.step.workers)})")
     return f"\nAlive then: {listing(sizes)}." if sizes else ""

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from jupyter_memwatch.mistakes.base import Edit, Safety
+from jupyter_memwatch.mistakes.base import Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.plan.forecast import forecast
 
-_NOISE = 16 * 2**20
+NOISE = 16 * 2**20
 _COMPARED = 16  # edits at a time, the most promising first, so that a long notebook is planned quickly
+_MOST_ALIKE, _BUNDLES = 12, 4
+_NORM = 24  # the higher, the less the second highest step counts
 _FREE_KINDS = ("del", "display")  # they never cost memory, and may help only together
 
 
 def worthwhile(peak: float) -> float:
-    """The least gain that can be told from the difference between two runs."""
-    return max(_NOISE, 0.02 * peak)
+    """Return the least gain that can be told from the difference between two runs."""
+    return max(NOISE, 0.02 * peak)
 
 
-def choose(evidence: Evidence, proposed: Sequence[Edit]) -> list[Edit]:
+def choose(evidence: Evidence, proposed: Sequence[Suggestion]) -> list[Suggestion]:
     """Choose the edits that lower the notebook's peak: the exact ones, and then the others by effect."""
-    if not evidence.visits:
+    if not evidence.steps:
         return []
+    proposed = list(_bundled(proposed))
     free = [edit for edit in proposed if edit.kind in _FREE_KINDS]
     others = [edit for edit in proposed if edit.kind not in _FREE_KINDS]
     # The exact edits can be applied without the others, so those that help by themselves stay.
@@ -37,19 +42,47 @@ def choose(evidence: Evidence, proposed: Sequence[Edit]) -> list[Edit]:
     return _in_order(evidence, exact, [edit for edit in chosen if not edit.exact])
 
 
-def _up_to(safety: Safety, edits: Sequence[Edit]) -> list[Edit]:
+def _bundled(proposed: Sequence[Suggestion]) -> Iterator[Suggestion]:
+    """Join many suggestions of one kind into a few. Each forecast is linear, and so then is the plan."""
+    alike = defaultdict[object, list[Suggestion]](list)
+    for edit in proposed:
+        alike[edit.kind, edit.safety].append(edit)
+    for edits in alike.values():
+        size = 1 if len(edits) <= _MOST_ALIKE else math.ceil(len(edits) / _BUNDLES)
+        yield from (_joined(edits[start : start + size]) for start in range(0, len(edits), size))
+
+
+def _joined(edits: Sequence[Suggestion]) -> Suggestion:
+    whole, count = edits[0], 0
+    for edit in edits[1:]:
+        if not edit.conflicts_with(whole):
+            count += 1
+            whole = replace(
+                whole,
+                text=f"{edits[0].text}, and {count} more like it",
+                replacements=[*whole.replacements, *edit.replacements],
+                effect=whole.effect + edit.effect,
+                claims=whole.claims | edit.claims,
+                needs=whole.needs | edit.needs,
+            )
+    return whole
+
+
+def _up_to(safety: Safety, edits: Sequence[Suggestion]) -> list[Suggestion]:
     return [edit for edit in edits if edit.safety <= safety]
 
 
-def _height(evidence: Evidence, edits: Sequence[Edit]) -> float:
-    """Close to the peak, but lowering the second highest statement lowers it a little too."""
+def _height(evidence: Evidence, edits: Sequence[Suggestion]) -> float:
+    """Return a p-norm of the peaks: close to the highest, but lower if the second highest is lower."""
     peaks = forecast(evidence, edits)
     top = max(*peaks, 1)
-    return top * math.pow(sum((max(peak, 0) / top) ** 24 for peak in peaks), 1 / 24)
+    return top * math.pow(sum((max(peak, 0) / top) ** _NORM for peak in peaks), 1 / _NORM)
 
 
-def _add_what_helps(evidence: Evidence, chosen: list[Edit], others: Sequence[Edit]) -> list[Edit]:
-    def with_edit(edit: Edit) -> list[Edit]:
+def _add_what_helps(
+    evidence: Evidence, chosen: list[Suggestion], others: Sequence[Suggestion]
+) -> list[Suggestion]:
+    def with_edit(edit: Suggestion) -> list[Suggestion]:
         return [*(one for one in chosen if not one.conflicts_with(edit)), edit]
 
     left = [edit for edit in others if edit not in chosen]
@@ -65,7 +98,9 @@ def _add_what_helps(evidence: Evidence, chosen: list[Edit], others: Sequence[Edi
     return chosen
 
 
-def _without_idle(evidence: Evidence, chosen: list[Edit], keep: Sequence[Edit] = ()) -> list[Edit]:
+def _without_idle(
+    evidence: Evidence, chosen: list[Suggestion], keep: Sequence[Suggestion] = ()
+) -> list[Suggestion]:
     """Drop edits for as long as the peak stays close to the lowest. The least safe go first."""
     lowest = present = max(forecast(evidence, chosen))
     if max(forecast(evidence, [])) - lowest < worthwhile(lowest):
@@ -82,7 +117,7 @@ def _without_idle(evidence: Evidence, chosen: list[Edit], keep: Sequence[Edit] =
     return chosen
 
 
-def _in_order(evidence: Evidence, first: list[Edit], chosen: list[Edit]) -> list[Edit]:
+def _in_order(evidence: Evidence, first: list[Suggestion], chosen: list[Suggestion]) -> list[Suggestion]:
     left, ordered = sorted(chosen, key=lambda edit: _height(evidence, [*first, edit])), list(first)
     while left:
         ordered.append(min(left[:_COMPARED], key=lambda edit: _height(evidence, [*ordered, edit])))

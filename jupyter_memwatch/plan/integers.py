@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jupyter_memwatch.messages import Advice
-from jupyter_memwatch.mistakes.columns import names_as_code
-from jupyter_memwatch.mistakes.evidence import Visit
+from jupyter_memwatch.mistakes.evidence import PlacedStep
+from jupyter_memwatch.mistakes.libraries.pandas_columns import names_as_code
 from jupyter_memwatch.model import Column, Remedy
 from jupyter_memwatch.plan.choice import worthwhile
 from jupyter_memwatch.text import format_size, listing
@@ -15,7 +15,7 @@ from jupyter_memwatch.text import format_size, listing
 _BITS = (8, 16, 32)
 
 
-def narrower_integers(peak: Visit) -> Iterator[Advice]:
+def narrower_integers(peak: PlacedStep) -> Iterator[Advice]:
     """Advise on the frame, of those alive at the peak, whose integers could shrink the most."""
     found = []
     for name, frame in {**peak.before.values, **peak.after.values}.items():

@@ -8,16 +8,16 @@ from itertools import combinations
 
 from jupyter_memwatch.messages import CellChange, CellPeak, Forecast, Plan, PlannedEdit, Splice
 from jupyter_memwatch.mistakes import propose
-from jupyter_memwatch.mistakes.base import Edit, Safety, applied
+from jupyter_memwatch.mistakes.base import Safety, Suggestion, edited
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.model import Finding
-from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.plan.advice import advice
 from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import levels
-from jupyter_memwatch.source.script import CellText, CodeCell, Script
+from jupyter_memwatch.source.script import CellText, CodeCell
 
 _FEW_EDITS = 6  # up to this many, every subset gets a forecast
+_NOTABLE = 0.1  # of the expected peak; a narrower range says nothing that "about" does not
 _CAUTIONS = {
     Safety.EXACT: "",
     Safety.RUN_ALL: "Rerunning one cell alone may then fail, or give other values.",
@@ -26,36 +26,36 @@ _CAUTIONS = {
 }
 
 
-def make_plan(
-    cells: Sequence[CodeCell], steps: Sequence[Step], findings: Sequence[Finding], notes: Sequence[str] = ()
-) -> Plan:
-    evidence = Evidence(Script(cells), steps)
-    if not evidence.visits:
+def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Sequence[str] = ()) -> Plan:
+    cells = [one.cell for one in evidence.script.cells]
+    if not evidence.steps:
         return Plan(recorded_peak=0, expected_peak=0, notes=("No cell has moved much memory while watched.",))
     edits = choose(evidence, propose(evidence))
-    ran = [cell for cell in evidence.script.cells if cell.cell.execution_count is not None]
+    ran = [cell for cell in evidence.script.cells if cell.cell.execution_count and not cell.cell.is_fixed]
     recorded = _cell_peaks(evidence, ran, [])
     forecasts = {
         subset: _cell_peaks(evidence, ran, [edits[index] for index in subset]) for subset in _subsets(edits)
     }
     expected = [forecasts[tuple(range(count))] for count in range(1, len(edits) + 1)]
     sources = [[cell.source for cell in cells]]
-    sources += [applied(sources[0], edits[:count]) for count in range(1, len(edits) + 1)]
+    sources += [edited(sources[0], edits[:count]) for count in range(1, len(edits) + 1)]
     final = expected[-1] if edits else recorded
-    if any(visit.step.ran_out for visit in evidence.visits):
+    if any(placed.step.ran_out for placed in evidence.steps):
         notes = [*notes, "A cell ran out of memory, so the true peak is higher than the figures here."]
+    may_stay = int(min(max((edit.effect.may_stay for edit in edits), default=0), max(recorded) - max(final)))
     return Plan(
         recorded_peak=max(recorded),
         expected_peak=max(final),
         edits=tuple(
             PlannedEdit(
                 kind=edit.kind,
-                summary=edit.summary,
+                summary=edit.text,
+                names=tuple(sorted(edit.names)),
                 exact=edit.exact,
                 safety=edit.safety.words,
                 caution=_CAUTIONS[edit.safety],
                 changes=tuple(changes(cells, sources[index], sources[index + 1])),
-                changes_alone=tuple(changes(cells, sources[0], applied(sources[0], [edit]))),
+                changes_alone=tuple(changes(cells, sources[0], edited(sources[0], [edit]))),
                 splices=tuple(_splices(cells, edit)),
                 expected_peak=max(expected[index]),
             )
@@ -68,6 +68,7 @@ def make_plan(
         ),
         advice=advice(evidence, edits, findings),
         notes=tuple(notes),
+        may_stay=may_stay if may_stay >= _NOTABLE * max(final) else 0,
     )
 
 
@@ -81,7 +82,7 @@ def changes(cells: Sequence[CodeCell], old: Sequence[str], new: Sequence[str]) -
             )
 
 
-def _splices(cells: Sequence[CodeCell], edit: Edit) -> Iterator[Splice]:
+def _splices(cells: Sequence[CodeCell], edit: Suggestion) -> Iterator[Splice]:
     for one in edit.replacements:
         yield Splice(
             cell_id=cells[one.cell].cell_id,
@@ -93,7 +94,7 @@ def _splices(cells: Sequence[CodeCell], edit: Edit) -> Iterator[Splice]:
         )
 
 
-def _subsets(edits: Sequence[Edit]) -> list[tuple[int, ...]]:
+def _subsets(edits: Sequence[Suggestion]) -> list[tuple[int, ...]]:
     """List the choices to forecast. A long plan gets its prefixes, and each edit alone or after Apply all."""
     indexes = range(len(edits))
     if len(edits) <= _FEW_EDITS:
@@ -103,14 +104,16 @@ def _subsets(edits: Sequence[Edit]) -> list[tuple[int, ...]]:
     return sorted({tuple(sorted(subset)) for subset in likely})
 
 
-def _cell_peaks(evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Edit]) -> tuple[int, ...]:
+def _cell_peaks(
+    evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Suggestion]
+) -> tuple[int, ...]:
     """A cell that moved no memory stays at the level that the one before it left."""
-    level = evidence.visits[0].step.ram.start
+    level = evidence.steps[0].step.ram.start
     highest: dict[CellText, float] = {}
     ends: dict[CellText, float] = {}
-    for visit, (peak, end) in zip(evidence.visits, levels(evidence, edits), strict=True):
-        cell = visit.statements[0].cell
-        unknown = visit.rise - visit.step.rise  # the guess for a statement that ran out
+    for placed, (peak, end) in zip(evidence.steps, levels(evidence, edits), strict=True):
+        cell = placed.statements[0].cell
+        unknown = placed.rise - placed.step.rise  # the guess for a statement that ran out
         highest[cell], ends[cell] = max(highest.get(cell, 0), peak - unknown, end), end
     peaks = []
     for cell in cells:

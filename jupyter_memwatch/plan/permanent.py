@@ -7,25 +7,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jupyter_memwatch.messages import NotebookCell, Outcome, Plan
-from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.liveness import Liveness
-from jupyter_memwatch.source.names import stored, words
+from jupyter_memwatch.source.names import stored
 from jupyter_memwatch.source.script import CodeCell, Script
 
-_NARROWING = ("float32", "dtype", "scale-later")
+_KINDS = {"free": ("del",), "float32": ("float32", "dtype")}  # of the edits that do what a fix does
 
 
 def made_permanent(outcome: Outcome, cells: Sequence[NotebookCell], plan: Callable[[], Plan]) -> Outcome:
-    """Adds the plan if one of its edits does what the fix did. Places a `del` below the last use."""
-    if not outcome.ok or not outcome.code or not cells:
+    """Add the plan if one of its edits does what the fix did. Place a `del` below the last use."""
+    action = outcome.action
+    if not (outcome.ok and outcome.code and cells and action and action.name in _KINDS):
         return outcome
-    code = Source(outcome.code).statements
-    names, deletes = stored(*code), any(isinstance(node, ast.Delete) for node in code)
-    if deletes or "float32" in outcome.code:
-        made, kinds = plan(), ("del",) if deletes else _NARROWING
-        if any(edit.kind in kinds and names & words(edit.summary) for edit in made.edits):
-            outcome = replace(outcome, plan=made)
-    return _placed(outcome, names, cells) if deletes else outcome
+    names, made = set(action.arguments), plan()
+    if any(edit.kind in _KINDS[action.name] and names.intersection(edit.names) for edit in made.edits):
+        outcome = replace(outcome, plan=made)
+    return _placed(outcome, names, cells) if action.deletes_variables else outcome
 
 
 def _placed(outcome: Outcome, names: set[str], cells: Sequence[NotebookCell]) -> Outcome:

@@ -56,6 +56,9 @@ def _advice(advice: Iterable[Advice]) -> Iterator[Rendered]:
 
 def _headline(plan: Plan) -> str:
     recorded, expected = format_size(plan.recorded_peak), format_size(plan.expected_peak)
+    if plan.may_stay:
+        most = format_size(plan.expected_peak + plan.may_stay)
+        expected += f", or up to {most} in a run where the allocator can't reuse what they free"
     if not plan.edits:
         return f"No edit that is known to be safe would lower the peak of {recorded}."
     edits = "This edit" if len(plan.edits) == 1 else f"These {len(plan.edits)} edits"

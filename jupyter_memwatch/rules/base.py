@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.prices import Price
-from jupyter_memwatch.model import Cell, Command, Finding, Offer
+from jupyter_memwatch.model import Cell, Command, Finding, Offer, Origin, PeakAt
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.training.runs import Event
@@ -79,6 +79,14 @@ def offer(label: str, fix: str, names: Iterable[str], gain: int | None) -> Offer
 def total_gain(prices: Iterable[Price]) -> int | None:
     gains = [price.gain for price in prices]
     return None if None in gains else sum(filter(None, gains))
+
+
+def origin_of(peak: PeakAt, cell: Cell) -> Origin:
+    """Return the peak's line, or for a line in a file, the last line of a cell that led there."""
+    in_cells = [line for line in peak.callers if line.file is None]
+    if not in_cells:
+        return Origin(cell.execution_count, cell.cell_id, peak.top_level_line, "")
+    return Origin(in_cells[-1].execution_count, in_cells[-1].cell_id, in_cells[-1].line, in_cells[-1].source)
 
 
 def rise_in(cell: Cell | None) -> frozenset[str]:

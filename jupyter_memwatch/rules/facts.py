@@ -10,6 +10,9 @@ from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import Cell, Gpu, Origin, PeakAt, Ram
+from jupyter_memwatch.peaks.steps import Step
+from jupyter_memwatch.plan.cards import Explanation, explain
+from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.variables import Variables, identity
 from jupyter_memwatch.source.cell import Source
@@ -46,6 +49,7 @@ class Facts:
     namespace: Mapping[str, Any]
     lineage: Lineage
     later: LaterCells
+    planner: Planner
     readings: Readings
     variables: Variables  # as of the latest scan
     variables_before: Variables  # when the latest cell began
@@ -60,6 +64,14 @@ class Facts:
 
     def identity(self, names: Iterable[str]) -> object:
         return identity(names, self.namespace, self.lineage)
+
+    def steps(self) -> list[Step]:
+        """Return the steps of the latest cell that spiked, grew or ran out of memory."""
+        return [step for step in self.planner.history.running.steps if step.peak_at]
+
+    def explain(self, step: Step) -> Explanation:
+        evidence, is_known = self.planner.evidence_for(step), self.later.cells() is not None
+        return explain(evidence, step, self.namespace, min_bytes=self.min_bytes, knows_later_cells=is_known)
 
     def running_cell(self) -> Cell | None:
         cells = self.readings.cells()

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.verdicts import worst_of
-from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.model import Finding, Remedy
+from jupyter_memwatch.plan.cards import trace_float64
 from jupyter_memwatch.rules.base import Claim, Rule, offer, total_gain, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan, Subject
@@ -51,9 +50,7 @@ def _claim(facts: Facts, scan: Scan, found: list[_Wide]) -> Claim:
     typed, gain = [wide.subject.name for wide in found], total_gain(wide.price for wide in found)
     names = tuple(typed) if found[1:] else scan.names(subject, buffers)
     size = price.size or int(sum(one.resident for one in buffers))
-    traced = trace_float64(
-        facts.lineage.lineage(subject.name), safe.type_name(subject.node.obj), facts.namespace
-    )
+    traced = trace_float64(facts.planner, facts.lineage.lineage(subject.name), subject.node.adapter.is_numpy)
     origin, better = traced or (subject.origin, None)
 
     if found[1:]:

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.libraries.sites import Diagnosis
+from jupyter_memwatch.mistakes.base import Blame
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, PeakAt
 from jupyter_memwatch.peaks.words import describe_place
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, peak_in, rise_in, until_rerun
-from jupyter_memwatch.rules.diagnosis import diagnose_peak, origin_of
+from jupyter_memwatch.plan.cards import Explanation
+from jupyter_memwatch.rules.base import Claim, Holds, Rule, origin_of, peak_in, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, in_cell
 
@@ -21,35 +21,35 @@ _PLAN = Command("plan").remedy("For the edits that lower the notebook's peak:")
 
 class Peak(Rule):
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
-        highest = facts.peaks.highest
+        highest = cell.peak_at
         if highest is None or highest.failed:
             return
         available = facts.readings.ram().available
         has_spiked = cell.spike >= _SPIKE_SHARE * cell.ram.peak and facts.matters(cell.spike, available)
-        others = [peak for peak in facts.peaks.statements if peak.top_level_line != highest.top_level_line]
-        claims = []
-        for peak in [highest, *sorted(others, key=lambda peak: -peak.rise)]:
-            is_spike = has_spiked and peak is highest
-            if (peak.call or "").startswith("import ") or not (
-                is_spike or facts.matters(peak.rise, available)
+        # Several statements can start on one line, and each line gets one card.
+        by_line = {step.line: step for step in sorted(facts.steps(), key=lambda step: step.rise)}
+        ranked = sorted(by_line.values(), key=lambda step: (step.line != highest.top_level_line, -step.rise))
+        for step in ranked[:_MAX_LINES]:
+            is_spike = has_spiked and step.line == highest.top_level_line
+            if (
+                step.peak_at
+                and not step.call.startswith("import ")
+                and (is_spike or facts.matters(step.peak_at.rise, available))
             ):
-                continue
-            diagnosis = diagnose_peak(facts, peak)
-            if diagnosis.is_mistake or is_spike:
-                claims.append(_claim(facts, cell, peak, diagnosis))
-        yield from claims[:_MAX_LINES]
+                explanation = facts.explain(step)
+                if is_spike or explanation.diagnosis.blame is Blame.WASTE:
+                    yield _claim(facts, cell, step.peak_at, explanation)
 
 
-def _claim(facts: Facts, cell: Cell, peak: PeakAt, diagnosis: Diagnosis) -> Claim:
+def _claim(facts: Facts, cell: Cell, peak: PeakAt, explanation: Explanation) -> Claim:
+    diagnosis, is_waste = explanation.diagnosis, explanation.diagnosis.blame is Blame.WASTE
     ran = (
         ""
         if peak.execution_count == cell.execution_count
         else in_cell(Origin(cell.execution_count, None, 0, ""))
     )
-    top = cell.ram.peak if peak is facts.peaks.highest else peak.top
-    names = diagnosis.names or tuple(
-        _made_on(facts, cell, peak.top_level_line) if diagnosis.is_mistake else ()
-    )
+    top = cell.ram.peak if cell.peak_at and cell.peak_at.top_level_line == peak.top_level_line else peak.top
+    names = diagnosis.names or tuple(_made_on(facts, cell, peak.top_level_line) if is_waste else ())
     finding = Finding(
         id=f"{diagnosis.kind}:{cell.serial}:{peak.top_level_line}",
         kind=diagnosis.kind,
@@ -60,11 +60,11 @@ def _claim(facts: Facts, cell: Cell, peak: PeakAt, diagnosis: Diagnosis) -> Clai
         ),
         cause=diagnosis.cause,
         origin=origin_of(peak, cell),
-        remedies=tuple(diagnosis.remedies) or (_PLAN,),
-        gain=peak.rise if diagnosis.is_mistake else cell.spike,
+        remedies=explanation.remedies or (_PLAN,),
+        gain=peak.rise if is_waste else cell.spike,
     )
-    # A mistake is the cause of what it made, and of the rise. A mere spike covers nothing.
-    covers = frozenset(names) | rise_in(cell) if diagnosis.is_mistake else frozenset()
+    # Waste is the cause of what it made, and of the rise. A mere spike covers nothing.
+    covers = frozenset(names) | rise_in(cell) if is_waste else frozenset()
     return Claim(
         finding, until_rerun(cell, _while_its_results_last(facts, cell)), about=peak_in(cell), covers=covers
     )

@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from jupyter_memwatch.mistakes.base import Edit, Safety
+from jupyter_memwatch.mistakes.base import Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.runner.compare import Comparison
 from jupyter_memwatch.runner.inside.lines import Lines
@@ -50,7 +50,9 @@ class _Reach:
     cells: set[int] = field(default_factory=set)
 
 
-def uncompared_effect(edit: Edit, evidence: Evidence, comparison: Comparison, trial: Trial) -> str | None:
+def uncompared_effect(
+    edit: Suggestion, evidence: Evidence, comparison: Comparison, trial: Trial
+) -> str | None:
     """Name something that the edit can affect, and that could not be compared."""
     if edit.kind in _COMPUTE_NOTHING or not (comparison.gaps or trial.contacts):
         return None
@@ -65,7 +67,7 @@ def uncompared_effect(edit: Edit, evidence: Evidence, comparison: Comparison, tr
     return next((f"What is sent to {address} can't be compared." for address in sent), None)
 
 
-def _reach(edit: Edit, evidence: Evidence, variables: set[str]) -> _Reach:
+def _reach(edit: Suggestion, evidence: Evidence, variables: set[str]) -> _Reach:
     """Follow the names from the edit to the notebook's end. Any call may change what it is given."""
     edited = {statement.position for statement in _edited_statements(edit, evidence.script)}
     reach, functions = _Reach(), set[str]()
@@ -89,7 +91,7 @@ def _reach(edit: Edit, evidence: Evidence, variables: set[str]) -> _Reach:
     return reach
 
 
-def _edited_statements(edit: Edit, script: Script) -> Iterator[Statement]:
+def _edited_statements(edit: Suggestion, script: Script) -> Iterator[Statement]:
     yield edit.at
     for change in edit.replacements:
         for statement in script.top:

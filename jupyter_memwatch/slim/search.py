@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from jupyter_memwatch import mistakes
-from jupyter_memwatch.mistakes.base import Edit, Safety, applied
+from jupyter_memwatch.mistakes.base import Safety, Suggestion, edited
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.plan.choice import choose, worthwhile
 from jupyter_memwatch.runner.compare import Comparison, compare
@@ -32,7 +32,7 @@ class RunTrial(Protocol):
 @dataclass(frozen=True)
 class Version:
     trial: Trial
-    edits: tuple[Edit, ...] = ()  # since the original, over all rounds
+    edits: tuple[Suggestion, ...] = ()  # since the original, over all rounds
     comparison: Comparison = field(default_factory=Comparison)
 
 
@@ -41,7 +41,7 @@ class Problem:
     reason: str
     tolerance: float = math.inf  # that would accept the edits
     peaks: tuple[int, int] = (0, 0)  # without them, and with them
-    guilty: Edit | None = None
+    guilty: Suggestion | None = None
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Result:
     original: Trial
     best: Version
     reference: Version  # the original, or if that ran out of memory the first version that finished
-    left_out: list[tuple[Edit, Problem]]
+    left_out: list[tuple[Suggestion, Problem]]
     runs: int
     is_cut_short: bool  # there was more to try when the runs were used up
 
@@ -66,13 +66,13 @@ class Search:
         *,
         max_runs: int,
         budget: int | None = None,
-        propose: Callable[[Evidence], list[Edit]] = mistakes.propose,
+        propose: Callable[[Evidence], list[Suggestion]] = mistakes.propose,
     ) -> None:
         self._execute, self._allowed, self._propose = run, allowed, propose
         self._max_runs, self._budget = max_runs, budget
         self._runs, self._is_wary = 0, max_runs < 4  # a failed hope can cost two runs
         self._control: Trial | None = None  # a second run of the reference
-        self._left_out: list[tuple[Edit, Problem]] = []
+        self._left_out: list[tuple[Suggestion, Problem]] = []
 
     def slim(self, sources: Sequence[str]) -> Result:
         self._original = original = self._run(sources, "as written")
@@ -80,7 +80,7 @@ class Search:
         is_cut_short = False
         try:
             while (not original.failure or original.ran_out) and (edits := self._next_edits()):
-                self._base, self._kept = self._current, list[Edit]()
+                self._base, self._kept = self._current, list[Suggestion]()
                 self._begin_round(edits)
         except _NoRunsLeft:
             is_cut_short = True
@@ -89,7 +89,7 @@ class Search:
             self._left_out += ((edit, Problem(_NO_REFERENCE)) for edit in unsure)
         return Result(original, self._best, self._reference, self._left_out, self._runs, is_cut_short)
 
-    def _next_edits(self) -> list[Edit]:
+    def _next_edits(self) -> list[Suggestion]:
         trial = self._current.trial
         self._evidence = Evidence(Script(trial.cells), trial.steps)
         if trial.ran_out:  # nothing can be compared with cells that never finished
@@ -97,7 +97,7 @@ class Search:
         keeping_values = self._choose(Safety.UNSURE) if self._allowed.exact or self._is_wary else []
         return keeping_values or ([] if self._allowed.exact else self._choose(Safety.CHANGES_VALUES))
 
-    def _begin_round(self, edits: Sequence[Edit]) -> None:
+    def _begin_round(self, edits: Sequence[Suggestion]) -> None:
         """Hope at first that all is well. If not, plan afresh without the edits that change values.
 
         Those often stand in for safer ones, and are the likeliest to use up the runs.
@@ -108,12 +108,12 @@ class Search:
         elif self._try(edits):
             self._is_wary = True
 
-    def _choose(self, least_safe: Safety) -> list[Edit]:
+    def _choose(self, least_safe: Safety) -> list[Suggestion]:
         left_out = {edit.key for edit, _ in self._left_out}
         proposed = (edit for edit in self._propose(self._evidence) if edit.key not in left_out)
         return choose(self._evidence, [edit for edit in proposed if edit.safety <= least_safe])
 
-    def _settle(self, edits: Sequence[Edit], known_problem: Problem | None = None) -> bool:
+    def _settle(self, edits: Sequence[Suggestion], known_problem: Problem | None = None) -> bool:
         """Keep the good ones of these, by halving. Return whether all were good."""
         problem = known_problem or self._try(edits)
         if problem is None:
@@ -131,11 +131,11 @@ class Search:
         self._settle(ranked[middle:], problem if is_first_good else None)
         return False
 
-    def _try(self, edits: Sequence[Edit]) -> Problem | None:
+    def _try(self, edits: Sequence[Suggestion]) -> Problem | None:
         """Run the round's edits so far with these. Return what is wrong, or keep them."""
         together = [*self._kept, *edits]
         count = len(self._base.edits) + len(together)
-        sources = applied(self._base.trial.sources, together)
+        sources = edited(self._base.trial.sources, together)
         lines = edited_lines(self._current.trial.sources, sources)
         trial = self._run(sources, f"with {count} edit{'s' * (count > 1)}", self._reference.trial, lines)
         comparison = self._compare(trial)
@@ -176,7 +176,7 @@ class Search:
         is_no_worse = trial.ran_out and current.ran_out and trial.finished >= current.finished
         return Problem(trial.failure) if trial.failure and not is_no_worse else None
 
-    def _unproved(self, trial: Trial, comparison: Comparison, edits: Sequence[Edit]) -> Problem | None:
+    def _unproved(self, trial: Trial, comparison: Comparison, edits: Sequence[Suggestion]) -> Problem | None:
         if differences := comparison.differences:
             largest = max(differences, key=lambda one: one.error)
             return Problem(
@@ -190,7 +190,7 @@ class Search:
                 return Problem(f"It can affect what could not be compared. {effect}", guilty=edit)
         return None
 
-    def _cost(self, trial: Trial, edits: Sequence[Edit]) -> Problem | None:
+    def _cost(self, trial: Trial, edits: Sequence[Suggestion]) -> Problem | None:
         current = self._current.trial
         if current.failure:
             return None
@@ -200,7 +200,7 @@ class Search:
             return Problem("The kernel went over the budget.")
         return self._slowness(trial, edits)
 
-    def _slowness(self, trial: Trial, edits: Sequence[Edit]) -> Problem | None:
+    def _slowness(self, trial: Trial, edits: Sequence[Suggestion]) -> Problem | None:
         """Blame only an edit that can slow its cells. The earlier cells show how busy the machine was."""
         before = self._reference.trial
         first = min((edit.at.cell.index for edit in edits if edit.may_slow), default=len(trial.cells))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jupyter_memwatch.source.names import Function, outer_names, own_nodes, parameters, stored
+from jupyter_memwatch.source.names import Function, outer_names, own_nodes, stored
 from jupyter_memwatch.source.script import Script, Statement
 
 # These read a notebook's variables only through the calls that names.py knows.
@@ -72,8 +72,7 @@ class Imports:
 
     def _meaning_of(self, name: str, at: Statement) -> str:
         meanings = self._meanings.get(name, set())
-        functions = (one.node for one in at.ancestors if isinstance(one.node, Function))
-        if len(meanings) != 1 or any(name in parameters(one) | stored(*one.body) for one in functions):
+        if len(meanings) != 1 or at.is_local(name):
             return ""
         (meaning,) = meanings
         # A star import may bring another read_csv, where another np is still numpy.

@@ -14,8 +14,8 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.messages import NotebookCell
 from jupyter_memwatch.probes.process import read_text
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import NAMESPACE_ATTRIBUTES, may_reach_every_name
-from jupyter_memwatch.source.statements import ANY_NAME, analyse, names_in_sql, words_in
+from jupyter_memwatch.source.names import COMPUTED_NAME, NAMESPACE_ATTRIBUTES, may_use
+from jupyter_memwatch.source.statements import ANY_NAME, analyse, names_in_sql
 from jupyter_memwatch.unpatched import os
 
 MAX_NOTEBOOK_BYTES = 32 * 2**20  # a larger file is not read, since parsing it takes several times that
@@ -39,7 +39,7 @@ class LaterCells:
         self._runs: deque[tuple[float, str | None, int]] = deque(maxlen=_MAX_REMEMBERED)
 
     def note_run(self, source: str, cell_id: str | None) -> None:
-        """Of a cell that ran to its end."""
+        """Record a cell that ran to its end."""
         self._runs.append((clock.now(), cell_id, hash(source.strip())))
 
     def tell(self, cells: Iterable[NotebookCell], *, saw_every_run: bool = True) -> None:
@@ -48,12 +48,12 @@ class LaterCells:
         self._saw_every_run = saw_every_run
 
     def cells(self) -> list[NotebookCell] | None:
-        """The notebook's code cells, or None if they are not known."""
+        """Return the notebook's code cells, or None if they are not known."""
         self._read_if_newer()
         return self._cells
 
     def wanted(self) -> set[str] | None:
-        """The names that cells yet to run use, or None if the notebook's cells are not known."""
+        """Return the names that cells yet to run use, or None if the cells are not known."""
         if (cells := self.cells()) is None:
             return None
         ran_since = {cell_id for at, cell_id, _ in self._runs if at >= self._known_at}
@@ -99,16 +99,16 @@ def _code_cells(path: str) -> list[NotebookCell] | None:
 
 @lru_cache(maxsize=512)
 def _wanted_by(text: str) -> set[str]:
-    statements = analyse(source := Source(text))
+    statements = analyse(Source(text))
     names = {name for statement in statements for name in statement.reads | statement.deferred}
-    if may_reach_every_name(source):
+    if COMPUTED_NAME in names:
         names.add(ANY_NAME)
-    return names if statements else names | words_in(text)  # it is still being typed
+    return names if statements else may_use(text)  # it is still being typed
 
 
 @lru_cache(maxsize=2048)
 def names_used_by(code: CodeType) -> frozenset[str]:
-    """The globals that a function, or one inside it, may read or assign."""
+    """Return the globals that a function, or one inside it, may read or assign."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname in _USES_A_GLOBAL}
     attributes = set(code.co_names) - names
     finds_the_module = ("sys" in names and "modules" in attributes) or "__main__" in code.co_names

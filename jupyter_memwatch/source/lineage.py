@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.statements import ANY_NAME, Statement, analyse, root_name, words_in
+from jupyter_memwatch.source.names import words
+from jupyter_memwatch.source.statements import ANY_NAME, Statement, analyse, root_name
 from jupyter_memwatch.text import cell_name
 
 MAX_LINEAGE = 12
@@ -121,7 +122,7 @@ class Lineage:
             return set()
         dropped = self._binds_by_cell.pop(cell_id, set())
         if dropped:
-            dropped -= words_in(source.text)  # a slow load is often only commented out
+            dropped -= words(source.text)  # a slow load is often only commented out
         for name in dropped:
             binding = self._bindings.get(name, {}).get(name)
             if binding and binding.lineage[0].cell_id == cell_id:

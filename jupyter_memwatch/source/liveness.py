@@ -37,7 +37,7 @@ _PLAIN_CONTEXTS = {"open", "File", "ZipFile", "load", "open_dataset", "no_grad",
 
 @dataclass(frozen=True)
 class Ending:
-    """`del name` is safe after this statement, and up to the next one that binds the name."""
+    """The last use of a name."""
 
     name: str
     after: Statement
@@ -51,15 +51,19 @@ class Liveness:
         self._pinned: dict[Statement | None, Names] = {None: self.pinned_globals}
         self._before: dict[ast.stmt, Names] = {}
         self._after: dict[ast.stmt, Names] = {}
-        self.endings: list[Ending] = []
+        self._endings: dict[Statement, list[str]] = {}
         self._analyse([one.node for one in script.top])
         for statement in script.statements.values():
             if isinstance(node := statement.node, Function):
                 self._pinned[statement] = frozenset(uses(*node.body).later | names.outer_names(node))
                 self._analyse(node.body)
 
+    def ending_after(self, statement: Statement) -> Sequence[str]:
+        """Return the names that may be deleted after a statement, up to the next one that binds them."""
+        return self._endings.get(statement, ())
+
     def is_pinned(self, name: str, statement: Statement) -> bool:
-        """Whether code that can run at any time may use it."""
+        """Tell whether code that can run at any time may use it."""
         pinned = self._pinned.get(statement.scope, {EVERY_NAME})
         if COMPUTED_NAME in pinned and name.startswith(self._name_starts):
             return True
@@ -100,7 +104,7 @@ class Liveness:
         return self.is_pinned(name, statement) or _has(self._after.get(statement.node, {name}), name)
 
     def reads(self, *nodes: ast.AST | None) -> Names:
-        """What running this code uses, itself or through the plain functions that it calls."""
+        """Return what running this code uses, itself or through the plain functions that it calls."""
         return self.through_calls(uses(*nodes).now)
 
     def through_calls(self, start: Iterable[str]) -> Names:
@@ -127,7 +131,7 @@ class Liveness:
         self._find_endings(body)
 
     def _live(self, block: Sequence[ast.stmt], live: Names, jump: Names, *, record: bool) -> Names:
-        """What is live before a block. `jump` is what is live wherever control may leave it early."""
+        """Return what is live before a block. `jump` is what is live where control may leave it early."""
         for node in reversed(block):
             after = live | jump if self._may_stop(node) else live
             live = self._live_before(node, after, jump, record=record)
@@ -158,7 +162,7 @@ class Liveness:
         return (after - _bound_by(node)) | self.reads(node)
 
     def _find_endings(self, block: Sequence[ast.stmt]) -> tuple[Names, Names]:
-        """Returns the names that are sure to be bound after the block, and those that it may unbind."""
+        """Return the names that are sure to be bound after the block, and those that it may unbind."""
         bound = unbound = _NONE
         for node in block:
             gained, lost = self._effect(node)
@@ -169,7 +173,7 @@ class Liveness:
                 continue
             statement = self._script.statements[node]
             ended = {name for name in bound if not self.is_live_after(name, statement)}
-            self.endings += (Ending(name, statement) for name in sorted(ended))
+            self._endings[statement] = sorted(ended)
             bound, unbound = bound - ended, unbound | ended
         return bound, unbound
 
@@ -227,7 +231,7 @@ def _targets(target: ast.expr) -> Names:
 
 
 def _bound_by(node: ast.stmt) -> Names:
-    """The names that a simple statement is sure to bind."""
+    """Return the names that a simple statement is sure to bind."""
     if isinstance(node, ast.Assign):
         return _NONE.union(*map(_targets, node.targets))
     if isinstance(node, ast.AnnAssign | ast.AugAssign) and node.value:
@@ -237,7 +241,7 @@ def _bound_by(node: ast.stmt) -> Names:
 
 
 def may_change(node: ast.stmt) -> set[str]:
-    """The names that a statement binds, or whose objects it plainly adds to."""
+    """Return the names that a statement binds, or whose objects it plainly adds to."""
     found = stored(node)
     for part in names.own_nodes([node]):
         if isinstance(part, ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store):
@@ -248,7 +252,7 @@ def may_change(node: ast.stmt) -> set[str]:
 
 
 def root_name(node: ast.expr) -> str:
-    """X for X.a[0].b(), or an empty string."""
+    """Return X for X.a[0].b(), or an empty string."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""

@@ -29,7 +29,7 @@ _IMPORTERS = {"__import__", "import_module"}
 _EVALUATORS = {"query", "eval", "sql", "execute"}  # pandas, polars and DuckDB look up the caller's variables
 _ADDRESSES = {"ctypes", "data_ptr", "__array_interface__"}  # a bare pointer does not keep its array alive
 _HARMLESS_MAGICS = {
-    *("time", "timeit", "prun", "memit", "memwatch", "matplotlib", "load_ext", "reload_ext", "autoreload"),
+    *("time", "timeit", "prun", "memit", "matplotlib", "load_ext", "reload_ext", "autoreload"),
     *("config", "env", "pip", "conda", "cd", "pwd", "ls", "bash", "sh", "html", "markdown", "writefile"),
     *("sql", "pinfo", "pinfo2", "capture", "tensorboard"),
 }
@@ -55,7 +55,7 @@ def uses(*nodes: ast.AST | None) -> Uses:
 
 
 def free_uses(function: Function | ast.Lambda) -> Uses:
-    """What a call uses of the scopes around the function."""
+    """Return what a call uses of the scopes around the function."""
     body = function.body if isinstance(function.body, list) else [function.body]
     inside, declared = uses(*body), outer_names(function)
     local = (parameters(function) | stored(*body)) - declared
@@ -78,36 +78,43 @@ def words(text: str) -> set[str]:
 
 
 def may_use(code: str) -> set[str]:
-    """For code that can't be parsed."""
+    """Return what code that can't be parsed may use."""
     found = words(code)
     return {EVERY_NAME} if found & _REACH_EVERY_NAME else found
 
 
-def may_reach_every_name(source: Source) -> bool:
-    """Tell whether a cell may look up a variable by a name that it computes."""
-    try:
-        found = uses(*source.statements) if source.statements else Uses(may_use(source.text))
-    except RecursionError:
-        return True
-    return not {EVERY_NAME, COMPUTED_NAME}.isdisjoint(found.now | found.later)
-
-
 def called_name(node: ast.AST) -> str:
-    """The last part of what a call calls: fit for model.fit(X)."""
+    """Return the last part of what a call calls: fit for model.fit(X)."""
     if not isinstance(node, ast.Call):
         return ""
     return getattr(node.func, "attr", "") or getattr(node.func, "id", "")
 
 
+def calls_in(node: ast.AST, *names: str) -> list[ast.Call]:
+    return [one for one in ast.walk(node) if isinstance(one, ast.Call) and called_name(one) in names]
+
+
+def keyword(call: ast.Call, *names: str) -> ast.expr | None:
+    return next((one.value for one in call.keywords if one.arg in names), None)
+
+
+def argument(call: ast.Call, position: int, *names: str) -> ast.expr | None:
+    return keyword(call, *names) or next(iter(call.args[position : position + 1]), None)
+
+
+def receiver(call: ast.Call) -> ast.expr | None:
+    return call.func.value if isinstance(call.func, ast.Attribute) else None
+
+
 def timed(node: ast.AST) -> list[ast.stmt]:
-    """The statements that `%time` runs."""
-    if isinstance(node, ast.Expr) and (magic := _magic(node.value)) and magic[0] == "time":
+    """Return the statements that `%time` runs."""
+    if isinstance(node, ast.Expr) and (magic := magic_of(node.value)) and magic[0] == "time":
         return Source(magic[1]).statements
     return []
 
 
 def stored(*nodes: ast.AST) -> set[str]:
-    """The names that this code may bind or delete in its own scope."""
+    """Return the names that this code may bind or delete in its own scope."""
     found: set[str] = set()
     for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
@@ -122,7 +129,7 @@ def stored(*nodes: ast.AST) -> set[str]:
 
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes and all under them, but for the insides of functions and classes, and loop variables."""
+    """Yield the nodes and all under them, except loop variables and what functions and classes hold."""
     for node in nodes:
         yield node
         if isinstance(node, ast.comprehension):
@@ -188,6 +195,10 @@ def _visit(node: ast.AST, found: Uses) -> None:
             found.later |= free.now | free.later
             children = [node.args, *getattr(node, "decorator_list", ())]
             found.add(uses(getattr(node, "returns", None)))
+        case ast.ListComp() | ast.SetComp() | ast.DictComp():
+            inside = uses(*children)
+            found.add(Uses(inside.now - stored(*(loop.target for loop in node.generators)), inside.later))
+            children = [node.generators[0].iter]  # it is evaluated outside
         case ast.GeneratorExp():
             found.later |= uses(*ast.iter_child_nodes(node)).now - stored(
                 *(g.target for g in node.generators)
@@ -199,9 +210,9 @@ def _visit(node: ast.AST, found: Uses) -> None:
 
 
 def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
-    """Returns the parts that are left to visit."""
+    """Return the parts that are left to visit."""
     name = called_name(call)
-    if magic := _magic(call):
+    if magic := magic_of(call):
         _visit_magic(*magic, found)
         return ()
     if name in ("vars", "dir") and not call.args:
@@ -231,6 +242,9 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
 def _visit_magic(name: str, text: str, found: Uses) -> None:
     if name == "time" and (statements := Source(text).statements):
         found.add(uses(*statements))
+    elif name == "memwatch":  # it keeps nothing for later
+        found.add(uses(*Source(text.partition("\n")[2]).statements))
+        found.now |= words(text.partition("\n")[0])
     elif name in _HARMLESS_MAGICS:
         found.later |= may_use(text)
     elif name in ("who", "whos", "who_ls", "store", "reset", "xdel", "reset_selective", "debug"):
@@ -239,8 +253,8 @@ def _visit_magic(name: str, text: str, found: Uses) -> None:
         found.later.add(EVERY_NAME)
 
 
-def _magic(node: ast.AST) -> tuple[str, str] | None:
-    """The name and the text of what IPython has turned into a call. A shell command is named sh."""
+def magic_of(node: ast.AST) -> tuple[str, str] | None:
+    """Return the name and text of what IPython has turned into a call. A shell command is named sh."""
     match node:
         case ast.Call(func=ast.Attribute(value=ast.Call(func=ast.Name(id="get_ipython")), attr=method)):
             texts = [one.value for one in node.args if isinstance(one, ast.Constant)]

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import Function
+from jupyter_memwatch.source.names import Function, parameters, stored
 
 ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
 
 _MAX_DEPTH = 100  # of a syntax tree, so that reading it stays within Python's limit on recursion
 _RETURN_NONE = ("print", "display", "plt.show")
-_RUNS_ITS_BODY = re.compile(r"\s*%%(time|capture)\b[^\n]*\n")
+_RUNS_ITS_BODY = re.compile(r"\s*%%(time|capture|memwatch|prun)\b[^\n]*\n")
 # IPython strips indents and prompts from such cells, so Python's columns are not the typed ones.
 _RESHAPED = re.compile(r"\A(\s*\n)?([ \t]+\S|>>>|In \[)|\r(?!\n)|\f")
 
@@ -28,12 +28,16 @@ class CodeCell:
     execution_count: int | None = None  # of the recorded run of this very source
     may_stop: bool = False  # it is expected to raise, or may be skipped, so nothing in it is sure to run
     is_fixed: bool = False  # it is known, but can't be edited
+    aliases: tuple[
+        int | str | None, ...
+    ] = ()  # what else the record calls it: other counts, or a file's path
 
 
 class CellText:
     def __init__(self, index: int, cell: CodeCell) -> None:
         self.index, self.cell, self.text = index, cell, cell.source
         self.lines = self.text.split("\n")
+        self.statements: list[Statement] = []  # all of them, in the order of the text
         source = Source(self.text)
         while _RUNS_ITS_BODY.match(source.text):
             source = source.body()
@@ -84,9 +88,9 @@ class Statement:
             yield self.parent
             yield from self.parent.ancestors
 
-    @property
+    @cached_property
     def scope(self) -> Statement | None:
-        """The function or class that it is in."""
+        """Return the function or class that it is in."""
         return next((one for one in self.ancestors if isinstance(one.node, Function | ast.ClassDef)), None)
 
     @property
@@ -112,7 +116,7 @@ class Statement:
 
     @property
     def indent(self) -> str | None:
-        """That of its block, or None if the block shares a line with its header."""
+        """Return that of its block, or None if the block shares a line with its header."""
         first = self.block[0]
         before = self.cell.lines[first.lineno - 1].encode()[: first.col_offset].decode(errors="ignore")
         is_elif = self.cell.lines[first.lineno - 1].startswith("elif", len(before))
@@ -142,13 +146,17 @@ class Statement:
 
     @property
     def is_shown(self) -> bool:
-        """Whether its value is the cell's output, which a statement after it would hide."""
+        """Tell whether its value is the cell's output, which a statement after it would hide."""
         node = self.node
         if self.parent or node is not self.block[-1] or not isinstance(node, ast.Expr):
             return False
         is_none = isinstance(node.value, ast.Call) and ast.unparse(node.value.func) in _RETURN_NONE
         is_silenced = not self.has_magic and self.cell.text[self.cell.end(node) :].lstrip().startswith(";")
         return not is_none and not is_silenced
+
+    def is_local(self, name: str) -> bool:
+        functions = (one.node for one in self.ancestors if isinstance(one.node, Function))
+        return any(name in parameters(one) | stored(*one.body) for one in functions)
 
     def covers(self, line: int) -> bool:
         return self.first_line <= line <= self.last_line
@@ -159,28 +167,52 @@ class Script:
         self.cells = [CellText(index, cell) for index, cell in enumerate(cells)]
         self.top: list[Statement] = []
         self.statements: dict[ast.stmt, Statement] = {}  # all of them, in the order of the text
+        self._mentioned: dict[str, bool] = {}
+        self._by_run = {
+            key: cell
+            for cell in self.cells
+            for key in {cell.cell.execution_count} - {None} | {*cell.cell.aliases}
+        }
         for cell in self.cells:
             for node in cell.body:
                 self.top.append(self._add(Statement(node, cell, cell.body, None, len(self.top))))
 
     def _add(self, statement: Statement) -> Statement:
         self.statements[statement.node] = statement
+        statement.cell.statements.append(statement)
         for block in blocks_of(statement.node):
             for node in block:
                 self._add(Statement(node, statement.cell, block, statement, statement.position))
         return statement
 
-    def at(self, execution_count: int | None, line: int) -> Statement | None:
-        """The innermost statement on a line of the recorded run."""
-        found = (
-            one
-            for one in reversed(self.statements.values())
-            if one.cell.cell.execution_count == execution_count and one.covers(line)
-        )
-        return None if execution_count is None else next(found, None)
+    def cell_of(self, run: int | str | None) -> CellText | None:
+        """Return the cell that ran with this execution count, or that stands for this file."""
+        return self._by_run.get(run)
+
+    def on_line(self, cell: CellText | None, line: int) -> list[Statement]:
+        """Return the innermost statements on a line."""
+        found = [one for one in cell.statements if one.covers(line)] if cell else []
+        parents = {one.parent for one in found}
+        return [one for one in found if one not in parents]
+
+    def onward_from(self, statement: Statement) -> Iterator[Statement]:
+        """Yield a statement and the rest of its block. The top level is one block, across the cells."""
+        if statement.parent:
+            return map(self.statements.__getitem__, statement.block[statement.block.index(statement.node) :])
+        return map(self.top.__getitem__, range(statement.position, len(self.top)))
+
+    def back_from(self, statement: Statement) -> Iterator[Statement]:
+        """Yield those above a statement in its block, the nearest first."""
+        if statement.parent:
+            return map(
+                self.statements.__getitem__, statement.block[: statement.block.index(statement.node)][::-1]
+            )
+        return map(self.top.__getitem__, reversed(range(statement.position)))
 
     def mentions(self, pattern: str) -> bool:
-        return any(re.search(pattern, cell.text) for cell in self.cells)
+        if pattern not in self._mentioned:
+            self._mentioned[pattern] = any(re.search(pattern, cell.text) for cell in self.cells)
+        return self._mentioned[pattern]
 
 
 def blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:

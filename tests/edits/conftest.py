@@ -47,6 +47,10 @@ class Bench:
 
 
 def clear(kernel):
+    """Stand in for a restart."""
+    kernel.run(
+        "(s := getattr(get_ipython(), '_memwatch_session', None)) and s.steps.history.__init__()", silent=True
+    )
     kernel.run("get_ipython().reset(new_session=False)", silent=True)
     kernel.run("__import__('gc').collect(), __import__('ctypes').CDLL(None).malloc_trim(0)", silent=True)
 

@@ -5,7 +5,8 @@ import re
 from collections import Counter
 
 from jupyter_memwatch.mistakes import propose
-from jupyter_memwatch.mistakes.base import Safety, applied
+from jupyter_memwatch.mistakes.base import Safety
+from jupyter_memwatch.mistakes.base import edited as applied
 from jupyter_memwatch.peaks.steps import LARGE
 from tests.edits import programs, shell
 from tests.edits.recording import Recording

@@ -2,9 +2,11 @@
 
 import pytest
 
-from jupyter_memwatch.mistakes import delete
-from jupyter_memwatch.mistakes.base import Effect, applied
+from jupyter_memwatch.mistakes import propose
+from jupyter_memwatch.mistakes.base import Effect
+from jupyter_memwatch.mistakes.base import edited as applied
 from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.mistakes.general import unused
 from jupyter_memwatch.source.script import CodeCell, Script
 from tests.edits import programs
 from tests.edits.shell import shown
@@ -13,11 +15,11 @@ from tests.edits.shell import shown
 @pytest.fixture
 def with_dels(monkeypatch):
     """Gives the cells with every `del` that liveness allows, however small the values are."""
-    monkeypatch.setattr(delete, "_effect", lambda *_: Effect())
+    monkeypatch.setattr(unused, "_effect", lambda *_: Effect())
 
     def edit(*cells, only=None):
         cells = [cell if isinstance(cell, CodeCell) else CodeCell(cell) for cell in cells]
-        edits = delete.propose(Evidence(Script(cells), []))
+        edits = propose(Evidence(Script(cells), []))
         chosen = [one for one in edits if only is None or one.replacements[0].deletes in only]
         return applied([cell.source for cell in cells], chosen)
 

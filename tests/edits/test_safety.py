@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from jupyter_memwatch.mistakes import propose
-from jupyter_memwatch.mistakes.base import Safety, applied
+from jupyter_memwatch.mistakes.base import Safety
+from jupyter_memwatch.mistakes.base import edited as applied
 from jupyter_memwatch.plan.advice import advice
 from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import forecast
@@ -13,7 +14,7 @@ from tests.edits.conftest import STEADY
 from tests.edits.recording import Recording
 from tests.support.kernel import MB
 
-EXACT, RUN_ALL, UNSURE, CHANGES_VALUES = Safety
+EXACT, RUN_ALL, UNSURE, CHANGES_VALUES, _ = Safety
 
 START = "import numpy as np, pandas as pd\nrng = np.random.default_rng(0)"
 NEW = "A = rng.random((1200, 1000))"
@@ -21,7 +22,6 @@ LARGER = "A = rng.random((5000, 1000))"  # a peak inside a function is only seen
 USE = "n = float(A.sum())"
 END = ("later = np.ones(1_500_000).sum()", "done = 1")  # the last two cells' results are never deleted
 PIXELS = "A = rng.integers(0, 256, (1200, 1000), dtype='uint8')"
-SPLIT = "from sklearn.model_selection import train_test_split"
 READ = "df = pd.read_csv('shop.csv')"
 FILES = {
     "tools.py": "def tidy(x): pass\nif __name__ == '__main__': pass",
@@ -89,17 +89,6 @@ COPY = {
     "rows of an earlier cell's array": (RUN_ALL, NEW, "top = A[:5]"),
     "columns, which are laid out afresh": (UNSURE, f"{NEW}\ntop = A[:, :5]"),
 }
-SCALE_LATER = {
-    "scikit-learn's split": (UNSURE, SPLIT, PIXELS, "A = A / 255", "a, b = train_test_split(A)"),
-    "the user's split": (
-        None,
-        "def train_test_split(x): return x[:9] + 0, x[9:] + 0",
-        PIXELS,
-        "A = A / 255",
-        "a, b = train_test_split(A)",
-    ),
-    "a rerun would scale twice": (None, SPLIT, PIXELS, "A = A / 255", "A, b = train_test_split(A)"),
-}
 FLOAT32 = {
     "measurements": (CHANGES_VALUES, NEW),
     "missing so far": (None, "A = np.full(1_200_000, np.nan)"),
@@ -129,7 +118,6 @@ TABLES = {
     ("display", ""): DISPLAY,
     ("in-place", ""): IN_PLACE,
     ("copy", ""): COPY,
-    ("scale-later", ""): SCALE_LATER,
     ("float32", ""): FLOAT32,
     ("float32", "Make x"): FLOAT32_LOCAL,
     ("dtype", "category"): CATEGORY,
@@ -143,7 +131,7 @@ CASES = [
 
 @pytest.fixture(scope="module")
 def recording(start_shared_kernel):
-    kernel = start_shared_kernel("import pandas, sklearn.model_selection", env=STEADY)
+    kernel = start_shared_kernel("import pandas", env=STEADY)
     for name, text in FILES.items():
         (kernel.folder / name).write_text(text)
     rng, count = np.random.default_rng(0), 120_000
@@ -172,14 +160,8 @@ def of_kind(evidence, kind):
 
 @pytest.mark.parametrize(("kind", "says", "safety", "cells"), CASES)
 def test_the_safest_edit_of_a_kind(record, kind, says, safety, cells):
-    edits = [edit for edit in of_kind(record(*cells), kind) if says in edit.summary]
+    edits = [edit for edit in of_kind(record(*cells), kind) if says in edit.text]
     assert min((edit.safety for edit in edits), default=None) is safety
-
-
-def test_scaling_later_leaves_no_name_unscaled(record):
-    evidence = record(SPLIT, PIXELS, "A = A / 255", "a, b = train_test_split(A)")
-    for edit in of_kind(evidence, "scale-later"):
-        assert "train_test_split(A)\ndel A\n" in edited(evidence, [edit])
 
 
 @pytest.mark.parametrize(
@@ -198,7 +180,7 @@ def test_what_may_not_be_evaluated_is_not_edited(record, line):
 
 def test_a_numpy_scalar_brings_float64_back(record):
     evidence = record("A = np.linspace(0, 1, 2_500_000)", "B = A / np.sqrt(2)")
-    edit = next(edit for edit in of_kind(evidence, "float32") if edit.summary == "Make A float32")
+    edit = next(edit for edit in of_kind(evidence, "float32") if edit.text == "Make A float32")
     assert max(forecast(evidence, [])) - max(forecast(evidence, [edit])) == pytest.approx(10 * MB, rel=0.2)
 
 
@@ -234,7 +216,7 @@ def test_exact_edits_come_first_though_others_save_more(record):
     cells = ["B = rng.random(8_000_000)", "m = float(B.sum())", f"{LARGER}\n{USE}"]
     evidence = record(*cells, "top = np.ones(15_000_000, 'int64').sum()")
     chosen = choose(evidence, [edit for edit in propose(evidence) if edit.safety < CHANGES_VALUES])
-    assert [(edit.summary[:8], edit.safety) for edit in chosen] == [
+    assert [(edit.text[:8], edit.safety) for edit in chosen] == [
         ("Delete A", EXACT),
         ("Delete B", RUN_ALL),
     ]

@@ -3,12 +3,9 @@
 import sys
 import types
 
-import numpy as np
 import pytest
 
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.libraries.float64_origin import trace_float64
-from jupyter_memwatch.model import Origin
 
 RANDOM = "np.random.rand(10**6)"
 
@@ -123,25 +120,32 @@ def test_advice_has_no_button_and_code_that_runs(notebook, code, finding_id, che
 @pytest.mark.parametrize(
     ("lines", "better"),
     [
-        (["X = X.reshape(-1, 784)", "X = raw / 255"], 'X = raw.astype("float32")\nX /= 255'),
+        (["X = raw / 255", "X = X.reshape(-1, 4)"], 'X = np.divide(raw, 255, dtype="float32")'),
         (
-            ["a, b = a / 255.0, b / 255.0"],
-            'a = a.astype("float32")\na /= 255.0\nb = b.astype("float32")\nb /= 255.0',
+            ["X, b = raw / 255.0, raw[:9] / 255.0"],
+            'X, b = np.divide(raw, 255.0, dtype="float32"), np.divide(raw[:9], 255.0, dtype="float32")',
         ),
-        (["X = (X - mean) / std"], 'X = np.divide(X - mean, std, dtype="float32")'),
-        (["Y = keras.utils.to_categorical(y)"], 'Y = keras.utils.to_categorical(y).astype("float32")'),
-        (["X = np.zeros((n, 9))"], 'X = np.zeros((n, 9), dtype="float32")'),
-        (["X = np.array(rows)"], 'X = np.array(rows, dtype="float32")'),
-        (["X = raw.astype(float) * 2"], 'X = raw.astype("float32") * 2'),
-        (["X = np.random.random(9)"], None),
-        (["X = X / X.max()"], 'X = np.divide(X, X.max(), dtype="float32")'),
-        (["X = f(Y)", "Y = Z.astype('float32')", "Z = raw / 255"], None),
+        (
+            ["X = rng.random(10**6) / raw.std()"],
+            'X = np.divide(rng.random(10**6), raw.std(), dtype="float32")',
+        ),
+        (["X = np.array(rng.random(10**6))"], 'X = np.array(rng.random(10**6), dtype="float32")'),
+        (["X = raw.astype(float) / 255"], 'X = raw.astype("float32") / 255'),
+        (["X = rng.random(10**6)"], None),  # with a dtype, it would draw other numbers
+        (["X = np.zeros(10**6)", "X[:] = raw / 7"], None),
+        (["Z = raw / 255", "Y = Z.astype('float32')", "X = Y * rng.random(10**6)"], None),
         (["%time X = raw / 255"], None),
     ],
 )
-def test_the_better_line(lines, better):
-    traced = trace_float64([Origin(1, None, 1, line) for line in lines], "numpy.ndarray", {"np": np})
-    assert (traced and traced[1].code) == better
+def test_the_better_line(notebook, lines, better):
+    notebook.run(
+        "import numpy as np\nrng = np.random.default_rng(0); raw = rng.integers(0, 256, 10**6, 'u1')"
+    )
+    for line in lines:
+        notebook.run(line)
+    assert [remedy.code for remedy in notebook.findings()["float64:X"].remedies] == (
+        [better] if better else []
+    )
 
 
 def test_a_trivial_cell_scans_nothing(notebook):

@@ -41,6 +41,7 @@ class Notebook:
         """Returns whether it scanned afterwards."""
         code, start = textwrap.dedent(code).strip(), resident()
         self.advisor.begin_cell(Source(code), self.shell.execution_count, cell_id)
+        self.advisor.planner.history.begin_cell(code, self.shell.execution_count, cell_id)
         succeeded = self.shell.run_cell(code, store_history=True).success
         assert succeeded or not check, code
         before = self.advisor.variables

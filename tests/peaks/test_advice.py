@@ -1,5 +1,7 @@
 """What is said of a peak, in a real kernel. Each remedy is run, and must lower the peak."""
 
+import re
+
 import pytest
 
 from tests.fixes.kernels import click, finding, peak_of, refusal
@@ -44,8 +46,8 @@ def test_a_spike_inside_a_method(watched):
     assert (found["kind"], found["origin"]["cell_id"], found["origin"]["line"]) == ("peak", "class", 6)
     assert "in Pipeline.train (cell 3, line 6)" in found["message"].replace("near ", "")
     assert "data (float64, 240 MB, from line 4)" in found["message"]
-    narrower, in_place, unused = (remedy["code"] for remedy in found["remedies"])
-    assert (in_place, unused) == ("data -= data.mean()", "del pixels")
+    unused, in_place, narrower = (remedy["code"] for remedy in found["remedies"])
+    assert (in_place, unused) == ("data -= data.mean(); time.sleep(0.2)", "data = pixels / 255\ndel pixels")
     assert watched.snapshot()["cells"][-1]["peak_at"]["function"] == "Pipeline.train"
     for line in ("peak", "peak 4", "peak [4]  # the last"):
         assert "data = data - data.mean()" in watched.run(f"%memwatch {line}").text
@@ -56,8 +58,8 @@ def test_a_spike_inside_a_method(watched):
     watched.request("dismiss", "")
     assert watched.findings() == [found]
 
-    better = PIPELINE.replace("data = pixels / 255", narrower.replace("\n", "; "))
-    watched.run(better.replace("data = data - data.mean()", f"{unused}; {in_place}"), cell_id="class")
+    better = PIPELINE.replace("data = pixels / 255", f"{narrower}; del pixels")
+    watched.run(better.replace("data = data - data.mean()", in_place), cell_id="class")
     assert unwatched_peak(watched, "Pipeline().train();") < 170 * MB
     watched.run("result = 0", cell_id="run")
     assert watched.findings() == []
@@ -205,3 +207,38 @@ def test_nothing_is_walked_while_torch_frees_tensors_without_the_gil(nb):
         peak = nb.last_cell()["peak_at"]
         seen[peak["function"], len(seen)] = [local["name"] for local in peak["locals"]]
     assert seen == {("hold", 0): ["scratch"], ("hold", 1): []}
+
+
+def codes(found):
+    return [remedy["code"] for remedy in found["remedies"] if remedy["code"]]
+
+
+@pytest.mark.parametrize(("result", "is_unused"), [("eval('scale.sum()')", False), ("0", True)])
+def test_a_local_is_deleted_only_if_nothing_can_read_it(nb, result, is_unused):
+    nb.run(f"""
+        def work():
+            scale = np.arange(15_000_000)
+            top = np.arange(30_000_000).sum(), time.sleep(0.2)
+            hold = np.arange(30_000_000); time.sleep(0.2)
+            return {result}
+    """)
+    nb.run("total = work()")
+    [found] = nb.findings("peak")
+    assert any("del scale" in code for code in codes(found)) == is_unused
+
+
+def test_a_random_draw_gets_no_dtype_on_any_card(nb):
+    nb.run("X = rng.random(30_000_000); np.ones(30_000_000, 'int64').sum()")
+    assert {found["kind"] for found in nb.findings()} == {"float64", "peak"}
+    assert [code for found in nb.findings() for code in codes(found) if "dtype" in code] == []
+
+
+def test_a_dense_sum_gets_the_true_size_and_no_code_that_would_raise(nb):
+    nb.run("import scipy.sparse as sp; M = sp.eye(6000, format='csr') * 1.0")
+    nb.run("D = sp.random(6000, 6000, 0.003, 'csr', random_state=rng); M = M + D; del D")
+    stored = nb.eval("M.data.nbytes + M.indices.nbytes + M.indptr.nbytes")
+    nb.run("E = M.toarray() + 1")
+    found = next(one for one in nb.findings("sparse") if "every zero" in one["message"])
+    assert codes(found) == []
+    said = re.search(r"takes ([\d.]+) MB as it is", found["message"])
+    assert float(said[1]) * MB == pytest.approx(stored, rel=0.2)

@@ -20,7 +20,7 @@ class Doubles(Adapter):
         return "float64" if obj.typecode == "d" else ""
 
     def values(self, obj):
-        return sys.modules["numpy"].frombuffer(obj)
+        return sys.modules["numpy"].frombuffer(obj, obj.typecode)
 
     # Without these two it has a size and a finding, but no button.
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jupyter_memwatch.cli.slim_report import describe
-from jupyter_memwatch.mistakes.base import Edit, Effect, Replacement, Safety
+from jupyter_memwatch.mistakes.base import Effect, Safety, Suggestion
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.describe import Describer
@@ -19,6 +19,7 @@ from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.trial import Trial
 from jupyter_memwatch.runner.values import Store
 from jupyter_memwatch.slim import search
+from jupyter_memwatch.source.replace import Replacement
 from jupyter_memwatch.source.script import CodeCell
 
 DEFAULT, MARK = Allowed(), "  # edited"
@@ -72,9 +73,9 @@ def slim(tmp_path, monkeypatch):
                 if (old := cell.code(node)) in edits:
                     new, safety = edits[old]
                     change = Replacement(cell.index, cell.start(node), cell.end(node), new + MARK)
-                    yield Edit(
+                    yield Suggestion(
                         kind="",
-                        summary=new,
+                        text=new,
                         safety=safety,
                         at=statement,
                         replacements=[change],
@@ -84,7 +85,7 @@ def slim(tmp_path, monkeypatch):
         result = search.Search(
             run, allowed, max_runs=12, propose=lambda evidence: list(propose(evidence))
         ).slim(cells)
-        return {edit.summary for edit in result.best.edits}, describe(result, allowed).text
+        return {edit.text for edit in result.best.edits}, describe(result, allowed).text
 
     return slim
 

@@ -7,15 +7,14 @@ import textwrap
 from jupyter_memwatch import libraries
 from jupyter_memwatch.fixes.base import Blocked, Result, Workspace, why_hint
 from jupyter_memwatch.fixes.float32.plan import Damaging, Float32Plan, Pointless, columns_left, kept_labels
-from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.verdicts import REASONS, worst_of
-from jupyter_memwatch.libraries.float64_origin import trace_float64
 from jupyter_memwatch.libraries.pandas import manager
+from jupyter_memwatch.plan.cards import trace_float64
 from jupyter_memwatch.text import listing, made_by
 
 MAX_LINES = 4
@@ -70,7 +69,7 @@ def report(
     for name in names:
         lineage, node = workspace.lineage.lineage(str(name)), workspace.node(scan, name)
         assert node
-        if traced := trace_float64(lineage, safe.type_name(node.obj), workspace.namespace.variables):
+        if traced := trace_float64(workspace.planner, lineage, node.adapter.is_numpy):
             result.notes.append(f"The float64 is {made_by(traced[0])}")
         # The better line converts everything, so it is offered only if nothing had to stay float64.
         if traced and traced[1].code and not (tests or has_left_some):

@@ -13,9 +13,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Role
 from jupyter_memwatch.libraries.base import Library, Trace
 from jupyter_memwatch.libraries.keras.calls import call_in_traceback, call_on_stack, in_keras, run_kind
-from jupyter_memwatch.libraries.keras.predict import diagnose_predict
 from jupyter_memwatch.libraries.keras.weights import measure_weights
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import CallBegins, OpenRun, Runs, frames
@@ -48,9 +46,6 @@ class Keras(Library):
 
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
         return call_in_traceback(trace, namespace)
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        return diagnose_predict(site)
 
 
 def _is_outermost(frame: FrameType) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import linecache
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,27 +12,27 @@ from typing import Any
 
 from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage
+from jupyter_memwatch.libraries.keras.feeding import arguments_of, leaves_of, through_batches, with_arguments
 from jupyter_memwatch.libraries.keras.remedies import (
-    Written,
     accumulate,
-    as_written,
     is_idle,
     mirror,
     mixed_precision,
     smaller_batch,
     smaller_model,
-    through_batches,
-    with_batch_size,
 )
 from jupyter_memwatch.libraries.keras.weights import Weights, measure_weights
 from jupyter_memwatch.model import Gpu, Remedy, RunKind
+from jupyter_memwatch.source.names import calls_in
+from jupyter_memwatch.source.replace import excerpt
+from jupyter_memwatch.source.script import CodeCell, Script, Statement
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Array, Call, arrays_in, name_of
 from jupyter_memwatch.training.runs import frame_module, frames
 
 _KINDS: dict[str, RunKind] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}
 # The copies that each backend holds at its peak: (of every array, and more of an array that it casts).
-_COPIES = {"tensorflow": (2, 1), "jax": (0, 3), "torch": (0, 2)}
+COPIES = {"tensorflow": (2, 1), "jax": (0, 3), "torch": (0, 2)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class KerasCall(Call):
 
     @property
     def copy_bytes(self) -> int:
-        every, cast = _COPIES.get(self.backend, (0, 1))
+        every, cast = COPIES.get(self.backend, (0, 1))
 
         def peak(arrays: tuple[Array, ...]) -> int:
             return sum(array.fed_bytes * (every + cast * array.cast) for array in arrays)
@@ -61,7 +62,7 @@ class KerasCall(Call):
             text += " In tf_keras, that takes a keras.utils.Sequence that slices the arrays."
         elif self.weighted:
             text += " With sample weights, that takes a keras.utils.PyDataset that slices the arrays."
-        elif (code := through_batches(self, self._written(), self.listed)) is None:
+        elif (code := self._through_batches()) is None:
             text += " Pass jupyter_memwatch.batches(x, y, batch_size=...) in place of the arrays."
         return Remedy(text, code)
 
@@ -81,7 +82,7 @@ class KerasCall(Call):
             text = f"Use a batch size of {smaller} rather than {batch}."
             if shortage.size and shortage.shape and shortage.shape[0] == batch:
                 text += f" This tensor then takes {format_size(shortage.size * smaller / batch)}."
-            remedies.append(Remedy(text, with_batch_size(self._written(), smaller) if self.arrays else None))
+            remedies.append(Remedy(text, self._with_batch_size(smaller) if self.arrays else None))
         if shortage.where != "ram" and shortage.dtype not in ("float16", "bfloat16"):
             remedies.append(mixed_precision(keras))
         if self.kind == "fit" and batch and 2 * smaller <= batch and not self.legacy:
@@ -97,8 +98,36 @@ class KerasCall(Call):
             remedies.append(mirror(keras, self.model, idle[0]))
         return remedies
 
-    def _written(self) -> Written | None:
-        return as_written(self, self.source, self.line)
+    def _through_batches(self) -> str | None:
+        if not (written := self._written()):
+            return None
+        script, statement, call = written
+        # A name may stand for several arrays, which one slice would not cut.
+        given = arguments_of(call)
+        leaves = sum(len(leaves_of(given[name])) for name in ("x", "y") if name in given)
+        if "validation_split" in given and leaves != len(self.arrays):
+            return None
+        changes = through_batches(script, statement, call, self.listed, unpacks=bool(self.validation))
+        return excerpt(script, changes) if changes else None
+
+    def _with_batch_size(self, size: int) -> str | None:
+        if not (written := self._written()):
+            return None
+        script, statement, call = written
+        code = {name: statement.cell.code(node) for name, node in arguments_of(call).items()}
+        return excerpt(script, [with_arguments(statement, call, code | {"batch_size": str(size)})])
+
+    def _written(self) -> tuple[Script, Statement, ast.Call] | None:
+        """Find the call in its source. Under %%time there is none, so write it from the notebook's names."""
+        source, line, names = self.source, self.line, [array.name or "" for array in self.arrays]
+        if not source and self.model and all(names) and len(names) == (1 if self.kind == "predict" else 2):
+            source, line = f"{self.model}.{self.kind}({', '.join(names)}, batch_size={self.batch_size})", 1
+        script = Script([CodeCell(source)])
+        statements = script.on_line(script.cells[0], line)
+        found = [
+            (one, call) for one in statements for call in calls_in(one.node, self.kind) if arguments_of(call)
+        ]
+        return (script, *found[0]) if len(found) == 1 and found[0][0].is_editable else None
 
 
 def in_keras(frame: FrameType) -> bool:

@@ -8,9 +8,7 @@ from typing import Any
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.pandas.calls import diagnose_pandas
 from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
-from jupyter_memwatch.libraries.sites import Diagnosis, Site
 
 _KNOWN = ("numpy", "pandas")  # anyone may write an extension array
 _PART = Adapter(Role.TABLE_PART)
@@ -66,6 +64,3 @@ class Pandas(Library):
 
     def match(self, cls: type) -> Adapter | None:
         return _PART if safe.package_of(cls) == "pandas" else None
-
-    def diagnose(self, site: Site) -> Diagnosis | None:
-        return diagnose_pandas(site)

@@ -29,13 +29,11 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
     if not is_frame(frame) or not (rows := len(frame)):
         return
     np = sys.modules["numpy"]
-    # Steps of the golden ratio fall into no rhythm with the rows.
-    picks = np.unique((np.arange(_SAMPLE) * 0.6180339887498949 % 1 * rows).astype("int64"))
     positions = [at for at, dtype in enumerate(frame.dtypes) if str(dtype) in ("object", "str", "string")]
     for at in positions[:_MAX_COLUMNS]:
         values, label = frame._mgr.iget_values(at), frame.columns[at]
-        sample = [value for value in values.take(picks).tolist() if type(value) is str]
-        if not is_plain_key(label) or len(sample) < len(picks) / 10:
+        sample = [value for value in scattered(values) if type(value) is str]
+        if not is_plain_key(label) or len(sample) < min(rows, _SAMPLE) / 10:
             continue
         size = values.nbytes
         if type(values) is np.ndarray:  # pointers, to strings that may be shared
@@ -47,6 +45,17 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
 def repeated_text(frame: Any) -> dict[str, int]:
     repeated = [column for column in text_columns(frame) if column.distinct * _REPEATS <= len(frame)]
     return {column.label: int(max(0, column.bytes - 2 * len(frame))) for column in repeated}
+
+
+def scattered(column: Any) -> list[Any]:
+    """Sample a column in steps of the golden ratio, which fall into no rhythm with the rows."""
+    np = sys.modules["numpy"]
+    picks = np.unique((np.arange(_SAMPLE) * 0.6180339887498949 % 1 * len(column)).astype("int64"))
+    return list(column.take(picks).tolist())
+
+
+def is_repeated(sample: Sequence[object], rows: int) -> bool:
+    return bool(sample) and _distinct(sample, rows) * _REPEATS <= rows
 
 
 def _distinct(sample: Sequence[object], rows: int) -> float:

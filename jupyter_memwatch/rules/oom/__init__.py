@@ -11,9 +11,8 @@ from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.probes.neighbours import largest
-from jupyter_memwatch.rules.base import Claim, Rule, peak_in, rise_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Rule, origin_of, peak_in, rise_in, until_rerun
 from jupyter_memwatch.rules.copy_remedies import copy_remedies
-from jupyter_memwatch.rules.diagnosis import diagnose_peak, origin_of
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.oom.wording import Scene, explain
 from jupyter_memwatch.rules.others import others_in_ram
@@ -58,10 +57,10 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
     if source := facts.source:
         line = source.typed_line(line)
         text = "".join(source.lines[line - 1 : line]).strip()[:200]
-    origin, place, diagnosis = Origin(cell.execution_count, cell.cell_id, line, text), "", None
-    if peak := facts.peaks.highest:
+    origin, place, explanation = Origin(cell.execution_count, cell.cell_id, line, text), "", None
+    if (steps := facts.steps()) and (peak := steps[-1].peak_at) and peak.failed:
         origin, place = origin_of(peak, cell), f"It was {describe_place(peak)}: {peak.source}"
-        diagnosis = diagnose_peak(facts, peak, shortage.size)
+        explanation = facts.explain(steps[-1])
     return Scene(
         ram=ram,
         gpus=gpus,
@@ -69,7 +68,7 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         neighbours=largest(on_gpu=on_gpu) if (on_gpu and gpus) or others_in_ram(ram) else (),
         origin=origin,
         place=place,
-        diagnosis=diagnosis,
+        explanation=explanation,
         functions=frozenset(frame.f_code.co_name for frame, _ in trace),
         call=call,
         in_batches=facts.run_cut_short,

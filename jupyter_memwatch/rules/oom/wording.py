@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.libraries.errors import Shortage
-from jupyter_memwatch.libraries.sites import Diagnosis
+from jupyter_memwatch.mistakes.base import Blame
 from jupyter_memwatch.model import Command, Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
+from jupyter_memwatch.plan.cards import Explanation
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.rules.others import describe_others, remedy_for_others
 from jupyter_memwatch.text import format_size, listing
@@ -60,7 +61,7 @@ class Scene:
     neighbours: tuple[Neighbour, ...] = ()
     origin: Origin | None = None
     place: str = ""  # the line that failed, in words
-    diagnosis: Diagnosis | None = None
+    explanation: Explanation | None = None
     functions: frozenset[str] = frozenset()  # the names of those in the traceback
     call: Call | None = None  # the call of a model that failed
     in_batches: bool = False  # it got past copying its input
@@ -79,8 +80,11 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
     if shortage.where == "shm":
         message, remedies = _SHARED_MEMORY, list(_SHARED_MEMORY_REMEDIES)
     else:
-        if scene.diagnosis and scene.diagnosis.is_mistake:
-            cause, remedies = scene.diagnosis.cause, [*scene.diagnosis.remedies, _DROP_TRACEBACK]
+        if scene.explanation and scene.explanation.diagnosis.blame is Blame.WASTE:
+            cause, remedies = (
+                scene.explanation.diagnosis.cause,
+                [*scene.explanation.remedies, _DROP_TRACEBACK],
+            )
         elif shortage.limit and not far:
             cause, remedy = _OTHER_LIMITS[shortage.limit]
             remedies, free = [remedy], None  # what is free would only mislead
@@ -223,11 +227,11 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         text = "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
         smaller = _CHUNKS if shortage.library == "cupy" else _HALVE  # its work is seldom training
         remedies += [*urgent, smaller, *own[len(urgent) :], Command("free").remedy(text)]
-    elif scene.diagnosis and scene.diagnosis.remedies:
-        causes.append(scene.diagnosis.cause)
-        remedies += scene.diagnosis.remedies
+    elif scene.explanation and scene.explanation.remedies:
+        causes.append(scene.explanation.diagnosis.cause)
+        remedies += scene.explanation.remedies
     else:
-        causes.append(scene.diagnosis.cause if scene.diagnosis else "")
+        causes.append(scene.explanation.diagnosis.cause if scene.explanation else "")
         if shortage.dtype == "float64" and shortage.size:
             remedies.append(
                 Remedy(f"As float32 it would take {format_size(shortage.size // 2)}: cast before this line.")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from jupyter_memwatch.mistakes.base import Safety
-from jupyter_memwatch.mistakes.ending import may_end_early, safety_of_unread
+from jupyter_memwatch.mistakes.checks.ending import may_end_early, safety_of_unread
+from jupyter_memwatch.mistakes.checks.origins import REDUCTIONS, is_new, may_be_view
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.mistakes.origins import REDUCTIONS, is_new, may_be_view
 from jupyter_memwatch.source.names import EVERY_NAME, called_name, stored, surely_run
 from jupyter_memwatch.source.script import Statement, blocks_of
 
@@ -39,12 +39,8 @@ def origin(
     evidence: Evidence, name: str, statement: Statement
 ) -> tuple[Statement | None, ast.expr | None, list[Statement]]:
     """Return the line above that bound a name, the expression, and the lines since that may share it."""
-    script, sharers = evidence.script, list[Statement]()
-    if statement.parent:
-        above = [script.statements[node] for node in statement.block[: statement.block.index(statement.node)]]
-    else:
-        above = script.top[: statement.position]
-    for one in reversed(above):
+    sharers = list[Statement]()
+    for one in evidence.script.back_from(statement):
         node = one.node
         if one.cell.cell.may_stop and name in stored(node):
             break
@@ -62,10 +58,10 @@ def origin(
 
 def _was_unshared(evidence: Evidence, name: str, statement: Statement) -> bool:
     """Tell whether the record shows that only this name saw its memory when a top-level statement began."""
-    for earlier in reversed(evidence.script.top[: statement.position]):
-        visit = evidence.visit_of(earlier)
-        if visit and visit.step.heap and visit.statements[-1] is earlier:
-            return name in visit.after.values and visit.after.values[name].is_private
+    for earlier in evidence.script.back_from(statement):
+        placed = evidence.step_of(earlier)
+        if placed and placed.step.heap and placed.statements[-1] is earlier:
+            return name in placed.after.values and placed.after.values[name].is_private
         if stored(earlier.node) & {name, EVERY_NAME} or may_share(evidence, name, earlier.node):
             break
     return False

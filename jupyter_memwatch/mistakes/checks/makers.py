@@ -6,16 +6,16 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jupyter_memwatch.mistakes.base import (
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.source.names import called_name, surely_run_children
+from jupyter_memwatch.source.replace import (
     Replacement,
     as_operand,
     as_value,
     has_comment,
     replacing,
-    with_keyword,
+    with_keywords,
 )
-from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.source.names import called_name, surely_run_children
 from jupyter_memwatch.source.script import Statement
 
 DTYPE = '"float32"'
@@ -39,12 +39,12 @@ class Makers:
         self._numpy = evidence.imports.alias("numpy", statement)
 
     def narrowed(self, node: ast.expr) -> Replacement | None:
-        """A change after which no float64 is made at all, not even for a moment."""
+        """Return a change after which no float64 is made at all, not even for a moment."""
         statement = self._statement
         match node:
             case ast.BinOp(left=left, right=right) if is_number(right) and self.is_float64(left):
                 return self.narrowed(left)
-            case ast.BinOp(left=left, op=ast.Div(), right=right) if is_number(right) and self._numpy:
+            case ast.BinOp(left=left, op=ast.Div(), right=right) if self._numpy:
                 operands = f"{as_value(statement, left)}, {as_value(statement, right)}"
                 divided = f"{self._numpy}.divide({operands}, dtype={DTYPE})"
                 return None if has_comment(statement, node) else replacing(statement, node, divided)
@@ -57,14 +57,14 @@ class Makers:
             case ast.Call(args=[data, *_]) if self._is_transform(node) and not _dtype(data):
                 return replacing(statement, data, self.converted(data))
             case ast.Call() if self._takes_dtype(node):
-                return with_keyword(statement, node, f"dtype={DTYPE}")
+                return with_keywords(statement, node, dtype=DTYPE)[0]
         return None
 
     def converted(self, node: ast.expr) -> str:
         return f"{as_operand(self._statement, node)}.astype({DTYPE})"
 
     def is_float64(self, node: ast.expr) -> bool:
-        """Whether the source alone says that this is an array of float64."""
+        """Tell whether the source alone says that this is an array of float64."""
         match node:
             case ast.BinOp(left=left, op=ast.Div(), right=ast.Constant(value=scale)) if not _dtype(left):
                 return scale in _FULL_SCALES or self._is_numpys(left) or self.is_float64(left)
@@ -77,7 +77,7 @@ class Makers:
         return self._is_numpys(node) and called_name(node) in _MAKE_FLOATS and self._takes_dtype(node)
 
     def within(self, node: ast.AST) -> Iterator[tuple[ast.expr, Replacement]]:
-        """The outermost expressions in a piece of code that are sure to make float64."""
+        """Yield the outermost expressions in a piece of code that are sure to make float64."""
         if isinstance(node, ast.expr) and self.is_float64(node) and (change := self.narrowed(node)):
             yield node, change
         elif not isinstance(node, ast.JoinedStr):  # older Pythons give no true positions in these
@@ -109,7 +109,7 @@ class Makers:
 
 
 def _dtype(node: ast.expr) -> ast.expr | None:
-    """The type that a call asks for, unless that is float64."""
+    """Return the type that a call asks for, unless that is float64."""
     return None if _wide_dtype(node) else given_dtype(node)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jupyter_memwatch.mistakes.base import Safety
 from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.source.liveness import Ending
 from jupyter_memwatch.source.script import Statement
 
 # Only globals are surveyed, so elsewhere the source must rule out objects that act when they end.
@@ -28,6 +29,6 @@ def safety_of_deleting(evidence: Evidence, name: str, beside: Statement) -> Safe
     return max(safety_of_unread(evidence), Safety.EXACT if can_rerun else Safety.RUN_ALL)
 
 
-def deleting(name: str, last_use: Statement) -> frozenset[tuple[str, str, Statement]]:
+def deleting(name: str, last_use: Statement) -> frozenset[Ending]:
     """Return what an edit claims when it unbinds a name at its end."""
-    return frozenset([("del", name, last_use)])
+    return frozenset([Ending(name, last_use)])

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
+from jupyter_memwatch.mistakes.checks.makers import given_dtype, is_number
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.mistakes.makers import given_dtype, is_number
 from jupyter_memwatch.source.names import called_name
 from jupyter_memwatch.source.script import Statement
 

@@ -1,4 +1,4 @@
-"""Arithmetic in place, on an array that nothing else can see and whose old values are not needed."""
+"""Arithmetic that makes a new array, though nothing else sees the old one or needs its values."""
 
 from __future__ import annotations
 
@@ -7,18 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from jupyter_memwatch.mistakes.base import (
-    Edit,
+    Diagnosis,
     Effect,
     Safety,
+    Suggestion,
     adding_beside,
-    as_value,
-    has_comment,
-    replacing,
     rewriting,
 )
-from jupyter_memwatch.mistakes.ending import deleting, safety_of_deleting
-from jupyter_memwatch.mistakes.evidence import Evidence, Visit
-from jupyter_memwatch.mistakes.origins import (
+from jupyter_memwatch.mistakes.checks.ending import deleting, safety_of_deleting
+from jupyter_memwatch.mistakes.checks.origins import (
     OPERATORS,
     REDUCTIONS,
     UFUNCS,
@@ -26,12 +23,23 @@ from jupyter_memwatch.mistakes.origins import (
     is_numpys,
     is_real_array,
 )
-from jupyter_memwatch.mistakes.sharing import origin, safety_of_consuming
+from jupyter_memwatch.mistakes.checks.sharing import origin, safety_of_consuming
+from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
+from jupyter_memwatch.mistakes.example import FLOATS, Example, large
+from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.steps import ARRAY, LARGE
-from jupyter_memwatch.source.liveness import Ending
 from jupyter_memwatch.source.names import EVERY_NAME, called_name
+from jupyter_memwatch.source.replace import as_value, has_comment, replacing
 from jupyter_memwatch.source.script import Statement
+
+EXAMPLES = [
+    Example("X = np.ones((n, 9))\nX = X - X.mean(0)", "X -= X.mean(0)", X=FLOATS),
+    Example(
+        "X = np.ones((n, 9))\nkept = X\nX = X * 2", None, X=large(ARRAY, dtype="float64", is_private=False)
+    ),
+    Example("def f(X):\n  X = X * 2  # peak\n  return X\nf(a)", None, X=FLOATS),  # the caller would see it
+]
 
 
 @dataclass(frozen=True)
@@ -50,41 +58,44 @@ class _Chain:
         return all(keeps_form(one, self.source, self.statement) for one in operands)
 
 
-def propose(evidence: Evidence) -> Iterator[Edit]:
-    for statement, name, value in evidence.assignments():
-        chain = _chain(statement, name, value, evidence.imports.alias("numpy", statement))
-        if chain is None or statement.indent is None or has_comment(statement, statement.node):
-            continue
-        seen = dict(_sightings(evidence, chain))
-        if not seen or (form := _safety_of_form(evidence, chain)) is None:
-            continue
-        is_finished = chain.source == name or Ending(chain.source, statement) in evidence.liveness.endings
-        consuming = safety_of_consuming(evidence, chain.source, statement) if is_finished else None
-        reuses = consuming is not None
-        if not (reuses or (len(chain.operations) > 1 and not statement.parent)):
-            continue
-        if (lines := _lines(evidence, chain, reuses=reuses)) is None:
-            continue
-        separator = f"\n{statement.indent}" if statement.starts_line and statement.ends_line else "; "
-        moves = reuses and chain.source != name
-        levels = [form, _safety_of_new_array(evidence, chain) if consuming is None else consuming]
-        levels += [safety_of_deleting(evidence, chain.source, statement)] if moves else []
-        yield Edit(
-            kind="in-place",
-            summary=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
-            safety=max(levels),
-            at=statement,
-            replacements=[replacing(statement, statement.node, separator.join(lines))],
-            effect=Effect(
-                cuts={
-                    (visit.index, "in place"): _saving(chain, visit, old, reuses=reuses)
-                    for visit, old in seen.items()
-                },
-                reuses=[(statement.position, chain.source)] if moves and not statement.scope else [],
-            ),
-            claims=rewriting(statement) | (deleting(chain.source, statement) if moves else frozenset()),
-            needs=adding_beside(statement),
-        )
+def check(site: Site) -> Iterator[Diagnosis]:
+    if site.assignment is None:
+        return
+    evidence, statement, (name, value) = site.evidence, site.statement, site.assignment
+    chain = _chain(statement, name, value, evidence.imports.alias("numpy", statement))
+    if chain is None or statement.indent is None or has_comment(statement, statement.node):
+        return
+    seen = dict(_sightings(evidence, chain))
+    if not seen or (form := _safety_of_form(evidence, chain)) is None:
+        return
+    is_finished = chain.source == name or chain.source in evidence.liveness.ending_after(statement)
+    consuming = safety_of_consuming(evidence, chain.source, statement) if is_finished else None
+    reuses = consuming is not None
+    if not (reuses or (len(chain.operations) > 1 and not statement.parent)):
+        return
+    if (lines := _lines(evidence, chain, reuses=reuses)) is None:
+        return
+    separator = f"\n{statement.indent}" if statement.starts_line and statement.ends_line else "; "
+    moves = reuses and chain.source != name
+    levels = [form, _safety_of_new_array(evidence, chain) if consuming is None else consuming]
+    levels += [safety_of_deleting(evidence, chain.source, statement)] if moves else []
+    suggestion = Suggestion(
+        kind="in-place",
+        text=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
+        safety=max(levels),
+        at=statement,
+        replacements=[replacing(statement, statement.node, separator.join(lines))],
+        effect=Effect(
+            cuts={
+                (placed.index, "in place"): _saving(chain, placed, old, reuses=reuses)
+                for placed, old in seen.items()
+            },
+            reuses=[(statement.position, chain.source)] if moves and not statement.scope else [],
+        ),
+        claims=rewriting(statement) | (deleting(chain.source, statement) if moves else frozenset()),
+        needs=adding_beside(statement),
+    )
+    yield Diagnosis(f"The line makes a copy of {chain.source}.", [suggestion])
 
 
 def _safety_of_form(evidence: Evidence, chain: _Chain) -> Safety | None:
@@ -110,10 +121,9 @@ def _safety_of_form(evidence: Evidence, chain: _Chain) -> Safety | None:
 def _safety_of_new_array(evidence: Evidence, chain: _Chain) -> Safety:
     """Return the safety where the first operation makes the array that the others work on."""
     # In a rerun of the cell alone, a later line may have given the name another type.
-    later = evidence.flows[chain.statement.position + 1 :]
     maker = origin(evidence, chain.source, chain.statement)[0]
     is_same_cell = maker and maker.cell is chain.statement.cell
-    is_rebound = any(flow.binds & {chain.source, EVERY_NAME} for flow in later)
+    is_rebound = any(evidence.is_bound_after(one, chain.statement) for one in (chain.source, EVERY_NAME))
     return Safety.RUN_ALL if is_rebound and not is_same_cell else Safety.EXACT
 
 
@@ -164,16 +174,15 @@ def _lines(evidence: Evidence, chain: _Chain, *, reuses: bool) -> list[str] | No
     return lines if target == chain.name else [*lines, f"{chain.name} = {target}", f"del {target}"]
 
 
-def _sightings(evidence: Evidence, chain: _Chain) -> Iterator[tuple[Visit, Value]]:
-    """The peaks at this statement, if it is sure to leave the array's type and shape as they are."""
+def _sightings(evidence: Evidence, chain: _Chain) -> Iterator[tuple[PlacedStep, Value]]:
+    """Yield the peaks at this statement, if it is sure to leave the array's type and shape as they are."""
     statement, source = chain.statement, chain.source
     if statement.parent:
-        for visit, line, values in evidence.peaks_in(statement.scope):
-            is_here = line is statement and source in values and _is_float_array(values[source])
-            if is_here and chain.has_fixed_form:
-                yield visit, values[source]
+        for placed, values in evidence.peaks_at(statement):
+            if source in values and _is_float_array(values[source]) and chain.has_fixed_form:
+                yield placed, values[source]
         return
-    own, old = evidence.own_visit(statement), evidence.value_before(source, statement)
+    own, old = evidence.own_step(statement), evidence.value_before(source, statement)
     if own is None or old is None or not _is_float_array(old):
         return
     new = own.step.heap.values.get(chain.name) if own.step.heap else None
@@ -186,13 +195,13 @@ def _form(value: Value) -> tuple[object, ...]:
     return value.type, value.dtype, value.shape, value.order
 
 
-def _saving(chain: _Chain, visit: Visit, old: Value, *, reuses: bool) -> float:
+def _saving(chain: _Chain, placed: PlacedStep, old: Value, *, reuses: bool) -> float:
     """What is left of the rise is the new array, if there is one, or the copy that std() makes."""
     has_spread = any(called_name(node) in ("std", "var") for node in ast.walk(chain.operations[-1]))
     left = old.visible if has_spread or not reuses else 0
     if chain.statement.parent:  # other lines have their share of the rise
         return old.visible * min(len(chain.operations), 2) - left
-    return max(0, visit.rise - left)
+    return max(0, placed.rise - left)
 
 
 def _is_float_array(value: Value) -> bool:
@@ -200,7 +209,7 @@ def _is_float_array(value: Value) -> bool:
 
 
 def keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -> bool:
-    """Whether it is a number or a reduction of the array, which can't change the array's type or shape.
+    """Tell whether it is a number or a reduction of the array, which can't change the array's type or shape.
 
     Given the statement, a name also counts if the line just above made it so.
     """
@@ -230,7 +239,7 @@ def _broadcasts_back(reduction: ast.Call) -> bool:
 
 
 def _reductions_above(array: str, statement: Statement) -> set[str]:
-    """mean and std, after `mean, std = X.mean(0), X.std(0)`."""
+    """Return mean and std, after `mean, std = X.mean(0), X.std(0)`."""
     names: set[str] = set()
     for node in reversed(statement.block[: statement.block.index(statement.node)]):
         if not isinstance(node, ast.Assign) or len(node.targets) > 1:

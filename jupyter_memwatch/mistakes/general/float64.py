@@ -1,4 +1,4 @@
-"""float32 where an array of float64 is made."""
+"""An array that is made as float64, where float32 would hold its values."""
 
 from __future__ import annotations
 
@@ -7,27 +7,41 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from jupyter_memwatch.mistakes.base import (
-    Edit,
+    Diagnosis,
     Effect,
-    Replacement,
     Safety,
     Shrink,
+    Suggestion,
     adding_beside,
-    lines_after,
-    replacing,
     rewriting,
 )
-from jupyter_memwatch.mistakes.evidence import Evidence, Visit
-from jupyter_memwatch.mistakes.in_place import keeps_form
-from jupyter_memwatch.mistakes.makers import DTYPE, Makers
+from jupyter_memwatch.mistakes.checks.makers import DTYPE, Makers
+from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
+from jupyter_memwatch.mistakes.example import FLOATS, Example
+from jupyter_memwatch.mistakes.general.in_place import keeps_form
+from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
 from jupyter_memwatch.peaks.steps import ARRAY, LARGE
 from jupyter_memwatch.source.liveness import may_change, root_name
 from jupyter_memwatch.source.names import Function, called_name, parameters, stored, uses
+from jupyter_memwatch.source.replace import Replacement, lines_after, replacing
 from jupyter_memwatch.source.script import Statement, blocks_of
 from jupyter_memwatch.text import listing
+
+_KEYS = replace(FLOATS, needs_float64=True)
+EXAMPLES = [
+    Example("X = raw / 255", 'X = np.divide(raw, 255, dtype="float32")', X=FLOATS),
+    Example("X = raw / 127.5 - 1", 'X = np.divide(raw, 127.5, dtype="float32") - 1', X=FLOATS),
+    Example("X = np.loadtxt(path)", 'X = np.loadtxt(path, dtype="float32")', X=FLOATS),
+    Example(
+        "X = rng.random(n)", 'X = rng.random(n).astype("float32")', X=FLOATS
+    ),  # a dtype draws other numbers
+    Example("X = np.zeros(n)\nX[0] = stamp", None, X=FLOATS),
+    Example("X = np.loadtxt(path)", None, X=_KEYS),
+]
 
 _HALF = {FLOAT64: 0.5}
 _NARROW_INTEGERS = ("bool", "int8", "uint8", "int16", "uint16")  # float32 holds every one of these
@@ -36,19 +50,31 @@ _WRITERS = ("fill", "put", "putmask", "place", "copyto", "itemset", "at", "read_
 _TALL = 2**20
 _SUMS_ALONG_AN_AXIS = r"(mean|sum|std|var|average)\(\s*[^)\s]"
 
-_Writes = Mapping[str, Sequence[Statement]]
+
+def check(site: Site) -> Iterator[Diagnosis]:
+    evidence, statement, placed = site.evidence, site.statement, site.evidence.step_of(site.statement)
+    found = list(_where_named(evidence, statement))
+    if placed and placed.statements[0] is statement:
+        found += _wherever_made(evidence, placed)
+    return (Diagnosis("float64 takes twice the memory of float32.", [one]) for one in found)
 
 
-def propose(evidence: Evidence) -> Iterator[Edit]:
-    writes = _writes(evidence)
-    for statement in evidence.script.statements.values():
-        if isinstance(statement.node, ast.Assign) and statement.is_editable:
-            yield from _where_named(evidence, statement, statement.node, writes)
-    for visit in evidence.visits:
-        yield from _wherever_made(evidence, visit, writes)
+def never_made(evidence: Evidence, statement: Statement, *, is_array: bool) -> Suggestion | None:
+    """Return the edit for an assignment that led to float64, with no need for a step.
+
+    `is_array` says that the statement's own result is known to be a numpy array of float64.
+    """
+    makers, changes = Makers(statement, evidence), {}
+    for name, value in _pairs(evidence, statement):
+        if value and (is_array or makers.is_float64(value)) and (change := makers.narrowed(value)):
+            changes[name] = change
+    if not changes or any(_needs_float64(evidence, name, statement) for name in changes):
+        return None
+    return _edit(listing(list(changes)), [statement], list(changes.values()), Effect(), claims=())
 
 
-def _writes(evidence: Evidence) -> _Writes:
+@lru_cache(maxsize=1)
+def _writes(evidence: Evidence) -> Mapping[str, Sequence[Statement]]:
     """Find the statements that put new values into an array, which no check of it has seen."""
     writes = defaultdict[str, list[Statement]](list)
     for statement in evidence.script.statements.values():
@@ -69,28 +95,24 @@ def _writes(evidence: Evidence) -> _Writes:
     return dict(writes)
 
 
-def _is_written_after(name: str, statement: Statement, writes: _Writes) -> bool:
+def _is_written_after(evidence: Evidence, name: str, statement: Statement) -> bool:
     if statement.scope:
-        return any(statement.scope in one.ancestors for one in writes.get(name, ()))
-    return any(one.scope or one.position >= statement.position for one in writes.get(name, ()))
+        return any(statement.scope in one.ancestors for one in _writes(evidence).get(name, ()))
+    return any(one.scope or one.position >= statement.position for one in _writes(evidence).get(name, ()))
 
 
 def _needs_float64(evidence: Evidence, name: str, statement: Statement) -> bool:
     """Tell whether any sighting of a global, from this top-level statement on, speaks against float32."""
-    seen = list(evidence.sightings(name, statement))
+    seen = evidence.sightings(name, statement)
     is_tall = any(one.type == ARRAY and math.prod((one.shape or ())[:-1]) > _TALL for one in seen)
     return any(one.needs_float64 for one in seen) or (
         is_tall and evidence.script.mentions(_SUMS_ALONG_AN_AXIS)
     )
 
 
-def _where_named(
-    evidence: Evidence, statement: Statement, node: ast.Assign, writes: _Writes
-) -> Iterator[Edit]:
-    makers = Makers(statement, evidence)
-    for name, value in _pairs(node):
-        if _is_written_after(name, statement, writes):
-            continue
+def _where_named(evidence: Evidence, statement: Statement) -> Iterator[Suggestion]:
+    for name, value in _pairs(evidence, statement):
+        makers = Makers(statement, evidence)
         direct = makers.narrowed(value) if value else None
         if statement.parent:
             is_sure = bool(value and makers.is_float64(value))
@@ -116,42 +138,45 @@ def _has_several_callers(evidence: Evidence, statement: Statement) -> bool:
     return sum(called_name(node) == function.name for node in nodes) > 1
 
 
-def _pairs(node: ast.Assign) -> list[tuple[str, ast.expr | None]]:
-    """Each name that is bound, with its own expression if it has one."""
-    match node.targets, node.value:
-        case [ast.Name(id=name)], value:
-            return [(name, value)]
-        case [ast.Tuple(elts=targets)], value:
+def _pairs(evidence: Evidence, statement: Statement) -> list[tuple[str, ast.expr | None]]:
+    """Return each name that is bound and not written to later, with its own expression if it has one."""
+    pairs: list[tuple[str, ast.expr | None]] = []
+    match statement.node if statement.is_editable else None:
+        case ast.Assign(targets=[ast.Name(id=name)], value=value):
+            pairs = [(name, value)]
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=value):
             values: Sequence[ast.expr | None] = [None] * len(targets)
-            is_starred = any(isinstance(one, ast.Starred) for one in ast.walk(node))
+            is_starred = any(isinstance(one, ast.Starred) for one in ast.walk(statement.node))
             if isinstance(value, ast.Tuple) and len(value.elts) == len(targets) and not is_starred:
                 values = value.elts
-            return [
+            pairs = [
                 (one.id, own) for one, own in zip(targets, values, strict=True) if isinstance(one, ast.Name)
             ]
-    return []
+    return [pair for pair in pairs if not _is_written_after(evidence, pair[0], statement)]
 
 
 def _at_top_level(
     evidence: Evidence, statement: Statement, name: str, value: ast.expr | None, *, is_direct: bool
 ) -> Effect | None:
-    visit, made = evidence.own_visit(statement), evidence.value_after(name, statement)
-    if visit and visit.step.ran_out:
-        is_halved = is_direct and value and _widens(value, visit.before.values)
-        return _scaled(evidence, {visit: 0.5}) if is_halved else None
+    placed, made = evidence.own_step(statement), evidence.value_after(name, statement)
+    if placed and placed.step.ran_out:
+        is_halved = is_direct and value and _widens(value, placed.before.values)
+        return _scaled(evidence, {placed: 0.5}) if is_halved else None
     if made is None or not _is_wide(made) or _needs_float64(evidence, name, statement):
         return None
     shrinks = [Shrink(statement.position, name, _HALF, at_once=is_direct)]
     if is_direct:
         return Effect(shrinks=shrinks)
-    if visit is None or made.visible < 0.9 * made.bytes:  # a view, which converting would turn into a copy
+    if placed is None or made.visible < 0.9 * made.bytes:  # a view, which converting would turn into a copy
         return None
-    kept = max(visit.step.ram.end - visit.step.ram.start, made.bytes)
-    return Effect(shrinks=shrinks, cuts={(visit.index, "astype"): min(0, visit.rise - kept - made.bytes / 2)})
+    kept = max(placed.step.ram.end - placed.step.ram.start, made.bytes)
+    return Effect(
+        shrinks=shrinks, cuts={(placed.index, "astype"): min(0, placed.rise - kept - made.bytes / 2)}
+    )
 
 
 def _widens(node: ast.expr, values: Mapping[str, Value]) -> bool:
-    """For a statement that never finished: whether it turns large data of another type into floats."""
+    """Tell whether a statement that never finished turns large data of another type into floats."""
     inputs = [values[name] for name in uses(node).now & values.keys()]
     if isinstance(node, ast.BinOp):
         return any(one.type == ARRAY and one.dtype in _NARROW_INTEGERS for one in inputs)
@@ -162,15 +187,13 @@ def _widens(node: ast.expr, values: Mapping[str, Value]) -> bool:
 def _at_peaks(
     evidence: Evidence, statement: Statement, name: str, *, is_direct: bool, is_sure: bool
 ) -> Effect | None:
-    """For an array made in a function or a loop: the later peaks there that it was a part of."""
-    factors, cuts = dict[Visit, float](), dict[tuple[int, str], float]()
-    for visit, line, values in evidence.peaks_in(statement.scope):
-        if line.position != statement.position or line.first_line <= statement.last_line:
+    """Return the effect, for an array made in a function or a loop, on the later peaks there."""
+    factors, cuts = dict[PlacedStep, float](), dict[tuple[int, str], float]()
+    for placed, line, values in evidence.peaks_beside(statement):
+        if line.first_line <= statement.last_line:
             continue
         between = [
-            one
-            for one in evidence.script.statements.values()
-            if one.position == line.position and statement.last_line < one.first_line < line.first_line
+            one for one in statement.cell.statements if statement.last_line < one.first_line < line.first_line
         ]
         derived = {name}
         for one in between:
@@ -179,41 +202,43 @@ def _at_peaks(
         if not is_sure and (name not in wide or name in stored(*(one.node for one in between))):
             continue
         if used := sum(size for one, size in wide.items() if evidence.liveness.is_live_before(one, line)):
-            factors[visit] = _factor(visit, used) + (0 if is_direct else 0.25)
+            factors[placed] = _factor(placed, used) + (0 if is_direct else 0.25)
         else:  # a `del` would free the same bytes
-            cuts |= {(visit.index, f"del {one}"): size / 2 for one, size in wide.items()}
+            cuts |= {(placed.index, f"del {one}"): size / 2 for one, size in wide.items()}
     return replace(_scaled(evidence, factors), cuts=cuts) if factors or cuts else None
 
 
-def _wherever_made(evidence: Evidence, visit: Visit, writes: _Writes) -> Iterator[Edit]:
-    """For float64 that is appended, returned or passed on as it is made, such as `images.append(a / 255)`."""
-    made = {name for one in visit.statements for name in evidence.flows[one.position].changes}
+def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestion]:
+    """Find float64 that is appended, returned or passed on as it is made, as in `images.append(a / 255)`."""
+    made = {name for one in placed.statements for name in evidence.flows[one.position].changes}
     kept = {
-        name: value for name, value in visit.after.values.items() if name in made and not visit.step.ran_out
+        name: value for name, value in placed.after.values.items() if name in made and not placed.step.ran_out
     }
     kept = {name: value for name, value in kept.items() if value.parts.get(FLOAT64, 0) >= LARGE}
-    local = {name: value for line, values in visit.stack if line.scope for name, value in values.items()}
+    local = {name: value for line, values in placed.stack if line.scope for name, value in values.items()}
     local = {name: value for name, value in local.items() if value.dtype == FLOAT64 and value.bytes >= LARGE}
-    last = visit.statements[-1]
-    later = (one for name in kept for one in writes.get(name, ()) if one.position > last.position)
+    last = placed.statements[-1]
+    later = (one for name in kept for one in _writes(evidence).get(name, ()) if one.position > last.position)
     if any(later) or any(_needs_float64(evidence, name, last) for name in kept):
         return
     # With no float64 to show for it, only the lines of the peak itself can be to blame.
-    is_seen = bool(kept or local or visit.step.ran_out)
-    lines = evidence.reached_from(visit) if is_seen else list(dict(visit.stack))
+    is_seen = bool(kept or local or placed.step.ran_out)
+    lines = evidence.reached_from(placed) if is_seen else list(dict(placed.stack))
     code = [one for one in lines if one.is_editable and not blocks_of(one.node) and (is_seen or one.scope)]
     if not kept:  # nothing has checked what they were filled with
         code = [
-            one for one in code if not any(_is_written_after(name, one, writes) for name in stored(one.node))
+            one
+            for one in code
+            if not any(_is_written_after(evidence, name, one) for name in stored(one.node))
         ]
     found = [(one, *pair) for one in code for pair in Makers(one, evidence).within(one.node)]
     if not found:
         return
     if kept:
-        effect = Effect(shrinks=[Shrink(visit.statements[-1].position, name, _HALF) for name in kept])
+        effect = Effect(shrinks=[Shrink(placed.statements[-1].position, name, _HALF) for name in kept])
     else:
-        wide = sum(value.bytes for value in local.values()) or visit.step.rise // 4
-        effect = _scaled(evidence, {visit: 0.5 if visit.step.ran_out else _factor(visit, wide)})
+        wide = sum(value.bytes for value in local.values()) or placed.step.rise // 4
+        effect = _scaled(evidence, {placed: 0.5 if placed.step.ran_out else _factor(placed, wide)})
     statements, nodes, changes = zip(*found, strict=True)
     subject = listing(sorted(kept or local)) or "the new arrays"
     yield _edit(
@@ -221,20 +246,20 @@ def _wherever_made(evidence: Evidence, visit: Visit, writes: _Writes) -> Iterato
     )
 
 
-def _factor(visit: Visit, wide: int) -> float:
+def _factor(placed: PlacedStep, wide: int) -> float:
     """A statement mostly makes one more array of the size that it reads."""
-    return 1 - 0.5 * min(1, 2 * wide / max(visit.step.rise, 1))
+    return 1 - 0.5 * min(1, 2 * wide / max(placed.step.rise, 1))
 
 
-def _scaled(evidence: Evidence, factors: Mapping[Visit, float]) -> Effect:
+def _scaled(evidence: Evidence, factors: Mapping[PlacedStep, float]) -> Effect:
     shrinks = [
-        Shrink(visit.statements[-1].position, name, _HALF, at_once=False)
-        for visit in factors
-        for one in visit.statements
+        Shrink(placed.statements[-1].position, name, _HALF, at_once=False)
+        for placed in factors
+        for one in placed.statements
         for name in evidence.flows[one.position].changes
     ]
     return Effect(
-        scales={(visit.index, "float32"): factor for visit, factor in factors.items()}, shrinks=shrinks
+        scales={(placed.index, "float32"): factor for placed, factor in factors.items()}, shrinks=shrinks
     )
 
 
@@ -244,11 +269,11 @@ def _edit(
     changes: Sequence[Replacement],
     effect: Effect,
     claims: Iterable[ast.AST],
-) -> Edit:
+) -> Suggestion:
     expressions: frozenset[Hashable] = frozenset(node for node in claims if isinstance(node, ast.expr))
-    return Edit(
+    return Suggestion(
         kind="float32",
-        summary=f"Make {subject} float32",
+        text=f"Make {subject} float32",
         safety=Safety.CHANGES_VALUES,
         at=statements[0],
         replacements=changes,

@@ -1,0 +1,1 @@
+"""Questions about the source that several mistakes ask before they suggest an edit."""

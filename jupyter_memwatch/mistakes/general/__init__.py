@@ -1,0 +1,1 @@
+"""Mistakes that any notebook can make, one a file."""

@@ -1,0 +1,39 @@
+"""A call that copies all of its input while the input is still alive."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jupyter_memwatch.mistakes.base import Blame, Diagnosis
+from jupyter_memwatch.mistakes.example import Example
+from jupyter_memwatch.mistakes.site import Site
+from jupyter_memwatch.source.names import argument
+
+EXAMPLES = [
+    Example("X = np.stack(rows)", "", "numpy.stack"),
+    Example("table = pd.concat(parts)", "", "pandas.concat"),
+    Example("A, B = train_test_split(X)", "", "sklearn.model_selection.train_test_split"),
+]
+
+# A package and its functions, what they make, and how to do without it.
+_CALLS = {
+    ("numpy", "array", "stack", "vstack", "concatenate"): (
+        "its copy as one array",
+        "Make the array first, with np.empty, and write each item into it as it is made",
+    ),
+    ("pandas", "concat"): (
+        "their concatenation",
+        "Read fewer columns, or narrower types, into each part: only that lowers this peak",
+    ),
+    ("sklearn", "train_test_split"): (
+        "the parts, which copy every row,",
+        "Shuffle the rows once, and take slices, which copy nothing",
+    ),
+}
+
+
+def check(site: Site) -> Iterator[Diagnosis]:
+    for functions, (copy, instead) in _CALLS.items():
+        if (call := site.call(*functions)) and (data := argument(call, 0, "objs")):
+            cause = f"{getattr(data, 'id', 'The input')} and {copy} are alive together."
+            yield Diagnosis(cause, [site.suggest(instead)], Blame.COST)

@@ -1,0 +1,99 @@
+"""What a card says about a step or an array. It shows the same suggestions that the plan ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jupyter_memwatch import mistakes, privacy
+from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Safety, Suggestion
+from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
+from jupyter_memwatch.mistakes.general.float64 import never_made
+from jupyter_memwatch.model import Origin, Remedy
+from jupyter_memwatch.peaks.steps import LARGE, Step
+from jupyter_memwatch.peaks.words import alive_together
+from jupyter_memwatch.plan.planner import Planner
+from jupyter_memwatch.source.liveness import Ending
+from jupyter_memwatch.source.replace import excerpt
+from jupyter_memwatch.source.statements import root_name
+
+_MAX_PARTS = 4  # suggestions that each lower a part of the peak
+
+
+class Explanation(NamedTuple):
+    diagnosis: Diagnosis  # with every suggestion that the card shows
+    remedies: tuple[Remedy, ...]
+
+
+def explain(
+    evidence: Evidence, step: Step, namespace: Mapping[str, Any], *, min_bytes: int, knows_later_cells: bool
+) -> Explanation:
+    """Lead with the diagnosis that is most to blame, or else say what was alive."""
+    placed = next((one for one in evidence.steps if one.step.started_at == step.started_at), None)
+    lines = (
+        [line for one in evidence.reached_from(placed) for line in (one, *one.ancestors)] if placed else []
+    )
+    found = {line: mistakes.diagnose(evidence, line, namespace) for line in dict.fromkeys(lines)}
+    own = [one for one in found.get(placed.blamed, ()) if one.blame] if placed and placed.blamed else []
+    chief = max(own, key=lambda one: one.blame, default=Diagnosis(alive_together(step, min_bytes), []))
+    remedies = {one: _remedy(evidence, one, whole_if_short=True) for one in chief.suggestions}
+    parts = {
+        suggestion: diagnosis.cause
+        for diagnoses in found.values()
+        for diagnosis in diagnoses
+        for suggestion in diagnosis.suggestions
+        if placed and chief.blame < Blame.WASTE and suggestion not in remedies and _lowers(suggestion, placed)
+        if knows_later_cells
+        or suggestion.at.scope
+        or not any(isinstance(one, Ending) for one in suggestion.claims)
+    }
+    distinct = {tuple(one.replacements): one for one in parts}
+    for suggestion in sorted(distinct.values(), key=lambda one: one.safety)[:_MAX_PARTS]:
+        remedies[suggestion] = _remedy(evidence, suggestion, cause=parts[suggestion])
+    shown = Diagnosis(chief.cause, list(remedies), chief.blame, chief.kind, chief.names)
+    return Explanation(shown, tuple(remedies.values()))
+
+
+def trace_float64(
+    planner: Planner, lineage: Sequence[Origin], is_array: bool
+) -> tuple[Origin, Remedy] | None:
+    """Find the nearest statement that is known to make float64, and write the one that wouldn't."""
+    names = {"import", *(root_name(origin.source) for origin in lineage)}
+    evidence = planner.evidence_with((origin.execution_count for origin in lineage), mentioning=names)
+    for origin in lineage:
+        for statement in evidence.script.on_line(
+            evidence.script.cell_of(origin.execution_count), origin.line
+        ):
+            # Of several statements on a line, the record doesn't say which made the array.
+            is_own = is_array and origin is lineage[0] and statement.starts_line and statement.ends_line
+            if suggestion := never_made(evidence, statement, is_array=is_own):
+                return origin, _remedy(evidence, suggestion, cause="The float64 need never be made.")
+        if any(narrow in origin.source for narrow in ("float32", "float16", "int8")):
+            break  # whatever came before was narrowed here
+    return None
+
+
+def _lowers(suggestion: Suggestion, placed: PlacedStep) -> bool:
+    effect, positions = suggestion.effect, {one.position for one in placed.statements}
+    return (
+        any(index == placed.index and size >= LARGE for (index, _), size in effect.cuts.items())
+        or any(index == placed.index and factor < 1 for (index, _), factor in effect.scales.items())
+        or any(shrink.at_once and shrink.position in positions for shrink in effect.shrinks)
+        or effect.no_workers_from == placed.index
+    )
+
+
+def _remedy(
+    evidence: Evidence, suggestion: Suggestion, cause: str = "", *, whole_if_short: bool = False
+) -> Remedy:
+    text, cell = f"{cause} {suggestion.text}".strip(), suggestion.at.cell
+    if suggestion.safety < Safety.JUDGEMENT:
+        text += f" ({cell.cell.label}; {suggestion.safety.words})"
+    if suggestion.action:
+        return suggestion.action.remedy(f"{text}:")
+    if not suggestion.replacements:
+        return Remedy(f"{text}.")
+    privacy.learn(cell.text)  # the code may quote any line of it
+    return Remedy(
+        f"{text}:", excerpt(evidence.script, suggestion.replacements, whole_if_short=whole_if_short)
+    )
