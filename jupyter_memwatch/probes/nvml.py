@@ -14,11 +14,6 @@ from jupyter_memwatch.probes.children import descendants, thread_ids
 from jupyter_memwatch.probes.visible import Device
 from jupyter_memwatch.unpatched import os
 
-_OLD_PYNVML = (
-    "an old pynvml package hides nvidia-ml-py. Run `pip uninstall pynvml` and "
-    "`pip install --force-reinstall nvidia-ml-py`, and restart the kernel"
-)
-
 _inherited = False  # a forked child holds a broken copy of the library's state
 _loaded = threading.Event()
 
@@ -83,9 +78,6 @@ class Driver:
             return False
         import pynvml
 
-        if not hasattr(pynvml, "nvmlMemory_v2"):
-            self.problem = _OLD_PYNVML
-            return False
         _loaded.set()
         try:
             pynvml.nvmlInit()
@@ -149,9 +141,7 @@ class Driver:
     def _processes(self, device: Device) -> dict[int, int]:
         # The unversioned function raises a plain Exception on a driver that lacks version 3.
         listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v3", device.handle)
-        if listed is None and hasattr(
-            self._nvml, "nvmlDeviceGetComputeRunningProcesses_v2"
-        ):  # not in older pynvml
+        if listed is None:
             listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v2", device.handle)
         return {entry.pid: entry.usedGpuMemory for entry in listed or () if entry.usedGpuMemory}
 

@@ -87,19 +87,12 @@ def test_on_windows_the_sign_is_the_cuda_library(monkeypatch, loaded):
     assert found == bool(loaded)
 
 
-@pytest.mark.parametrize(
-    ("source", "words"),
-    [("", "pip uninstall pynvml"), ("nvmlMemory_v2 = 1; NVMLError = OSError", "AttributeError")],
-    ids=["too old", "broken"],
-)
-def test_a_pynvml_that_cannot_work_is_one_note_and_no_traceback(
-    start_kernel, driver, tmp_path, source, words
-):
-    (tmp_path / "pynvml.py").write_text(source)
+def test_a_pynvml_that_cannot_work_is_one_note_and_no_traceback(start_kernel, driver, tmp_path):
+    (tmp_path / "pynvml.py").write_text("NVMLError = OSError")
     kernel = start_kernel(env=driver.env)
     printed = kernel.run("%memwatch on").stderr + kernel.run("import time; time.sleep(0.01)").stderr
     (note,) = wait_until(lambda: [note for note in kernel.snapshot()["_view"]["notes"] if NO_VRAM in note])
-    assert words in note
+    assert "AttributeError" in note
     kernel.run("import jupyter_memwatch\nfrom jupyter_memwatch.report.cards import gauges")
     assert "no GPU" not in kernel.eval("gauges(jupyter_memwatch.snapshot())")
     assert "Traceback" not in printed
