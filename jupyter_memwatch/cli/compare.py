@@ -13,7 +13,7 @@ from jupyter_memwatch.cli.proving import (
     started_trials,
     what_was_compared,
 )
-from jupyter_memwatch.cli.run import FAILED, check_report, find_notebook, read_notebook
+from jupyter_memwatch.cli.run import FAILED, find_notebook, read_notebook
 from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
 from jupyter_memwatch.runner.compare import LAST_DIGITS, Comparison
@@ -28,7 +28,7 @@ DIFFERENT = 4
 def compare(first: Path, second: Path, allowed: Allowed, *, report: Path | None, unconfined: bool) -> int:
     paths = [find_notebook(first), find_notebook(second)]
     notebooks = [read_notebook(path) for path in paths]
-    report = report and check_report(report, *paths)
+    report = report and files.check_destination(report, *paths)
     names = [path.name for path in paths] if paths[0].name != paths[1].name else list(map(str, paths))
     what = f"both notebooks from the folder of {names[0]}, and that one again if they differ"
     with started_trials(paths[0], unconfined=unconfined, for_edits=False, what=what) as trials:

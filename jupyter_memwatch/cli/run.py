@@ -32,7 +32,7 @@ def run(
     total_budget = None if total_budget_text is None else parse_size(total_budget_text, read_ram().limit)
     path = find_notebook(path)
     notebook = read_notebook(path)
-    report = report and check_report(report, path)
+    report = report and files.check_destination(report, path)
     execution = execute(notebook, Path(os.path.abspath(path)), Launch())  # noqa: PTH100  (keeps symlinks)
     history = execution.history
     snapshot = _snapshot(history)
@@ -59,13 +59,6 @@ def run(
 def find_notebook(path: Path) -> Path:
     """Add the suffix if it was left out, as `jupyter execute` does."""
     return path if path.exists() or path.suffix else path.with_suffix(".ipynb")
-
-
-def check_report(report: Path, *notebooks: Path) -> Path:
-    report = files.check_destination(report)
-    if report.exists() and any(map(report.samefile, notebooks)):
-        raise Refusal("The report would replace the notebook. Choose another name.")
-    return report
 
 
 def read_notebook(path: Path) -> NotebookNode:

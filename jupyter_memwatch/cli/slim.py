@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +33,7 @@ def slim(
     path = find_notebook(path)
     notebook = read_notebook(path)
     as_saved = path.read_bytes()
-    output = _check_destination(output, path)
+    output = files.check_destination(output, path, suffixes=[".ipynb"])
     with started_trials(
         path, unconfined=unconfined, for_edits=True, what=f"{path.name} up to {runs} times"
     ) as trials:
@@ -58,25 +57,6 @@ def slim(
     verdict = f"{'over' if is_over else 'within'} the budget of {format_size(budget)}"
     print(f"The kernel's peak is {format_size(best.kernel_peak)}: {verdict}.")
     return OVER_BUDGET if is_over else 0
-
-
-def _check_destination(output: Path, notebook: Path) -> Path:
-    """Before the runs, which may take hours."""
-    try:
-        output = output.expanduser()
-        if output.is_dir():
-            raise Refusal(f"{output} is a folder. Give a file name, such as slim.ipynb.")
-        if not output.parent.is_dir():
-            raise Refusal(f"There is no folder {output.parent}. Make it, or choose another place.")
-        if output.exists() and output.samefile(notebook):
-            raise Refusal("The output would replace the notebook. Choose another name.")
-        if output.suffix.lower() != ".ipynb":
-            raise Refusal("The output is a notebook, so its name must end in .ipynb.")
-        if not os.access(output.parent, os.W_OK):
-            raise Refusal(f"Can't write in {output.parent}. Choose another place.")
-    except (OSError, RuntimeError, ValueError) as error:
-        raise Refusal(f"Can't use that file name ({error}). Choose another.") from None
-    return output
 
 
 def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,16 +23,21 @@ def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def check_destination(path: Path) -> Path:
-    if path.suffix.lower() not in (".html", ".json"):
-        raise Refusal("A report needs a file name that ends in .html or .json, such as memory.html.")
+def check_destination(path: Path, *notebooks: Path, suffixes: Sequence[str] = (".html", ".json")) -> Path:
+    """Refuse a file that can't be written, or is one of the notebooks, before runs that may take hours."""
+    if path.suffix.lower() not in suffixes:
+        raise Refusal(f"The file's name must end in {' or '.join(suffixes)}, such as memory{suffixes[0]}.")
     try:
         path = path.expanduser()
         if not path.parent.is_dir():
             raise Refusal(f"There is no folder {path.parent}. Make it, or choose another place.")
+        if not os.access(path.parent, os.W_OK):
+            raise Refusal(f"Can't write in {path.parent}. Choose another place.")
         if path.is_dir():
             raise Refusal(f"{path} is a folder. Choose another name.")
-    except (OSError, RuntimeError) as error:
+        if path.exists() and any(map(path.samefile, notebooks)):
+            raise Refusal(f"{path} would replace the notebook. Choose another name.")
+    except (OSError, RuntimeError, ValueError) as error:
         raise Refusal(f"Can't use that file name ({error}). Choose another.") from None
     return path
 

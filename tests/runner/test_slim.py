@@ -76,7 +76,8 @@ threading.Thread(target=kill_above, args=[psutil.Process().memory_info().rss + 2
         ((), "my é.ipynb", "would replace the notebook"),
         ((), "link.ipynb", "would replace the notebook"),
         ((), "missing/out.ipynb", "no folder"),
-        ((), ".", "is a folder"),
+        ((), ".", "must end in .ipynb"),
+        ((), "folder.ipynb", "is a folder"),
         ((), "out.py", "must end in .ipynb"),
         (("--runs", "1"), "out.ipynb", "2 or more"),
         (("--budget", "lots"), "out.ipynb", "not a size"),
@@ -86,6 +87,7 @@ threading.Thread(target=kill_above, args=[psutil.Process().memory_info().rss + 2
     ],
 )
 def test_bad_use_is_refused_before_anything_runs(options, output, message, capsys):
+    Path("folder.ipynb").mkdir()
     Path("link.ipynb").symlink_to(save("my é.ipynb", ["1"]))
     assert main(slim_command(*options, output=output)[1:]) == 2
     (said,) = capsys.readouterr().err.splitlines()
