@@ -160,15 +160,16 @@ def test_bad_use(memwatch, tmp_path, arguments, cause):
 def test_an_interrupt_that_lands_in_a_finalizer_still_ends_the_run():
     program = """if True:
         import signal, sys, time
+        import jupyter_memwatch.cli.run
         from jupyter_memwatch import cli
         class Socket:
             def __del__(self):
                 signal.raise_signal(signal.SIGINT)
-        def run(_arguments):
+        def run(**_options):
             Socket()
             for _ in range(3000):
                 time.sleep(0.01)
-        cli._run = run
+        cli.run.run = run
         sys.exit(cli.main(["run", "a.ipynb"]))
     """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 130

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from jupyter_memwatch.errors import Refusal
@@ -17,14 +18,13 @@ BAD_USE = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    options = vars(_parser().parse_args(argv))
+    command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a CI log may be ASCII
     try:
-        if arguments.command == "crash":
-            return _crash()
-        with _needing_nbclient(arguments.command), _no_interrupt_lost():
-            return {"run": _run, "slim": _slim, "compare": _compare}[arguments.command](arguments)
+        with _no_interrupt_lost():
+            return _crash() if command == "crash" else _call(command, options)
     except Refusal as refusal:
         print(f"jupyter memwatch: {refusal}", file=sys.stderr)
         return BAD_USE
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _no_interrupt_lost() -> Iterator[None]:
-    """Python drops a Ctrl-C that lands in a finalizer, so that one is sent again."""
+    """Send a Ctrl-C again if it lands in a finalizer, where Python drops it."""
     report = sys.unraisablehook
 
     def send_again(lost: sys.UnraisableHookArgs) -> None:
@@ -60,17 +60,16 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits with 1 for a failed cell or dead kernel, 2 for bad use, 3 for a peak over the budget.",
         allow_abbrev=False,
     )
-    run.add_argument("notebook", type=Path, metavar="NOTEBOOK")
+    run.add_argument("path", type=Path, metavar="NOTEBOOK")
     run.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     run.add_argument("--budget-total", metavar="SIZE", help="the same, with the kernel's child processes")
-    run.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
     slim = commands.add_parser(
         "slim",
         help="write a copy of a notebook that needs less memory, and prove it by running both",
         epilog="Runs the notebook several times, confined and seeded. Exit codes are as for run.",
         allow_abbrev=False,
     )
-    slim.add_argument("notebook", type=Path, metavar="NOTEBOOK")
+    slim.add_argument("path", type=Path, metavar="NOTEBOOK")
     slim.add_argument("--output", type=Path, metavar="FILE", required=True, help="where the copy goes")
     slim.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     slim.add_argument("--runs", type=int, default=12, metavar="N", help="run it at most N times (default 12)")
@@ -80,9 +79,10 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exits with 0 if the results are the same, 4 if not, 1 for a failed cell, 2 for bad use.",
         allow_abbrev=False,
     )
-    compare.add_argument("before", type=Path, metavar="BEFORE", help="both run from this notebook's folder")
-    compare.add_argument("after", type=Path, metavar="AFTER")
-    compare.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
+    compare.add_argument("first", type=Path, metavar="BEFORE", help="both run from this notebook's folder")
+    compare.add_argument("second", type=Path, metavar="AFTER")
+    for command in (run, compare):
+        command.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
     for command in (slim, compare):
         command.add_argument("--exact", action="store_true", help="everything must be equal bit for bit")
         command.add_argument(
@@ -105,42 +105,10 @@ def _crash() -> int:
     return 0
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    from jupyter_memwatch.cli.run import run
-
-    return run(
-        arguments.notebook, arguments.budget, arguments.report, total_budget_text=arguments.budget_total
-    )
-
-
-def _slim(arguments: argparse.Namespace) -> int:
-    from jupyter_memwatch.cli.proving import parse_allowed
-    from jupyter_memwatch.cli.slim import slim
-
-    return slim(
-        arguments.notebook,
-        arguments.output,
-        parse_allowed(exact=arguments.exact, tolerance=arguments.tolerance),
-        budget_text=arguments.budget,
-        runs=arguments.runs,
-        unconfined=arguments.unconfined,
-    )
-
-
-def _compare(arguments: argparse.Namespace) -> int:
-    from jupyter_memwatch.cli.compare import compare
-    from jupyter_memwatch.cli.proving import parse_allowed
-
-    allowed = parse_allowed(exact=arguments.exact, tolerance=arguments.tolerance)
-    return compare(
-        arguments.before, arguments.after, allowed, report=arguments.report, unconfined=arguments.unconfined
-    )
-
-
-@contextmanager
-def _needing_nbclient(command: str) -> Iterator[None]:
+def _call(command: str, options: dict[str, object]) -> int:
+    """Call the function that has the command's name, in the module of that name."""
     try:
-        yield
+        return int(getattr(import_module(f"{__name__}.{command}"), command)(**options))
     except ModuleNotFoundError as error:
         raise Refusal(
             f"{command} needs {error.name}. Install it with: pip install nbclient ipykernel numpy"

@@ -8,6 +8,7 @@ from pathlib import Path
 from jupyter_memwatch.cli import compare_report
 from jupyter_memwatch.cli.proving import (
     enough_tolerance,
+    parse_allowed,
     section,
     side_by_side,
     started_trials,
@@ -25,7 +26,10 @@ from jupyter_memwatch.text import format_size
 DIFFERENT = 4
 
 
-def compare(first: Path, second: Path, allowed: Allowed, *, report: Path | None, unconfined: bool) -> int:
+def compare(
+    first: Path, second: Path, *, report: Path | None, exact: bool, tolerance: str | None, unconfined: bool
+) -> int:
+    allowed = parse_allowed(exact=exact, tolerance=tolerance)
     paths = [find_notebook(first), find_notebook(second)]
     notebooks = [read_notebook(path) for path in paths]
     report = report and files.check_destination(report, *paths)

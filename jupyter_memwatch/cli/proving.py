@@ -12,8 +12,9 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack, table
 from jupyter_memwatch.runner.compare import Comparison
 from jupyter_memwatch.runner.compare.findings import Allowed
+from jupyter_memwatch.runner.scratch import scratch_folder
 from jupyter_memwatch.runner.trial import Trial
-from jupyter_memwatch.runner.trials import Trials, trials
+from jupyter_memwatch.runner.trials import Trials
 from jupyter_memwatch.text import format_size, listing
 
 _MOST_LINES = 40
@@ -45,7 +46,8 @@ def enough_tolerance(error: float) -> str:
 @contextmanager
 def started_trials(path: Path, *, unconfined: bool, for_edits: bool, what: str) -> Iterator[Trials]:
     """Say what will run, and ask first where the system can't confine it."""
-    with trials(path, unconfined=unconfined, for_edits=for_edits) as started:
+    with scratch_folder() as scratch:
+        started = Trials(path, scratch, unconfined=unconfined, for_edits=for_edits)
         if not started.is_supervised:
             notice = (
                 f"This system can't confine a run. Each gets a copy of {path.absolute().parent}, but what it "

@@ -25,11 +25,8 @@ from jupyter_memwatch.text import format_size, parse_size
 FAILED, OVER_BUDGET = 1, 3
 
 
-def run(
-    path: Path, budget_text: str | None, report: Path | None, *, total_budget_text: str | None = None
-) -> int:
-    budget = None if budget_text is None else parse_size(budget_text, read_ram().limit)
-    total_budget = None if total_budget_text is None else parse_size(total_budget_text, read_ram().limit)
+def run(path: Path, budget: str | None, report: Path | None, *, budget_total: str | None = None) -> int:
+    own_budget, total_budget = parse_budget(budget), parse_budget(budget_total)
     path = find_notebook(path)
     notebook = read_notebook(path)
     report = report and files.check_destination(report, path)
@@ -47,13 +44,17 @@ def run(
     if execution.failure:
         print(f"\n{printable(execution.failure)}", file=sys.stderr)
         return FAILED
-    if (budget or total_budget) and not execution.watched_throughout:
+    if (own_budget or total_budget) and not execution.watched_throughout:
         raise Refusal(
             "The notebook turns watching off, so the budget can't be checked. Remove `%memwatch off`."
         )
     if total_budget and not any(cell.total for cell in snapshot.cells) and snapshot.cells:
         raise Refusal("The kernel's jupyter-memwatch is too old to count child processes. Upgrade it there.")
-    return _judge(snapshot, budget, total_budget)
+    return _judge(snapshot, own_budget, total_budget)
+
+
+def parse_budget(text: str | None) -> int | None:
+    return None if text is None else parse_size(text, read_ram().limit)
 
 
 def find_notebook(path: Path) -> Path:
@@ -87,11 +88,11 @@ def _judge(snapshot: Snapshot, budget: int | None, total_budget: int | None) -> 
     if not snapshot.cells:
         return 0
     own, where = _highest([(cell.ram.peak, cell) for cell in snapshot.cells])
-    print(f"\nThe peak was {format_size(own)}, in cell {where}{_verdict(own, budget, 'budget')}.")
+    print(f"\nThe peak was {format_size(own)}, in cell {where}{budget_verdict(own, budget, 'budget')}.")
     total, where = _highest([((cell.total or cell.ram).peak, cell) for cell in snapshot.cells])
     sentence = f"With child processes, the peak was {format_size(total)}, in cell {where}"
     if total_budget is not None:
-        print(f"{sentence}{_verdict(total, total_budget, 'total budget')}.")
+        print(f"{sentence}{budget_verdict(total, total_budget, 'total budget')}.")
     elif budget is not None and own <= budget < total:
         print(f"{sentence}, which is past that budget. --budget-total counts them too.")
     elif total >= 1.1 * own:
@@ -106,7 +107,7 @@ def _highest(peaks: list[tuple[int, Cell]]) -> tuple[int, str]:
     return highest, next(tables.cell_label(cell) for peak, cell in peaks if peak >= 0.99 * highest)
 
 
-def _verdict(peak: int, budget: int | None, name: str) -> str:
+def budget_verdict(peak: int, budget: int | None, name: str) -> str:
     if budget is None:
         return ""
     return f": {'over' if peak > budget else 'within'} the {name} of {format_size(budget)}"

@@ -11,23 +11,35 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from jupyter_memwatch.cli.proving import started_trials
-from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, find_notebook, read_notebook
+from jupyter_memwatch.cli.proving import parse_allowed, started_trials
+from jupyter_memwatch.cli.run import (
+    FAILED,
+    OVER_BUDGET,
+    budget_verdict,
+    find_notebook,
+    parse_budget,
+    read_notebook,
+)
 from jupyter_memwatch.cli.slim_report import describe
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import printable
-from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.trials import code_cells
 from jupyter_memwatch.slim.search import Search
-from jupyter_memwatch.text import format_size, parse_size
+from jupyter_memwatch.text import format_size
 
 
 def slim(
-    path: Path, output: Path, allowed: Allowed, *, budget_text: str | None, runs: int, unconfined: bool
+    path: Path,
+    output: Path,
+    *,
+    budget: str | None,
+    runs: int,
+    exact: bool,
+    tolerance: str | None,
+    unconfined: bool,
 ) -> int:
-    budget = None if budget_text is None else parse_size(budget_text, read_ram().limit)
+    allowed, most_bytes = parse_allowed(exact=exact, tolerance=tolerance), parse_budget(budget)
     if runs < 2:
         raise Refusal("--runs must be 2 or more: one run as written, and one to prove the edits.")
     path = find_notebook(path)
@@ -37,7 +49,7 @@ def slim(
     with started_trials(
         path, unconfined=unconfined, for_edits=True, what=f"{path.name} up to {runs} times"
     ) as trials:
-        search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=budget)
+        search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=most_bytes)
         result = search.slim([cell.source for cell in code_cells(notebook)])
     best = result.best.trial
     if result.original.failure and not result.original.ran_out:
@@ -51,12 +63,11 @@ def slim(
     if best.failure:
         print(printable(f"It still doesn't finish. {best.failure}"), file=sys.stderr)
         return FAILED
-    if budget is None:
+    if most_bytes is None:
         return 0
-    is_over = best.kernel_peak > budget
-    verdict = f"{'over' if is_over else 'within'} the budget of {format_size(budget)}"
-    print(f"The kernel's peak is {format_size(best.kernel_peak)}: {verdict}.")
-    return OVER_BUDGET if is_over else 0
+    peak = best.kernel_peak
+    print(f"The kernel's peak is {format_size(peak)}{budget_verdict(peak, most_bytes, 'budget')}.")
+    return OVER_BUDGET if peak > most_bytes else 0
 
 
 def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> bytes:

@@ -8,7 +8,6 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from jupyter_memwatch.runner.execution import Execution, Launch, execute
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.inside.seeds import SEED
 from jupyter_memwatch.runner.outputs import Outputs
-from jupyter_memwatch.runner.scratch import MARK, end_processes, remove, scratch_folder
+from jupyter_memwatch.runner.scratch import MARK, end_processes, remove
 from jupyter_memwatch.runner.trial import Trial, Written, measured
 from jupyter_memwatch.runner.values import Store
 from jupyter_memwatch.source.script import ONLY_OUR_MAGICS
@@ -41,18 +40,13 @@ def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
-@contextmanager
-def trials(path: Path, *, unconfined: bool, for_edits: bool) -> Iterator[Trials]:
-    """All the trials run as the notebook at `path`. `for_edits` also records what a plan needs."""
-    with scratch_folder() as scratch:
-        yield Trials(Path(os.path.abspath(path)), scratch, unconfined=unconfined, for_edits=for_edits)  # noqa: PTH100  (keeps symlinks)
-
-
 class Trials:
     def __init__(self, path: Path, scratch: Path, *, unconfined: bool, for_edits: bool) -> None:
-        self._path, self._scratch, self._count = path, scratch, 0
+        """Run all the trials as the notebook at `path`. `for_edits` also records what a plan needs."""
+        self._path = Path(os.path.abspath(path))  # noqa: PTH100  (keeps symlinks)
+        self._scratch, self._count = scratch, 0
         self._for_edits = for_edits
-        self._rules = Rules.here(str(path.parent), str(scratch), unconfined=unconfined)
+        self._rules = Rules.here(str(self._path.parent), str(scratch), unconfined=unconfined)
         self.is_supervised = can_supervise(scratch)
         self._launcher = Supervised(self._rules) if self.is_supervised else Copied(self._rules)
 

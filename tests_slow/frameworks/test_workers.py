@@ -136,7 +136,7 @@ def test_the_total_budget_counts_workers_and_the_plain_one_tells_of_them(tmp_pat
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (SETUP, POOL)))), path)
     assert run(path, "200MB", None) == 0
     assert "in cell [2], which is past that budget" in capsys.readouterr().out
-    assert run(path, "200MB", None, total_budget_text="220MB") == OVER_BUDGET
+    assert run(path, "200MB", None, budget_total="220MB") == OVER_BUDGET
     assert "over the total budget of 220 MB" in capsys.readouterr().out
     with pytest.raises(Refusal, match="not a size"):
-        run(path, None, None, total_budget_text="lots")
+        run(path, None, None, budget_total="lots")
