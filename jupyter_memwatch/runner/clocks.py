@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.names import called_name
 
 MASK = "…"
 TIME_WORDS = re.compile(
@@ -18,6 +19,7 @@ TIME_WORDS = re.compile(
 _READS_CLOCK = re.compile(
     r"(time|perf_counter|monotonic|process_time)(_ns)?|now|utcnow|default_timer|timer|timeit"
 )
+_KEEPS_A_READING = {"round", "int", "float", "total_seconds", "strftime"}
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "second": 1}
 _UNITS |= {"m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _NUMBER = r"(?<![\w.])(\d+(?:\.\d+)?(?:e-\d+)?)"
@@ -95,35 +97,22 @@ def _seconds(hours: str | int, minutes: str | int, seconds: str | int) -> int:
 
 
 def _uses(node: ast.AST, names: set[str]) -> bool:
-    for part in ast.walk(node):
-        if isinstance(part, ast.Name) and part.id in names:
-            return True
-        if isinstance(part, ast.Call) and _READS_CLOCK.fullmatch(
-            getattr(part.func, "attr", getattr(part.func, "id", ""))
-        ):
-            return True
-    return False
+    """Tell whether the code reads a clock, or one of these variables."""
+    return any(
+        part.id in names if isinstance(part, ast.Name) else _READS_CLOCK.fullmatch(called_name(part))
+        for part in ast.walk(node)
+    )
 
 
 def _kept_by(node: ast.AST) -> set[str]:
+    """Return the variable, if any, in which a statement could keep a clock's reading."""
     match node:
         case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AugAssign(
             ast.Name(id=name), _, value
         ):
             # What a clock only seeds, or is passed to, is no reading of it.
-            calls = (ast.unparse(part.func) for part in ast.walk(value) if isinstance(part, ast.Call))
-            return {name} if all(map(_keeps_a_reading, calls)) else set()
+            calls = {called_name(part) for part in ast.walk(value) if isinstance(part, ast.Call)}
+            return {name} if all(map(_READS_CLOCK.fullmatch, calls - _KEEPS_A_READING)) else set()
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(id=name), "append"), [ast.BinOp() | ast.Name()])):
             return {name}
     return set()
-
-
-def _keeps_a_reading(function: str) -> bool:
-    name = function.rpartition(".")[2]
-    return bool(_READS_CLOCK.fullmatch(name)) or name in (
-        "round",
-        "int",
-        "float",
-        "total_seconds",
-        "strftime",
-    )
