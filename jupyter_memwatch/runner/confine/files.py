@@ -15,14 +15,14 @@ from jupyter_memwatch.runner.confine.calls import (
     FOLLOW,
     NO_FOLLOW,
     RENAME_WITH_FLAGS,
-    Call,
-    Name,
+    PathArgument,
     SizeIn,
+    Syscall,
     Use,
 )
 from jupyter_memwatch.runner.confine.mirror import Mirror
 from jupyter_memwatch.runner.confine.rules import ENTERING, SHADOWS, Forbidden, Rules, is_within
-from jupyter_memwatch.runner.confine.seccomp import Listener, failure, syscall
+from jupyter_memwatch.runner.confine.seccomp import HeldCall, failure, syscall
 
 SQLITE_SIDE_FILE = re.compile(r"-(wal|shm)$")  # even a reader makes these
 
@@ -38,7 +38,7 @@ _SHARED_MEMORY = "/dev/shm"
 
 @dataclass
 class _File:
-    name: Name
+    name: PathArgument
     use: Use
     spelling: str  # absolute, as Linux would read it
     path: str
@@ -53,7 +53,7 @@ class Files:
         self.shared_memory: set[str] = set()  # the entries that the trial made there
         self.written_outside: set[str] = set()  # if it is unconfined
 
-    def is_plain_read(self, held: Listener, call: Call) -> bool:
+    def is_plain_read(self, held: HeldCall, call: Syscall) -> bool:
         """Pass the commonest call quickly: one that reads an untouched file by its absolute path."""
         name = call.names[0]
         if name.use is not Use.READ and (
@@ -65,7 +65,7 @@ class Files:
         spelling = os.fsdecode(held.text(held.arguments[name.path or 0]))
         return bool(_SYSTEM_FACTS.match(spelling)) or self._mirror.is_untouched(spelling)
 
-    def answer(self, held: Listener, call: Call) -> int | None:
+    def answer(self, held: HeldCall, call: Syscall) -> int | None:
         flags = _CREAT_FLAGS if call.names[0].use is Use.OPEN else 0
         if call.flags is not None:
             flags = held.signed(call.flags)
@@ -109,15 +109,17 @@ class Files:
                 raise failure(errno.EXDEV)  # it holds stand-ins, and callers then copy
             self._mirror.own(source.path)
 
-    def prepare_socket(self, held: Listener, name: str, use: Use) -> str:
+    def prepare_socket(self, held: HeldCall, name: str, use: Use) -> str:
         """Return the path of a socket, which only the caller can bind or connect to."""
-        file = self._file(held, Name(use, 0), use, self._absolute(held, None, name), follow=use is Use.READ)
+        file = self._file(
+            held, PathArgument(use, 0), use, self._absolute(held, None, name), follow=use is Use.READ
+        )
         self._prepare(file, 0)
         if file.is_diverted and use is Use.CREATE:
             raise Forbidden(f"makes a socket at {file.path}")
         return file.path
 
-    def _find(self, held: Listener, name: Name, flags: int) -> _File | None:
+    def _find(self, held: HeldCall, name: PathArgument, flags: int) -> _File | None:
         """Return None for a name that is none of our business."""
         use, follow = name.use, name.follows
         if use is Use.OPEN:
@@ -141,7 +143,7 @@ class Files:
         file.is_open = not text
         return file
 
-    def _absolute(self, held: Listener, descriptor: int | None, text: str) -> str:
+    def _absolute(self, held: HeldCall, descriptor: int | None, text: str) -> str:
         if text.startswith("/"):
             return text
         number = _WORKING_DIRECTORY if descriptor is None else held.signed(descriptor)
@@ -150,7 +152,7 @@ class Files:
         )
         return f"{start.rstrip('/')}/{text.removeprefix('./')}" if text else start
 
-    def _file(self, held: Listener, name: Name, use: Use, spelling: str, *, follow: bool) -> _File:
+    def _file(self, held: HeldCall, name: PathArgument, use: Use, spelling: str, *, follow: bool) -> _File:
         path, is_diverted = self._mirror.resolve(spelling.rstrip("/"), held.thread, follow=follow)
         place = self._mirror.place(path)
         return _File(name, use, spelling, path, place, is_diverted and place != spelling, is_open=False)
@@ -241,7 +243,7 @@ def _spelled_place(file: _File) -> bytes:
     return os.fsencode(file.place + "/" * (file.spelling.endswith("/") and not file.is_open))
 
 
-def _open(held: Listener, call: Call, file: _File, flags: int) -> int:
+def _open(held: HeldCall, call: Syscall, file: _File, flags: int) -> int:
     mode = held.arguments[(call.flags or 0) + 1] & 0o7777
     # A named pipe must not keep us waiting, and Linux hands over no O_PATH descriptor.
     descriptor = os.open(_spelled_place(file), flags & ~os.O_PATH | os.O_NONBLOCK, mode)
@@ -253,7 +255,7 @@ def _open(held: Listener, call: Call, file: _File, flags: int) -> int:
         os.close(descriptor)
 
 
-def _carry_out(held: Listener, call: Call, files: list[_File]) -> int:
+def _carry_out(held: HeldCall, call: Syscall, files: list[_File]) -> int:
     """Make the same call ourselves, with the places for the paths."""
 
     def size_of(size: int | SizeIn) -> int:

@@ -15,7 +15,7 @@ from pathlib import Path
 from jupyter_memwatch.runner.confine.calls import BIND, CONNECT, SEND_MESSAGE, SEND_TO, Use
 from jupyter_memwatch.runner.confine.files import Files
 from jupyter_memwatch.runner.confine.rules import Effects, Forbidden, Rules, is_within
-from jupyter_memwatch.runner.confine.seccomp import Listener, failure
+from jupyter_memwatch.runner.confine.seccomp import HeldCall, failure
 
 # What the C library and the GPU's driver ask of the system: users' names, and the like.
 _SYSTEM_SOCKETS = re.compile(r"/nscd/|/systemd/userdb/|/sss/pipes/|winbind|nvidia|^@cuda")
@@ -30,7 +30,7 @@ class Network:
         self._rules, self._files, self._effects, self._events = rules, files, effects, events
         self._bound: set[int | str] = set()  # the inodes of the trial's sockets, and the names of local ones
 
-    def answer(self, held: Listener) -> int | None:
+    def answer(self, held: HeldCall) -> int | None:
         descriptor = f"/proc/{held.thread}/fd/{held.signed(0)}"
         for address in filter(None, _addresses(held)):
             family = int.from_bytes(address[:2], "little")
@@ -42,7 +42,7 @@ class Network:
                 return self._check_internet(held, descriptor, socket.AddressFamily(family), address)
         return None
 
-    def _check_local(self, held: Listener, raw: bytes) -> None:
+    def _check_local(self, held: HeldCall, raw: bytes) -> None:
         name = "@" + os.fsdecode(raw[1:].rstrip(b"\0"))
         if raw[:1].strip(b"\0"):
             use = Use.CREATE if held.number == BIND else Use.READ
@@ -58,7 +58,7 @@ class Network:
             raise failure(errno.ECONNREFUSED)
 
     def _check_internet(
-        self, held: Listener, descriptor: str, family: socket.AddressFamily, address: bytes
+        self, held: HeldCall, descriptor: str, family: socket.AddressFamily, address: bytes
     ) -> int | None:
         host = socket.inet_ntop(family, address[4:8] if family == socket.AF_INET else address[8:24])
         port = int.from_bytes(address[2:4], "big")
@@ -80,7 +80,7 @@ class Network:
             raise Forbidden(f"connects to {target}")
         self._effects.note_contact(target)
 
-    def _connect_to_trap(self, held: Listener, family: socket.AddressFamily, target: str, port: int) -> int:
+    def _connect_to_trap(self, held: HeldCall, family: socket.AddressFamily, target: str, port: int) -> int:
         """Connecting a UDP socket sends nothing, and is how Dask learns its address. So wait for a packet."""
         trap = socket.socket(family, socket.SOCK_DGRAM)
         trap.bind((_LOOPBACK[family], 0))
@@ -109,7 +109,7 @@ def _spring(trap: socket.socket, target: str, port: int) -> None:
     trap.sendto(packet[:2] + no_such_name + packet[4:], sender)
 
 
-def _addresses(held: Listener) -> list[bytes]:
+def _addresses(held: HeldCall) -> list[bytes]:
     arguments = held.arguments
     if held.number in (BIND, CONNECT, SEND_TO):
         spans = [(arguments[4], held.signed(5)) if held.number == SEND_TO else (arguments[1], held.signed(2))]

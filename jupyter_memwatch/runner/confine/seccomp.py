@@ -90,7 +90,7 @@ def _hold(unless: Unless | None) -> list[tuple[int, int, int, int]]:
     return [*test, _return(_ALLOW), _return(_NOTIFY)]
 
 
-class Listener:
+class HeldCall:
     """Stands at one held call at a time. An import makes thousands, so this is written to be quick."""
 
     def __init__(self, descriptor: int) -> None:

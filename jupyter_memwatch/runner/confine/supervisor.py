@@ -50,7 +50,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_stopped", True))
         with ThreadPoolExecutor(1) as thread:  # the filter stays on the thread that installs it
             listener, kernel = thread.submit(_start, command, self._mirror.own(self._rules.folder)).result()
-        threading.Thread(target=self._answer_calls, args=[seccomp.Listener(listener)], daemon=True).start()
+        threading.Thread(target=self._answer_calls, args=[seccomp.HeldCall(listener)], daemon=True).start()
         try:
             self._wait_for(kernel)
         except Forbidden as forbidden:
@@ -85,7 +85,7 @@ class Supervisor:
         for key, _ in self._events.select(seconds):
             key.data()
 
-    def _answer_calls(self, held: seccomp.Listener) -> None:
+    def _answer_calls(self, held: seccomp.HeldCall) -> None:
         try:
             while True:
                 try:
@@ -99,7 +99,7 @@ class Supervisor:
             self._effects.refusal = f"made a call that could not be confined ({error!r})"
         self._is_stopped = True
 
-    def _result(self, held: seccomp.Listener) -> int | None:
+    def _result(self, held: seccomp.HeldCall) -> int | None:
         call = FILE_CALLS.get(held.number)
         try:
             if call and self._files.is_plain_read(held, call):
@@ -111,7 +111,7 @@ class Supervisor:
         except OSError as error:
             return -(error.errno or errno.EIO)
 
-    def _check_signal(self, held: seccomp.Listener) -> int | None:
+    def _check_signal(self, held: seccomp.HeldCall) -> int | None:
         pid = held.signed(0)
         if held.signed(1) and pid and not self._rules.unconfined:
             with suppress(psutil.Error):
