@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jupyter_memwatch.codec import dumps, from_plain
 from jupyter_memwatch.messages import Outcome, Request
-
-if TYPE_CHECKING:
-    from jupyter_client.blocking.client import BlockingKernelClient
 
 
 def call(connection_file: str, request: Request, *, timeout: float | None = None) -> Outcome:
@@ -18,28 +15,24 @@ def call(connection_file: str, request: Request, *, timeout: float | None = None
     client = BlockingKernelClient(connection_file=connection_file)
     client.load_connection_file()
     client.start_channels(iopub=False, stdin=False, hb=False, control=False)
+    expression = f"__import__('jupyter_memwatch.kernel.remote', fromlist=['_']).answer({dumps(request)!r})"
     try:
-        reply = _execute(client, request, timeout)
+        message: Any = client.execute(
+            "",
+            silent=True,
+            store_history=False,
+            user_expressions={"outcome": expression},
+            allow_stdin=False,
+            stop_on_error=False,
+            reply=True,
+            timeout=timeout,
+        )
     finally:
         client.stop_channels()
+    reply = message["content"]
     if reply["status"] != "ok":
         return Outcome("Nothing was done, because a cell ahead of this failed. Try again.", ok=False)
     value = reply["user_expressions"]["outcome"]
     if value["status"] != "ok":
         return Outcome(f"{value['ename']}: {value['evalue']}", ok=False)
     return from_plain(Outcome, value["data"]["application/json"])
-
-
-def _execute(client: BlockingKernelClient, request: Request, timeout: float | None) -> Any:
-    expression = f"__import__('jupyter_memwatch.kernel.remote', fromlist=['_']).answer({dumps(request)!r})"
-    reply: Any = client.execute(
-        "",
-        silent=True,
-        store_history=False,
-        user_expressions={"outcome": expression},
-        allow_stdin=False,
-        stop_on_error=False,
-        reply=True,
-        timeout=timeout,
-    )
-    return reply["content"]

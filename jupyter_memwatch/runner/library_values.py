@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,10 @@ def _no_results(describer: Describer, value: object) -> Any:
     return describer.parts(value, {})
 
 
+def _attributes(describer: Describer, value: object, *names: str) -> Any:
+    return describer.parts(value, {f".{name}": getattr(value, name) for name in names})
+
+
 def _lazy(describer: Describer, value: object) -> Any:
     """Reading it would compute it."""
     return describer.give_up(value)
@@ -44,9 +48,7 @@ def _lazy(describer: Describer, value: object) -> Any:
 def _numpy_array(describer: Describer, array: Any) -> Any:
     numpy = sys.modules["numpy"]
     if getattr(array, "mode", "") == "r" and array.nbytes > MEMORY:
-        return describer.parts(
-            array, {f".{name}": getattr(array, name) for name in ("filename", "shape", "strides")}
-        )
+        return _attributes(describer, array, "filename", "shape", "strides")
     if hasattr(array, "mask") and hasattr(array, "filled"):
         return describer.parts(array, {".mask": array.mask, "": array.data})
     if array.dtype.names:  # the bytes between fields hold anything
@@ -134,28 +136,25 @@ def _pandas_column(describer: Describer, column: Any) -> Any:
         return str(zone), _pandas_column(describer, column.tz_convert(None))
     if hasattr(column, "_ndarray") and column.dtype.kind != "O":
         return describer.array("column", column.dtype, column._ndarray, _as_numpy)
-    values = _by_rows(column, lambda rows: rows.to_numpy(dtype=object).tolist())
     if getattr(column, "ordered", False):  # the order of its categories decides comparisons
         return describer.describe(column.categories), _pandas_column(describer, column.as_unordered())
-    return describer.items("column", (len(column),), values, str(column.dtype))
+    return _by_rows(describer, column, column.dtype, lambda rows: rows.to_numpy(dtype=object).tolist())
 
 
-def _by_rows(column: Any, to_list: Callable[[Any], list[Any]]) -> Iterator[Any]:
-    return chain.from_iterable(
-        to_list(column[start : start + _ROWS]) for start in range(0, len(column), _ROWS)
-    )
+def _by_rows(describer: Describer, column: Any, dtype: object, to_list: Callable[[Any], list[Any]]) -> Any:
+    """Describe a column as Python's objects, made a few at a time."""
+    blocks = (to_list(column[start : start + _ROWS]) for start in range(0, len(column), _ROWS))
+    return describer.items("column", (len(column),), chain.from_iterable(blocks), str(dtype))
 
 
 def _polars_series(describer: Describer, series: Any) -> Any:
     if series.dtype.is_numeric() and not (series.dtype.is_decimal() or series.null_count()):
         return describer.array("column", series.dtype, series, lambda rows: rows.to_numpy())
-    values = _by_rows(series, lambda rows: rows.to_list())
-    return describer.items("column", (len(series),), values, str(series.dtype))
+    return _by_rows(describer, series, series.dtype, lambda rows: rows.to_list())
 
 
 def _arrow_column(describer: Describer, column: Any) -> Any:
-    values = _by_rows(column, lambda rows: rows.to_pylist())
-    return describer.items("column", (len(column),), values, str(column.type))
+    return _by_rows(describer, column, column.type, lambda rows: rows.to_pylist())
 
 
 def _table(describer: Describer, table: Any) -> Any:
@@ -166,9 +165,7 @@ def _table(describer: Describer, table: Any) -> Any:
 def _sparse(describer: Describer, matrix: Any) -> Any:
     rows = matrix.tocsr()
     rows = rows if rows.has_canonical_format else rows.tocoo().tocsr()
-    return describer.parts(
-        rows, {f".{name}": getattr(rows, name) for name in ("shape", "indptr", "indices", "data")}
-    )
+    return _attributes(describer, rows, "shape", "indptr", "indices", "data")
 
 
 def _figure(describer: Describer, figure: Any) -> Any:

@@ -52,9 +52,8 @@ class Trial:
     # Each one's description, and the first type in it that couldn't be read.
     variables: Mapping[str, tuple[Chunk, Sequence[str]]] = field(default_factory=dict)
     store: Store | None = None
-    contacts: Mapping[str, int] = field(
-        default_factory=dict
-    )  # outside addresses, and the last cell to use each
+    # Outside addresses, and the last cell to use each.
+    contacts: Mapping[str, int] = field(default_factory=dict)
     unseen_lines: Sequence[Lines] = ()
 
     @property

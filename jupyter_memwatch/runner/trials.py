@@ -115,13 +115,11 @@ class Trials:
                 execution = execute(notebook, self._path, launch)
             except Refusal as refusal:
                 self._check(self._launcher.effects() or Effects())
-                raise Refusal(f"{refusal}\n{printable(_last_lines(log_path))}".rstrip()) from None
+                raise Refusal(f"{refusal}\n{_last_lines(log_path)}".rstrip()) from None
             finally:
                 end_processes(self._scratch)
         if (effects := self._launcher.effects()) is None:
-            raise Refusal(
-                f"The process that confines the run ended early.\n{printable(_last_lines(log_path))}"
-            )
+            raise Refusal(f"The process that confines the run ended early.\n{_last_lines(log_path)}")
         self._check(effects)
         return execution, effects
 
@@ -135,16 +133,15 @@ class Trials:
         }
 
     def _check(self, effects: Effects) -> None:
-        if effects.refusal:
-            advice = "--unconfined lets every run reach the network and write outside the notebook's folder."
-            raise Refusal(
-                printable(f"The notebook {effects.refusal}. ")
-                + (
-                    "It was stopped."
-                    if self._rules.unconfined
-                    else f"It was stopped, and nothing was changed. {advice}"
-                )
-            )
+        if not effects.refusal:
+            return
+        cause = printable(f"The notebook {effects.refusal}.")
+        if self._rules.unconfined:
+            raise Refusal(f"{cause} It was stopped.")
+        raise Refusal(
+            f"{cause} It was stopped, and nothing was changed. "
+            "--unconfined lets every run reach the network and write outside the notebook's folder."
+        )
 
     def _keep_files(
         self, effects: Effects, kept: Path, records: Sequence[Cell]
@@ -169,7 +166,7 @@ class Trials:
 
 
 def _last_lines(log: Path) -> str:
-    return "\n".join(log.read_text(errors="replace").splitlines()[-10:])
+    return printable("\n".join(log.read_text(errors="replace").splitlines()[-10:]))
 
 
 def _cell_at(moment: float, records: Sequence[Cell]) -> int:

@@ -105,6 +105,5 @@ class _Unpickler(pickle.Unpickler):
     """What a confined trial wrote must run no code here."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return {kind.__name__: kind for kind in (Number, Array, Items, Long, Object, Unreadable, complex)}[
-            name
-        ]
+        allowed = (Number, Array, Items, Long, Object, Unreadable, complex)
+        return {kind.__name__: kind for kind in allowed}[name]

@@ -8,8 +8,12 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePath
 from typing import IO, Any
+
+import numpy as np
 
 from jupyter_memwatch.runner.compare.findings import Allowed, Doubt, Finding, Mismatch
 from jupyter_memwatch.runner.compare.text import compare_text
@@ -83,29 +87,19 @@ class FileComparer:
             elif old != new:
                 yield Mismatch.of(", members", old, new)
             for name in old if old == new and again in ([], [old]) else ():
-                members = (_member(*pair, name) for pair in zip(archives, versions, strict=True))
+                pairs = zip(archives, versions, strict=True)
+                members = (Version(partial(archive.open, name), one.mask) for archive, one in pairs)
                 for finding in self.compare(name, *members):
                     yield replace(finding, where=f", {name}{finding.where}")
 
     def _lines(self, versions: tuple[Version, ...], *, is_table: bool) -> Iterator[Finding]:
         with ExitStack() as opened:
-            texts = [
+            old, new, *again = (
                 io.TextIOWrapper(opened.enter_context(one.open()), "utf-8", "surrogateescape", newline="")
                 for one in versions
-            ]
-            masks = [one.mask for one in versions]
-            yield from compare_text(
-                texts[0],
-                texts[1],
-                texts[2] if texts[2:] else (),
-                self._allowed,
-                is_table=is_table,
-                masks=masks,
             )
-
-
-def _member(archive: zipfile.ZipFile, version: Version, name: str) -> Version:
-    return Version(lambda: archive.open(name), version.mask)
+            masks = [one.mask for one in versions]
+            yield from compare_text(old, new, chain(*again), self._allowed, is_table=is_table, masks=masks)
 
 
 def _first_byte(before: Version, after: Version) -> Mismatch | None:
@@ -143,8 +137,6 @@ def _read(read: Callable[[Any], Any], version: Version) -> Any:
 
 
 def _array(file: Any) -> Any:
-    import numpy as np
-
     return np.load(file, mmap_mode="r" if isinstance(file, Path) else None)
 
 
@@ -161,7 +153,6 @@ def _feather(file: Any) -> Any:
 
 
 def _pixels(file: Any) -> Any:
-    import numpy as np
     from PIL import Image, ImageSequence
 
     with Image.open(file) as picture:

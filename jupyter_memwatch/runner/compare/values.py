@@ -8,7 +8,10 @@ from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
+import numpy as np
+
 from jupyter_memwatch import privacy
+from jupyter_memwatch.runner.compare.arrays import compare_numbers
 from jupyter_memwatch.runner.compare.findings import Allowed, Doubt, Finding, Mismatch, relative_error
 from jupyter_memwatch.runner.compare.text import compare_text
 from jupyter_memwatch.runner.describe import chunk_sizes, in_order
@@ -17,6 +20,7 @@ from jupyter_memwatch.runner.values import Array, Chunk, Items, Long, Number, Ob
 NO_CONTROL: Any = object()
 
 _NUMBERS = (bool, int, float, complex, Number)
+_WIDE = ("float64", "complex128")
 
 
 class Values:
@@ -86,8 +90,6 @@ class Values:
                 )
 
     def _arrays(self, where: str, before: Array, after: Array, control: Any) -> Iterator[Finding]:
-        from jupyter_memwatch.runner.compare.arrays import compare_numbers
-
         if control is not NO_CONTROL and control != before:
             yield Doubt(where)
             return
@@ -99,16 +101,11 @@ class Values:
             offset += size
 
     def _numbers_in(self, array: Array, chunk: Chunk) -> Any:
-        import numpy as np
-
         return np.frombuffer(self._store.get(chunk), array.stored_as)
 
     def _numbers(self, where: str, before: Any, after: Any, control: Any) -> Iterator[Finding]:
         old, new, again = (getattr(one, "value", one) for one in (before, after, control))
-        is_wide = isinstance(old, float | complex) and getattr(before, "dtype", "float64") in (
-            "float64",
-            "complex128",
-        )
+        is_wide = isinstance(old, float | complex) and getattr(before, "dtype", "float64") in _WIDE
         if self._allowed.accepts(old, new, may_round=is_wide):
             return
         if control is not NO_CONTROL and relative_error(old, again):
@@ -139,7 +136,7 @@ class Values:
         return content.decode(errors="surrogatepass") if value.is_text else content
 
     def _containers(self, where: str, before: Any, after: Any, control: Any) -> Iterator[Finding]:
-        is_mapping = self._form(before).startswith("dict")
+        is_mapping = isinstance(before, dict) or getattr(before, "kind", "") == "dict"
         others = repeat(NO_CONTROL) if control is NO_CONTROL else self._items(control)
         for index, (old, new, again) in enumerate(
             zip(self._items(before), self._items(after), others, strict=False)
