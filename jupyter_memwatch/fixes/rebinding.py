@@ -10,6 +10,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_view
 from jupyter_memwatch.heap.nodes import Node, Root
+from jupyter_memwatch.heap.ownership import search
 from jupyter_memwatch.heap.paths import is_instance_dict
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 from jupyter_memwatch.libraries.pandas import manager
@@ -143,13 +144,11 @@ class _Planner:
 
 def _owners(holder: Node, skipped: set[Node]) -> list[Node]:
     """The holder and its owners, going up through plain containers and tuples as far as any other object."""
-    found, seen = [] if holder in skipped else [holder], {holder}
-    for node in found:
-        if node.adapter.role in _PLAIN:
-            fresh = [one for one in dict.fromkeys(node.holders) if one not in seen and one not in skipped]
-            seen.update(fresh)
-            found += fresh
-    return found
+
+    def above(node: Node) -> list[Node]:
+        return [one for one in node.holders if one not in skipped] if node.adapter.role in _PLAIN else []
+
+    return [] if holder in skipped else list(search([holder], above))
 
 
 def _frame_at(holder: Node) -> Node | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from jupyter_memwatch.heap.adapter import Pool, Role
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
+from jupyter_memwatch.heap.ownership import search
 from jupyter_memwatch.heap.pages import has_no_blank_page
 
 
@@ -75,16 +76,14 @@ def is_view(holder: Node, held: Node) -> bool:
     )
 
 
+def _relatives(node: Node) -> list[Node]:
+    """Return the node's views, and what it is a view of."""
+    views = [holder for holder in node.holders if is_view(holder, node)]
+    return views + [held for held in node.children if is_view(node, held)]
+
+
 def shared_buffer(buffer: Node) -> SharedBuffer:
-    found = {buffer: None}
-    queue = [buffer]
-    for node in queue:
-        views = (holder for holder in node.holders if is_view(holder, node))
-        parents = (held for held in node.children if is_view(node, held))
-        for relative in (*views, *parents):
-            if relative not in found:
-                found[relative] = None
-                queue.append(relative)
+    found = list(search([buffer], _relatives))
     members = [node for node in found if not node.buffer]
     users = [
         node for node in members if node.roots or not all(is_view(holder, node) for holder in node.holders)

@@ -12,7 +12,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.nodes import Deadline, Node, Root
 from jupyter_memwatch.heap.ownership import OUTSIDE, ancestors
-from jupyter_memwatch.heap.paths import chains_to, describe_chain
+from jupyter_memwatch.heap.paths import chains_to, describe_chain, follow
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.walk import Graph
 
@@ -33,12 +33,10 @@ def describe_holders(scan: HeapScan, targets: list[Node], skipped: Collection[Ro
         for root, chain in found[: 4 * _MAX_CHAINS]
         if root not in skipped
     }
-    if any(scan.ownership.masks[node] & OUTSIDE for node in targets):
-        unexplained = [node for node in ancestors(targets) if node.outside]
+    if scan.ownership.reaching(targets) & OUTSIDE:
         # A class or a module is always held from outside, and is named above.
-        if unexplained := [
-            node for node in unexplained if node.adapter.role not in (Role.CLASS, Role.MODULE)
-        ]:
+        others = (node for node in ancestors(targets) if node.adapter.role not in (Role.CLASS, Role.MODULE))
+        if unexplained := [node for node in others if node.outside]:
             chains.update(dict.fromkeys(_outside_holders(scan.graph, unexplained) or [_UNKNOWN]))
     listed = list(chains)
     return listed if len(listed) <= _MAX_CHAINS else [*listed[:_MAX_CHAINS], "and more"]
@@ -67,20 +65,11 @@ def _outside_holders(graph: Graph, targets: list[Node]) -> list[str]:
             objects[id(holder)] = holder
             if id(holder) in modules:
                 name, module = modules[id(holder)]
-                found.append(
-                    describe_chain(name, [module, *_chain(id(holder), toward, objects)], graph.adapter_for)
-                )
+                below = map(objects.get, follow(id(holder), toward))
+                found.append(describe_chain(name, [module, *below], graph.adapter_for))
             elif len(frontier) < _MAX_WIDTH:
                 frontier.append(holder)
     return found
-
-
-def _chain(start: int | None, toward: dict[int, int | None], objects: dict[int, Any]) -> list[Any]:
-    chain = []
-    while start is not None:
-        chain.append(objects[start])
-        start = toward[start]
-    return chain
 
 
 def _holders(objects: list[Any], untracked: list[Any]) -> list[Any]:

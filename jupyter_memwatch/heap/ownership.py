@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 
 from jupyter_memwatch.heap.adapter import Pool
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node, Root, RootKind
@@ -99,6 +101,10 @@ class Ownership:
     def roots_in(self, mask: int) -> list[Root]:
         return [self._roots[bit.bit_length() - CUT.bit_length() - 1] for bit in _bits_of(mask) if bit > CUT]
 
+    def reaching(self, nodes: Iterable[Node]) -> int:
+        """Return the bits of all that keeps any of these nodes alive."""
+        return reduce(or_, map(self.masks.__getitem__, nodes), 0)
+
     def masks_with(self, bits: int) -> set[int]:
         return {mask for bit in _bits_of(bits) for mask in self._by_bit.get(bit, ())}
 
@@ -164,17 +170,19 @@ def _bits_of(mask: int) -> Iterator[int]:
 
 def ancestors(starts: Iterable[Node], seen: set[Node] | None = None) -> Iterator[Node]:
     """The nodes and all that holds them, nearest first."""
-    return _search(starts, lambda node: node.holders, set() if seen is None else seen)
+    return search(starts, lambda node: node.holders, seen)
 
 
 def descendants(starts: Iterable[Node], through: Callable[[Node], bool] = bool) -> Iterator[Node]:
     """The nodes and all that they hold, nearest first, looking only inside those that `through` accepts."""
-    return _search(starts, lambda node: node.children if through(node) else [], set())
+    return search(starts, lambda node: node.children if through(node) else [])
 
 
-def _search(
-    starts: Iterable[Node], following: Callable[[Node], list[Node]], seen: set[Node]
+def search(
+    starts: Iterable[Node], following: Callable[[Node], Iterable[Node]], seen: set[Node] | None = None
 ) -> Iterator[Node]:
+    """Yield the nodes and all that they lead to, nearest first. Skip those in `seen`, and add the rest."""
+    seen = set() if seen is None else seen
     queue = deque(starts)
     while queue:
         node = queue.popleft()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 from jupyter_memwatch import privacy
 from jupyter_memwatch.heap import safe
@@ -16,6 +16,8 @@ from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import ancestors
 from jupyter_memwatch.heap.slots import slots_holding
 from jupyter_memwatch.heap.walk import Graph
+
+Link = TypeVar("Link")
 
 _MAX_SEARCH = 5000  # items of one container
 _MAX_STEPS = 24
@@ -52,10 +54,7 @@ class Paths:
 
     def chain(self, node: Node) -> list[Node]:
         """From the root's node down to this one."""
-        chain = [node]
-        while parent := self.parent[chain[-1]]:
-            chain.append(parent)
-        return chain[::-1]
+        return follow(node, self.parent)[::-1]
 
     def name(self, node: Node) -> tuple[Name, Node] | None:
         """A name that can be typed, and what it means: the node, or else its nearest holder that has one."""
@@ -83,16 +82,19 @@ class Paths:
 def chains_to(targets: Iterable[Node]) -> list[tuple[Root, list[Node]]]:
     """For each root that reaches one of the targets, its shortest way there."""
     toward: dict[Node, Node | None] = dict.fromkeys(targets)
-    found = []
-    for node in ancestors(list(toward)):
+    found = list(ancestors(toward))
+    for node in found:
         for holder in node.holders:
             toward.setdefault(holder, node)
-        if node.roots:
-            chain = [node]
-            while following := toward[chain[-1]]:
-                chain.append(following)
-            found += [(root, chain) for root in node.roots]
-    return found
+    return [(root, follow(node, toward)) for node in found for root in node.roots]
+
+
+def follow(start: Link, following: Mapping[Link, Link | None]) -> list[Link]:
+    """Return the start, what follows it, and so on to the end."""
+    chain = [start]
+    while (link := following[chain[-1]]) is not None:
+        chain.append(link)
+    return chain
 
 
 def without_instance_dicts(chain: list[Node]) -> list[Node]:

@@ -139,8 +139,7 @@ class _Reading:
 
     def _verdict(self, **figures: Any) -> Verdict:
         failed = {column: test for column, (test, _) in sorted(self.failed.items())}
-        where = self.failed[min(failed)][1] if failed else ""
-        return Verdict(len(self.errors), failed, where=where, **figures)
+        return Verdict(failed, where=self.failed[min(failed)][1] if failed else "", **figures)
 
     def _read_every_value(self) -> list[tuple[int, ...]]:
         """Measures the errors, runs the tests that one value can fail, and returns the suspects."""
@@ -324,7 +323,7 @@ class PrecisionCheck:
     def _judge(self, values: Any, address: int, *, is_frame: bool) -> Verdict:
         reading, size = _Reading(values, is_frame), 8 * math.prod(values.shape)
         if not size:
-            return Verdict(len(reading.errors), {}, Worst(is_sure=True), Worst(is_sure=True))
+            return Verdict({}, Worst(is_sure=True), Worst(is_sure=True))
         with sys.modules["numpy"].errstate(all="ignore"):
             if self._afresh and size < 2**20:
                 return reading.in_full()

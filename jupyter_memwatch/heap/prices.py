@@ -66,9 +66,7 @@ def promise(freed: Tally, doubtful: float = 0) -> int | None:
 
 def price_deletion(ownership: Ownership, bits: int, targets: list[Node]) -> Deletion:
     """IPython's references go too, where they lead to a target, or to data that no other variable holds."""
-    hidden = 0
-    for node in targets:
-        hidden |= ownership.masks[node]
+    hidden = ownership.reaching(targets)
     for mask in ownership.masks_with(bits):
         tally = ownership.tallies[mask]
         if not mask & ownership.variables & ~bits and tally.ram + tally.gpu >= DATA:

@@ -73,12 +73,9 @@ class HeapScan:
 
     def graph_sharers(self, node: Node) -> dict[str, Node]:
         """The variables whose tensors lead to this node's autograd graphs, which go only if all let go."""
-        mask = 0
-        for step in descendants([node]):
-            # Every graph of a model ends in the steps of its weights, which have no step before them.
-            if step.adapter.role is Role.GRAPH and graph_of(step):
-                mask |= self.ownership.masks[step]
-        roots = self.ownership.roots_in(mask & self.ownership.variables)
+        # Every graph of a model ends in the steps of its weights, which have no step before them.
+        steps = (one for one in descendants([node]) if one.adapter.role is Role.GRAPH and graph_of(one))
+        roots = self._variables_reaching(steps)
         nodes = {root.label: self.graph.roots[root] for root in roots if is_identifier(root.label)}
         return {name: nodes[name] for name in sorted(nodes) if tensors_with_graphs(nodes[name])}
 
@@ -93,10 +90,10 @@ class HeapScan:
         return are_slices and self.used_bytes(buffer) < 0.99 * buffer.resident - 4096
 
     def variables_holding(self, nodes: Iterable[Node]) -> frozenset[str]:
-        mask = 0
-        for node in nodes:
-            mask |= self.ownership.masks[node]
-        return frozenset(root.label for root in self.ownership.roots_in(mask & self.ownership.variables))
+        return frozenset(root.label for root in self._variables_reaching(nodes))
+
+    def _variables_reaching(self, nodes: Iterable[Node]) -> list[Root]:
+        return self.ownership.roots_in(self.ownership.reaching(nodes) & self.ownership.variables)
 
     def names_of(self, nodes: list[Node]) -> list[str]:
         """A few of the variables and paths that mean these arrays, or the frames that they are part of."""

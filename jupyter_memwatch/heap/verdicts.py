@@ -55,8 +55,7 @@ def worst_of(all_worst: Iterable[Worst]) -> Worst:
 
 @dataclass(frozen=True)
 class Verdict:
-    columns: int  # an array counts as one
-    failed: dict[int, str]  # the first test that each column failed
+    failed: dict[int, str]  # the first test that each column failed; an array counts as one column
     worst: Worst = UNKNOWN  # among the columns that passed
     worst_if_forced: Worst = UNKNOWN  # among all
     nears_one: bool = False  # some values would round to 1

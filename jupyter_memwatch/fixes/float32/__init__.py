@@ -166,7 +166,7 @@ def _price(
             break
         is_trusted = index >= _MIN_CHECKED and is_uniform and not objections
         try:
-            plans.append(plan_float32(scan, buffer, Known(Verdict(1, {})) if is_trusted else checks[buffer]))
+            plans.append(plan_float32(scan, buffer, Known(Verdict({})) if is_trusted else checks[buffer]))
         except Blocked as blocked:
             objections.append((buffer, blocked.with_traceback(None)))
     gain = scale * sum(plan.gain for plan in plans)
