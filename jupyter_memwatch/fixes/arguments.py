@@ -39,7 +39,7 @@ def parse_arguments(line: str, options: Collection[str] = ()) -> Arguments:
         elif option == "--force":
             arguments.force = True
         else:
-            arguments.folder = _unquoted(value if equals else next(words, ""))
+            arguments.folder = unquoted(value if equals else next(words, ""))
             if not arguments.folder or "\0" in arguments.folder:
                 raise Refusal("--dir needs a folder, as in --dir /data/scratch.")
     arguments.names = list(dict.fromkeys(arguments.names))
@@ -61,5 +61,5 @@ def _words(line: str) -> list[str]:
     return [word for word in words if word]
 
 
-def _unquoted(word: str) -> str:
+def unquoted(word: str) -> str:
     return word[1:-1] if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"" else word

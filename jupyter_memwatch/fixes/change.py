@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from graphlib import TopologicalSorter
 from typing import Any
 
 from jupyter_memwatch.fixes.addresses import check_no_bare_address
@@ -97,19 +98,14 @@ class Change:
     def _rebuild_tuples(self) -> None:
         """Rebuilds inner tuples before outer ones. There is such an order, as tuples alone form no cycle."""
         tuples = {node: None for rebinding in self._rebindings for node in rebinding.tuples}
-        waiting = {node: sum(child in tuples for child in node.children) for node in tuples}
-        ready = [node for node, count in waiting.items() if not count]
-        for node in ready:
+        inner = {node: [child for child in node.children if child in tuples] for node in tuples}
+        for node in TopologicalSorter(inner).static_order():
             new = {id(child.obj): self._new[child] for child in node.children if child in self._new}
             items = [new.get(id(item), item) for item in tuple.__iter__(node.obj)]
             try:
                 self._new[node] = tuple.__new__(type(node.obj), items)
             except TypeError:
                 raise Blocked(f"a {safe.type_name(node.obj)} holds it, and can't be made again") from None
-            for holder in filter(waiting.__contains__, node.holders):
-                waiting[holder] -= 1
-                if not waiting[holder]:
-                    ready.append(holder)
 
     def _writes(self) -> list[tuple[Slot, Any]]:
         writes = [

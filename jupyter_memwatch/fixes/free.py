@@ -93,10 +93,8 @@ def _look_for_holders(
     with workspace.scan(names) as scan:
         deletion = plan_deletion(scan.graph, slots)
         workspace.keep_promise(deletion.freed.ram + deletion.held_outside.ram + release.gain)
-        result.dropped, result.notes = (
-            [*deletion.hidden, *release.hidden],
-            _caveats(workspace, deletion.freed),
-        )
+        result.dropped = [*deletion.hidden, *release.hidden]
+        result.notes = _caveats(workspace, deletion.freed)
         seen, unseen = survivors(deletion)
         result.notes += _still_held(scan, deletion, seen, names)
         suspected = _still_held(scan, deletion, unseen, names)

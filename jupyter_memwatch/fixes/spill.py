@@ -13,6 +13,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple
@@ -25,7 +26,7 @@ from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import Blocked, Budget, Fix, Result, Workspace
 from jupyter_memwatch.fixes.change import Change
 from jupyter_memwatch.fixes.rebinding import HeldOutside, Rebinding, plan_rebinding
-from jupyter_memwatch.fixes.views import check_plain_views, find_parent, keep_traits, same_view
+from jupyter_memwatch.fixes.views import check_plain_views, find_parent, same_view
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.nodes import Node, Root
@@ -183,7 +184,7 @@ def _move(
                 pages = mmap.mmap(nameless.fileno(), 0, access=mmap.ACCESS_COPY)
             mapped = np.ndarray(saved.shape, saved.dtype, pages, order="F" if is_fortran else "C")
             # A memmap made as a view has no file name, so joblib sends workers its values, edits included.
-            change.add(plan.rebinding, partial(_mapped_view, saved, mapped.view(np.memmap)))
+            change.add(plan.rebinding, partial(same_view, saved, mapped.view(np.memmap)))
         change.commit()
     except BaseException:
         for path in () if change.is_committed else files.values():
@@ -197,10 +198,6 @@ def _contiguous(array: Any) -> Any:
     if array.flags.forc:
         return array
     return array.transpose(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-
-
-def _mapped_view(saved: Any, mapped: Any, array: Any) -> Any:
-    return keep_traits(array, same_view(array, saved, mapped))
 
 
 def _may_be_listed(workspace: Workspace, folder: Path) -> bool:
@@ -217,14 +214,12 @@ def _create(folder: Path, name: str, *, hides: bool) -> Path:
     if hides:  # pathlib's globs look inside hidden folders, so the suffix differs too
         folder, suffix = folder / _HIDDEN_FOLDER, ".spilled"
         folder.mkdir(0o700, exist_ok=True)
-    for number in itertools.count(1):
-        path = folder / (stem + ("" if number == 1 else f"-{number}") + suffix)
-        try:
+    path, numbers = folder / f"{stem}{suffix}", itertools.count(2)
+    while True:
+        with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)  # the data was as private as the kernel's memory
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError
+            return path
+        path = folder / f"{stem}-{next(numbers)}{suffix}"
 
 
 def _write(file: IO[bytes], array: Any) -> None:

@@ -43,15 +43,16 @@ def check_plain_views(scan: HeapScan, arrays: list[Node], parent: Node) -> None:
         raise Blocked(f"{scan.paths.describe(node)} ({problem}) shares its memory and can't follow")
 
 
-def same_view(view: Any, parent: Any, new_parent: Any) -> Any:
-    """The same view of `new_parent`, which has the layout of `parent` but may have another dtype."""
+def same_view(parent: Any, new_parent: Any, view: Any) -> Any:
+    """Make the same view of `new_parent`, which has the layout of `parent` but may have another dtype."""
     if view is parent:
-        return new_parent
+        return keep_traits(view, new_parent)
     np, old, new = sys.modules["numpy"], parent.itemsize, new_parent.itemsize
     if not view.size:
-        return np.empty(view.shape, new_parent.dtype)
+        return keep_traits(view, np.empty(view.shape, new_parent.dtype))
     offset, strides = (address(view) - address(parent)) // old * new, [s // old * new for s in view.strides]
-    return np.ndarray(view.shape, new_parent.dtype, np.asarray(new_parent).ravel("K"), offset, strides)
+    memory = np.asarray(new_parent).ravel("K")
+    return keep_traits(view, np.ndarray(view.shape, new_parent.dtype, memory, offset, strides))
 
 
 def keep_traits(old: Any, new: Any) -> Any:

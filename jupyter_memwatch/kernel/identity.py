@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import InteractiveShell
 
 _VS_CODE_NOTEBOOK = "__vsc_ipynb_file__"  # a variable that VS Code sets in each kernel that it uses
 

@@ -7,22 +7,21 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import no_var_expand
 from IPython.display import display
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes import FIXES
+from jupyter_memwatch.fixes.arguments import unquoted
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card, no_crash
 from jupyter_memwatch.report.markup import Rendered, printable
 from jupyter_memwatch.report.peak import peak_card
-
-if TYPE_CHECKING:
-    from IPython.core.interactiveshell import InteractiveShell
 
 
 def register(shell: InteractiveShell) -> None:
@@ -73,9 +72,8 @@ def _dispatch(session: Session, line: str) -> None:
     arguments = line.strip().removeprefix(name).strip()
     if (command := _COMMANDS.get(name)) is None:
         names = list(filter(None, _COMMANDS))
-        meant = {synonym: fix.name for fix in FIXES.values() for synonym in fix.synonyms} | {
-            one: one for one in names
-        }
+        meant = {synonym: fix.name for fix in FIXES.values() for synonym in fix.synonyms}
+        meant |= {one: one for one in names}
         nearest = difflib.get_close_matches(name[:20].lower(), meant, n=1)
         hint = f"Did you mean `%memwatch {meant[nearest[0]]}`? " if nearest else ""
         raise Refusal(
@@ -134,9 +132,7 @@ def _report(session: Session, arguments: str) -> None:
     from jupyter_memwatch.report import files
 
     name = arguments if arguments.endswith(("'", '"')) else f" {arguments}".partition(" #")[0].strip()
-    if len(name) > 1 and name[0] == name[-1] and name[0] in "'\"":
-        name = name[1:-1]
-    path = files.check_destination(Path(name))
+    path = files.check_destination(Path(unquoted(name)))
     content = session.snapshot() if files.is_json(path) else session.history()
     files.write_report(path, content, [session.advisor.later.path()])
     print(f"Wrote {path}")

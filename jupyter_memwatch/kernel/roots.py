@@ -35,7 +35,9 @@ class ShellNamespace:
         return namespace
 
     def is_variable(self, name: object) -> bool:
-        return _is_variable(self._shell, name)
+        if type(name) is not str or name not in self._shell.user_ns or _INPUT_NAME.fullmatch(name):
+            return False
+        return not (_OUTPUT_NAME.fullmatch(name) and _is_ipythons(self._shell, name))
 
     def inputs(self) -> list[str]:
         """Each cell as it was typed, by its execution count."""
@@ -68,9 +70,14 @@ class ShellNamespace:
         shell = self._shell
         leading = dict.fromkeys(islice(filter(shell.user_ns.__contains__, first), _MAX_FIRST))
         unseen = chain(_traceback(shell), _outputs(shell, newest), _scripts(shell), _figures())
-        return Roots(
-            chain(_variables(shell, leading), unseen), _others(shell, leading, newest), _fences(shell)
-        )
+        return Roots(chain(self._named(leading), unseen), self._others(leading, newest), _fences(shell))
+
+    def _named(self, names: Iterable[str]) -> Iterator[Root]:
+        return (Root(name, "variable", self.variables, name) for name in filter(self.is_variable, names))
+
+    def _others(self, done: dict[str, None], newest: int | None) -> Iterator[Root]:
+        names = largest_first(self._shell, islice(reversed(self.variables), newest))
+        yield from self._named(name for name in names if name not in done)
 
 
 def largest_first(shell: InteractiveShell, names: Iterable[str]) -> list[str]:
@@ -81,25 +88,10 @@ def largest_first(shell: InteractiveShell, names: Iterable[str]) -> list[str]:
     return list(map(listed.__getitem__, order))
 
 
-def _is_variable(shell: InteractiveShell, name: object) -> bool:
-    if type(name) is not str or name not in shell.user_ns or _INPUT_NAME.fullmatch(name):
-        return False
-    return not (_OUTPUT_NAME.fullmatch(name) and _is_ipythons(shell, name))
-
-
 def _is_ipythons(shell: InteractiveShell, name: str) -> bool:
     """As opposed to a `_` that the user has bound."""
     value, hidden = shell.user_ns[name], shell.user_ns_hidden
     return name in hidden and hidden[name] is value
-
-
-def _variables(shell: InteractiveShell, names: Iterable[str]) -> Iterator[Root]:
-    return (Root(name, "variable", shell.user_ns, name) for name in names if _is_variable(shell, name))
-
-
-def _others(shell: InteractiveShell, done: dict[str, None], newest: int | None) -> Iterator[Root]:
-    names = largest_first(shell, islice(reversed(shell.user_ns), newest))
-    yield from _variables(shell, (name for name in names if name not in done))
 
 
 def _outputs(shell: InteractiveShell, newest: int | None) -> Iterator[Root]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 from types import FrameType, SimpleNamespace
@@ -32,7 +33,7 @@ _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pyd
 
 
 def convert(
-    namespace: Namespace, scan: HeapScan, plans: list[Float32Plan], releasing: Collection[int] = ()
+    namespace: Namespace, scan: HeapScan, plans: list[Float32Plan], releasing: Collection[int]
 ) -> list[Root]:
     """Closes the graph, and returns the hidden references that it dropped.
 
@@ -134,11 +135,8 @@ def objection_in_this_process() -> str | None:
     return None
 
 
-def _is_harmless(thread: threading.Thread, frame: FrameType | None) -> bool:
-    modules = []
-    while frame is not None:
-        modules.append(str(frame.f_globals.get("__name__")))
-        frame = frame.f_back
+def _is_harmless(thread: threading.Thread, innermost: FrameType) -> bool:
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost)]
     if any(name == "__main__" or safe.is_users_module(sys.modules.get(name)) for name in modules):
         return False
     # Below the threading module's own frames is the function that the thread was started to run.

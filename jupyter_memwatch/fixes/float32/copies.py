@@ -41,7 +41,7 @@ class Float32Copy:
         self._result = sys.modules["numpy"].empty_like(self._source, dtype="float32", order="K")
 
     def view(self, array: Any) -> Any:
-        return keep_traits(array, same_view(array, self._source, self._result))
+        return same_view(self._source, self._result, array)
 
     def pieces(self, block: Any) -> list[Piece]:
         return [Piece(self.view(block), None)]

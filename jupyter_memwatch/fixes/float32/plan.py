@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, repeat
 from typing import Any
@@ -165,8 +165,10 @@ def _keep_damaged_columns(plan: Float32Plan, table: Any, verdict: Verdict) -> No
             plan.new_bytes += visible(node)
 
 
-def columns_left(frame: Any, plans: Iterable[Float32Plan]) -> dict[int, str]:
-    """The columns that will still be float64 after these plans, as {position: label to show}."""
+def columns_left(
+    frame: Any, plans: Iterable[Float32Plan], unnamed: Callable[[int], str] = "#{}".format
+) -> dict[int, str]:
+    """Return the labels of the columns that stay float64, by position. `unnamed` stands in for an odd one."""
     converting = {id(node.obj): plan for plan in plans for node in plan.blocks}
     positions: list[int] = []
     for block in manager(frame).blocks if manager(frame).ndim == 2 else ():
@@ -175,7 +177,7 @@ def columns_left(frame: Any, plans: Iterable[Float32Plan]) -> dict[int, str]:
         columns, plan = block.mgr_locs.as_array.tolist(), converting.get(id(block.values))
         positions += columns if plan is None else compress(columns, _kept_in(plan, block.values))
     labels = {position: manager(frame).items[position] for position in sorted(positions)}
-    return {at: label_code(label) if is_plain_key(label) else f"#{at}" for at, label in labels.items()}
+    return {at: label_code(label) if is_plain_key(label) else unnamed(at) for at, label in labels.items()}
 
 
 def _kept_in(plan: Float32Plan, block: Any) -> Iterable[bool]:

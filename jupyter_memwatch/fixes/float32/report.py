@@ -89,13 +89,13 @@ def _conversions(scan: HeapScan, name: Name, node: Node, plans: list[Float32Plan
         each = {_code("item", array, plans).removeprefix("item = ") for array in arrays}
         if len(each) == 1:
             return [f"{name} = [{each.pop()} for item in {name}]"]
-    named = ((scan.paths.name(array), array) for array in list(arrays)[:MAX_LINES])
-    lines = [_code(str(found[0]), array, plans) for found, array in named if found and found[1] is array]
+    named = ((scan.paths.exact_name(array), array) for array in list(arrays)[:MAX_LINES])
+    lines = [_code(path, array, plans) for path, array in named if path]
     return lines + (["# and so on"] if len(arrays) > len(lines) > 0 else [])
 
 
 def _code(name: str, node: Node, plans: list[Float32Plan]) -> str:
     """A line that converts `name` as the fix did, leaving the same columns as float64."""
-    left = columns_left(node.obj, plans).items() if node.adapter.role is Role.TABLE else ()
-    kept = [f"{name}.columns[{at}]" if label.startswith("#") else label for at, label in left]
-    return node.adapter.float32_code(node.obj, name, kept) or ""
+    is_table = node.adapter.role is Role.TABLE
+    kept = columns_left(node.obj, plans, lambda at: f"{name}.columns[{at}]") if is_table else {}
+    return node.adapter.float32_code(node.obj, name, list(kept.values())) or ""
