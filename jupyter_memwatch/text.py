@@ -17,7 +17,7 @@ _EXAMPLES = "Write it like 4GB, 4GiB, 500MB or 90%."
 
 
 def parse_size(text: str, limit: int | None = None) -> int:
-    """Bytes in `text`: 4GB is decimal, 4GiB and 4G are binary, 90% is of `limit`."""
+    """Return the bytes in `text`: 4GB is decimal, 4GiB and 4G are binary, 90% is of `limit`."""
     if len(text) > MAX_SIZE_LENGTH:
         raise Refusal(f"A size has at most {MAX_SIZE_LENGTH} characters. {_EXAMPLES}")
     match = _SIZE.fullmatch(text.strip())
@@ -39,7 +39,7 @@ def parse_size(text: str, limit: int | None = None) -> int:
 
 
 def format_size(size: float | None) -> str:
-    """Decimal units: 750 MB, 1.5 GB, 2.25 GB, 12.4 GB."""
+    """Write a size in decimal units: 750 MB, 1.5 GB, 2.25 GB, 12.4 GB."""
     if size is None:
         return "unknown"
     value, unit = float(abs(size)), "B"
@@ -52,7 +52,7 @@ def format_size(size: float | None) -> str:
 
 
 def format_change(change: float | None) -> str:
-    """As format_size, with a sign on a rise too."""
+    """Write a size with a sign, on a rise too."""
     return ("+" if change is not None and change > 0 else "") + format_size(change)
 
 
@@ -65,7 +65,7 @@ def format_duration(seconds: float) -> str:
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:
-    """a, b and c"""
+    """Join the items, as in "a, b and c"."""
     shown = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
@@ -75,12 +75,12 @@ def cell_name(origin: Origin) -> str:
 
 
 def in_cell(origin: Origin | None) -> str:
-    """With a leading space, or empty if the cell has no number."""
+    """Return " in cell 3", or nothing if the cell has no number."""
     return "" if origin is None or origin.execution_count is None else f" in {cell_name(origin)}"
 
 
 def made_by(origin: Origin) -> str:
-    """from cell 3: X = raw / 255.0"""
+    """Quote where a variable was made, as in "from cell 3: X = raw / 255.0"."""
     first, _, rest = origin.source.partition("\n")
     more = " …" if rest or first[_MAX_QUOTED_SOURCE:] else ""
     return f"from {cell_name(origin)}: {first[:_MAX_QUOTED_SOURCE]}{more}"

@@ -71,7 +71,7 @@ def slim(
 
 
 def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> bytes:
-    """The file's own JSON with new sources, so that a diff of the two shows the edits alone."""
+    """Put the new sources in the file's own JSON, so that a diff of the two shows the edits alone."""
     plain = json.loads(as_saved.decode("utf-8-sig"))
     if plain.get("nbformat") != notebook.nbformat:
         plain = json.loads(nbformat.writes(notebook))

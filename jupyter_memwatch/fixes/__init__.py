@@ -45,7 +45,7 @@ def run(workspace: Workspace, command: str, arguments: Arguments) -> Outcome:
 
 
 def settle() -> tuple[int, int]:
-    """Gives back garbage and allocators' caches. Returns the RAM in use, and the VRAM given up."""
+    """Give back garbage and allocators' caches. Return the RAM in use, and the VRAM given up."""
     # Finalizers and weak references' callbacks can make new garbage, which takes another pass.
     for _ in range(3):
         if gc.collect() < 100:
@@ -100,7 +100,7 @@ def _measured(summary: str, *, start: int, before: int, after: int, vram: int) -
 
 
 def _finish_dropping(workspace: Workspace, result: Result) -> list[str]:
-    """Says which of IPython's references went. If a part of the traceback did, the rest goes too."""
+    """Say which of IPython's references went. If a part of the traceback did, drop the rest too."""
     notes = []
     labels = [root.label for root in result.dropped if root.kind != "traceback" and root.label[0] != "_"]
     if labels:

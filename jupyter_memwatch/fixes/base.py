@@ -79,11 +79,11 @@ class Fix:
     changes_data = True
 
     def price(self, scan: HeapScan, node: Node, buffers: Sequence[SharedBuffer], budget: Budget) -> Price:
-        """What the fix would give back from `node`, or from just `buffers` of it. Changes nothing."""
+        """Return what the fix would give back from `node`, or from just `buffers` of it. Changes nothing."""
         return Price()
 
     def apply(self, workspace: Workspace, arguments: Arguments) -> Result:
-        """Plans afresh, calls `keep_promise`, and makes the change completely or not at all."""
+        """Plan afresh, call `keep_promise`, and make the change completely or not at all."""
         raise NotImplementedError
 
 
@@ -119,7 +119,7 @@ class Workspace:
 
     @contextmanager
     def scan(self, names: Sequence[Name], *, every_array: bool = False) -> Iterator[HeapScan]:
-        """With `every_array`, walks again without sampling if an array or a holder may have been missed."""
+        """Walk the heap. With `every_array`, walk again unsampled if an array or a holder may be missing."""
         if address_space() < (ROOM_FOR_NUMPY if every_array else ROOM_TO_WALK):
             raise MemoryError
         first = [*(name.variable for name in names), *self.known]
@@ -144,7 +144,7 @@ class Workspace:
         return every_array and any(node.weight > 1 or node.outside or node.unread for node in arrays)
 
     def keep_promise(self, gain: float) -> None:
-        """Raises Refusal if `gain` falls well short of the figure on the button that was clicked."""
+        """Raise Refusal if `gain` falls well short of the figure on the button that was clicked."""
         promised = self.clicked.bytes if self.clicked else None
         if promised is not None and gain < promised - tolerance(promised):
             raise Refusal(
@@ -154,7 +154,7 @@ class Workspace:
 
 
 def check_in_ram(scan: HeapScan, buffer: SharedBuffer) -> None:
-    """Raises Blocked if the buffer's size is a guess, and copying out of it could raise memory."""
+    """Raise Blocked if the buffer's size is a guess, and copying out of it could raise memory."""
     if not (scan.graph.pages.can_tell or all(map(looks_written, buffer.allocations))):
         raise Blocked(
             "this system doesn't say what is in RAM, and if this is a memory map or was never written, "
@@ -163,7 +163,7 @@ def check_in_ram(scan: HeapScan, buffer: SharedBuffer) -> None:
 
 
 def too_many_pieces(node: Node) -> str | None:
-    """The reason to refuse, if `node` holds so many small arrays that a fix costs more than it returns."""
+    """Give a reason to refuse, if `node` holds so many small arrays that a fix costs more than it returns."""
     inside = list(descendants([node]))
     count = sum(one.weight for one in inside if one.adapter.role is Role.ARRAY)
     size = sum(one.size for one in inside if one.buffer)
@@ -174,20 +174,20 @@ def too_many_pieces(node: Node) -> str | None:
 
 
 def are_alike(node: Node, buffers: Sequence[SharedBuffer]) -> bool:
-    """Whether a few buffers can stand for all: true of a list of images, but not of a frame's columns."""
+    """Tell whether a few buffers can stand for all, as in a list of images but not in a frame's columns."""
     if any(is_block(buffer.users[0]) for buffer in buffers):
         return False
     return safe.is_a(node.obj, list) or sum(buffer.weight for buffer in buffers) > _MAX_PLANNED
 
 
 def representatives(node: Node, buffers: Sequence[SharedBuffer]) -> tuple[Sequence[SharedBuffer], float]:
-    """The buffers worth planning for a price, and the factor that scales them up to all."""
+    """Return the buffers worth planning for a price, and the factor that scales them up to all."""
     few = buffers[:_MAX_PLANNED] if are_alike(node, buffers) else buffers
     return few, sum(one.resident for one in buffers) / (sum(one.resident for one in few) or 1)
 
 
 def with_progress(items: Sequence[Item], doing: str) -> Iterator[Item]:
-    """Yields the items, and prints a count every few seconds."""
+    """Yield the items, and print a count every few seconds."""
     due = clock.monotonic() + _PROGRESS_SECONDS
     for count, item in enumerate(items):
         if clock.monotonic() > due:
@@ -197,7 +197,7 @@ def with_progress(items: Sequence[Item], doing: str) -> Iterator[Item]:
 
 
 def headroom() -> float:
-    """What a fix may allocate."""
+    """Return what a fix may allocate."""
     available = read_ram().available
     return float("inf") if available is None else max(available - _SPARE, available / 2)
 

@@ -26,7 +26,7 @@ from jupyter_memwatch.heap.slots import Slot, slots_holding
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """Holds back Python's signal handlers, and so KeyboardInterrupt, until the block has ended.
+    """Hold back Python's signal handlers, and so KeyboardInterrupt, until the block has ended.
 
     A signal mask won't do: another thread would receive the signal, and the main one still run its handler.
     """
@@ -75,7 +75,7 @@ class Change:
         self.dropped.update(rebinding.drops)
 
     def commit(self) -> None:
-        """Raises Blocked, with nothing changed, if one of the references can't be written to."""
+        """Raise Blocked, with nothing changed, if one of the references can't be written to."""
         self._rebuild_tuples()
         writes = [*self._writes(), *self.frames.writes()]
         undo = [(slot, slot.get()) for slot, _ in writes]
@@ -96,7 +96,7 @@ class Change:
             self.frames = FrameEditor()
 
     def _rebuild_tuples(self) -> None:
-        """Rebuilds inner tuples before outer ones. There is such an order, as tuples alone form no cycle."""
+        """Rebuild inner tuples before outer ones. There is such an order, as tuples alone form no cycle."""
         tuples = {node: None for rebinding in self._rebindings for node in rebinding.tuples}
         inner = {node: [child for child in node.children if child in tuples] for node in tuples}
         for node in TopologicalSorter(inner).static_order():
@@ -125,6 +125,6 @@ class Change:
 
 
 def _owner(holder: Node) -> Any:
-    """A class's dictionary must be written through the class."""
+    """Return the object to write to. A class's dictionary must be written through the class."""
     classes = (one.obj for one in holder.holders if one.adapter.role is Role.CLASS)
     return next((cls for cls in classes if is_instance_dict(cls, holder.obj)), holder.obj)

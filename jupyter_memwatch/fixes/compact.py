@@ -44,7 +44,7 @@ class Compact(Fix):
     summary = "copy slices out of the parent that they pin"
 
     def price(self, scan: HeapScan, node: Node, buffers: Sequence[SharedBuffer], budget: Budget) -> Price:
-        """With no buffers, the price of detaching every variable that shares its graph."""
+        """Price the copies or, with no buffers, the detaching of every variable that shares the graph."""
         try:
             if not buffers:
                 sharers = scan.graph_sharers(node).values()
@@ -146,7 +146,7 @@ def _copier(nested: Mapping[Node, Node]) -> Callable[[Any], Any]:
 
 
 def _plan_detachment(scan: HeapScan, tensors: list[Node]) -> tuple[list[Rebinding], Tally]:
-    """Returns a rebinding for each tensor, and the memory that only their graphs hold."""
+    """Return a rebinding for each tensor, and the memory that only their graphs hold."""
     tensors = list(dict.fromkeys(tensors))
     rebindings = [plan_rebinding(scan, SharedBuffer([], [one], [one]), keep_hidden=True) for one in tensors]
     cuts = [(tensor, step) for tensor in tensors for step in graph_of(tensor)]

@@ -30,7 +30,7 @@ class FrameEditor:
         self._sharing: dict[tuple[int, str], Any] = {}
 
     def include(self, rebinding: Rebinding) -> None:
-        """Marks its blocks and indexes to be copied unchanged, unless `replace` gives them new values."""
+        """Mark its blocks and indexes to be copied unchanged, unless `replace` gives them new values."""
         self._frames.update(rebinding.frames)
         self._affected.update(id(part.obj) for part in rebinding.frame_parts)
 
@@ -59,7 +59,7 @@ class FrameEditor:
         return self._made[id(block)]  # type: ignore[no-any-return]
 
     def _view(self, block: Any, piece: Piece) -> Any:
-        """Blocks that share memory must share `refs`, or pandas wouldn't copy one before writing to it."""
+        """Make a piece's block. Those that share memory share `refs`, so pandas copies before writing."""
         placement = block.mgr_locs
         if piece.columns is not None:
             placement = type(placement)(placement.as_array[piece.columns])

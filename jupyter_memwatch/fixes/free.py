@@ -119,7 +119,7 @@ def _still_held(scan: HeapScan, deletion: Deletion, left: list[Node], names: lis
 
 
 def _slots(workspace: Workspace, names: list[Name]) -> dict[Name, Slot]:
-    """The slots without duplicates or negative indexes, in an order that a `del` statement can use."""
+    """Return the slots without duplicates or negative indexes, in an order that a `del` statement can use."""
     found = {}
     for name in names:
         slot, whole = workspace.slot(name), Name(name.variable, name.steps[:-1])
@@ -150,7 +150,7 @@ def _caveats(workspace: Workspace, freed: Tally) -> list[str]:
 
 
 def _deletion_order(slot: Slot) -> int:
-    """Later items go first, so that each index still means what it did."""
+    """Put later items first, so that each index still means what it did."""
     return -slot.key if slot.how == "item" else 0
 
 
@@ -162,6 +162,6 @@ def _arenas(workspace: Workspace) -> list[str]:
 
 
 def _unreturned(workspace: Workspace) -> list[str]:
-    """What no command can give back, and why."""
+    """Say what no command can give back, and why."""
     pools = (library.idle_pool_note(workspace.min_bytes) for library in libraries.LIBRARIES)
     return [*_arenas(workspace), *filter(None, pools)]

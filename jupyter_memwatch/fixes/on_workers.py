@@ -25,7 +25,7 @@ class Release:
 
 
 def plan_release(workspace: Workspace, names: Sequence[Name]) -> Release:
-    """With no names, of dropping the output history and the traceback."""
+    """Plan what the workers give back if the names go or, with none, the outputs and the traceback."""
     if (before := workspace.clusters()) is None or not before.pins:
         return Release()
     namespace = workspace.namespace
@@ -53,7 +53,7 @@ def report_release(workspace: Workspace, release: Release, result: Result) -> Re
 
 
 def _measured(workspace: Workspace, release: Release) -> str:
-    """Workers report about twice a second, so the fall takes a moment to show."""
+    """Say what the workers gave back. They report about twice a second, so wait for it to show."""
     start, deadline = _held(release.before), clock.monotonic() + _SECONDS_TO_SETTLE
     expected = format_size(release.gain)
     while (after := workspace.clusters()) and after.is_fresh:

@@ -40,7 +40,7 @@ class Rebinding:
 
 
 def plan_rebinding(scan: HeapScan, buffer: SharedBuffer, *, keep_hidden: bool) -> Rebinding:
-    """With `keep_hidden`, arrays that only the output history holds are replaced too, if they all can be."""
+    """Plan, or raise Blocked. `keep_hidden` also replaces arrays that only outputs hold, if all can be."""
     if any(node.outside for node in (*buffer.members, *buffer.allocations)):
         raise HeldOutside
     if weak := [_weak_holder(scan, ref) for node in buffer.members for ref in weakref.getweakrefs(node.obj)]:
@@ -92,7 +92,7 @@ class _Planner:
         return True
 
     def _check(self, holder: Node) -> None:
-        """Raises Blocked, unless it is known to be safe to give this holder a new array."""
+        """Raise Blocked, unless it is known to be safe to give this holder a new array."""
         role = holder.adapter.role
         if role is Role.TUPLE:
             if holder.outside:
@@ -143,7 +143,7 @@ class _Planner:
 
 
 def _owners(holder: Node, skipped: set[Node]) -> list[Node]:
-    """The holder and its owners, going up through plain containers and tuples as far as any other object."""
+    """Return the holder and its owners, up through plain containers and tuples to any other object."""
 
     def above(node: Node) -> list[Node]:
         return [one for one in node.holders if one not in skipped] if node.adapter.role in _PLAIN else []
@@ -152,7 +152,7 @@ def _owners(holder: Node, skipped: set[Node]) -> list[Node]:
 
 
 def _frame_at(holder: Node) -> Node | None:
-    """The holder if it is a data frame, or else the data frame whose `__dict__` it is."""
+    """Return the holder if it is a data frame, or else the data frame whose `__dict__` it is."""
     if holder.adapter.role is Role.TABLE:
         return holder
     frames = (one for one in holder.holders if one.adapter.role is Role.TABLE)

@@ -123,7 +123,7 @@ class Spill(Fix):
 
 
 def _plan(scan: HeapScan, node: Node) -> _Plan:
-    """Raises Blocked."""
+    """Plan one array's move, or raise Blocked."""
     if not node.adapter.is_numpy:
         raise Blocked(f"it is a {safe.type_name(node.obj)}, and only numpy arrays can be mapped from a file")
     values = node.adapter.values(node.obj)
@@ -143,7 +143,7 @@ def _plan(scan: HeapScan, node: Node) -> _Plan:
 
 
 def _check_folder(folder: str, size: float) -> None:
-    """Raises Blocked."""
+    """Raise Blocked unless the folder is on a disk, can be written to, and has room."""
     if not os.access(f"{folder}/.", os.F_OK):
         raise Blocked(f"{folder} is not a folder")
     if (kind := _file_system(os.path.realpath(folder))) in _IN_RAM:
@@ -166,7 +166,7 @@ def _file_system(folder: str) -> str:
 def _move(
     workspace: Workspace, scan: HeapScan, plans: dict[str, _Plan], folder: Path
 ) -> tuple[dict[str, Path], list[Root]]:
-    """Returns each name's file, and the hidden references that it dropped. A failure leaves no file."""
+    """Return each name's file, and the hidden references that it dropped. A failure leaves no file."""
     change = Change(workspace.namespace, scan, [plan.buffer for plan in plans.values()])
     np, files, hides = sys.modules["numpy"], dict[str, Path](), _may_be_listed(workspace, folder)
     try:
@@ -194,7 +194,7 @@ def _move(
 
 
 def _contiguous(array: Any) -> Any:
-    """A .npy file is in C or Fortran order, so any other dense array is saved with its axes sorted."""
+    """Sort the axes of a dense array that is in neither C nor Fortran order, as a .npy file needs."""
     if array.flags.forc:
         return array
     return array.transpose(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
@@ -208,7 +208,7 @@ def _may_be_listed(workspace: Workspace, folder: Path) -> bool:
 
 
 def _create(folder: Path, name: str, *, hides: bool) -> Path:
-    """Creates an empty file, numbered if need be so that none is overwritten."""
+    """Create an empty file, numbered if need be so that none is overwritten."""
     stem = re.sub(r"\W+", "_", privacy.hide(name)).strip("_")[:48] or "array"
     suffix = ".npy"
     if hides:  # pathlib's globs look inside hidden folders, so the suffix differs too
@@ -223,7 +223,7 @@ def _create(folder: Path, name: str, *, hides: bool) -> Path:
 
 
 def _write(file: IO[bytes], array: Any) -> None:
-    """Written pages count against a container's limit until they are on disk, so each chunk is flushed."""
+    """Flush each chunk, since written pages count against a container's limit until they are on disk."""
     data = array.ravel("K").view("uint8")
     for start in range(0, len(data), _CHUNK):
         file.write(data[start : start + _CHUNK])

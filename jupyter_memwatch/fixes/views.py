@@ -14,7 +14,7 @@ from jupyter_memwatch.libraries.numpy import address, is_dense
 
 
 def find_parent(buffer: SharedBuffer) -> Node:
-    """The array of which all the buffer's numpy arrays are views. It may be one that has no name."""
+    """Return the array of which all the buffer's numpy arrays are views. It may be one that has no name."""
     size = buffer.allocated / buffer.weight
     arrays = [node for node in buffer.members if node.adapter.is_numpy]
     arrays.sort(key=lambda node: node.adapter.values(node.obj).base is not None)
@@ -27,7 +27,7 @@ def find_parent(buffer: SharedBuffer) -> Node:
 
 
 def check_plain_views(scan: HeapScan, arrays: list[Node], parent: Node) -> None:
-    """Each must be a plain array that can be made again on a copy of the parent."""
+    """Raise Blocked unless each is a plain array that can be made again on a copy of the parent."""
     dtype = parent.adapter.values(parent.obj).dtype
     for node in arrays:
         if not (node.adapter.is_numpy and node.adapter.can_copy(node.obj)):
@@ -56,7 +56,7 @@ def same_view(parent: Any, new_parent: Any, view: Any) -> Any:
 
 
 def keep_traits(old: Any, new: Any) -> Any:
-    """A matrix stays a matrix, and a read-only array read-only."""
+    """Keep a matrix a matrix, and a read-only array read-only."""
     if type(old) is sys.modules["numpy"].matrix:
         new = new.view(type(old))
     if old.flags.writeable:

@@ -80,16 +80,16 @@ class Adapter:
         self.is_array = self.role in (Role.ARRAY, Role.LINK)
 
     def references(self, obj: Any) -> list[Any]:
-        """What it holds, once for each reference."""
+        """Return what the object holds, once for each reference."""
         own_type = type(obj)
         return [item for item in gc.get_referents(obj) if item is not own_type]
 
     def length(self, obj: Any) -> int:
-        """For a container, how many references it has."""
+        """Count a container's references."""
         return 0
 
     def some(self, obj: Any, count: int) -> list[Any]:
-        """About `count` of a large container's references, in a time that doesn't depend on its length."""
+        """Return about `count` of a container's references, in a time that doesn't depend on its length."""
         return []
 
     def size(self, obj: Any) -> int:
@@ -99,22 +99,22 @@ class Adapter:
         return ()
 
     def holder_count(self, obj: Any, references: int) -> int:
-        """How many holders the walk must find, given Python's reference count."""
+        """Return how many holders the walk must find, given Python's reference count."""
         return references
 
     def is_view_of(self, obj: Any, held: Any) -> bool:
-        """For an array, whether it holds `held` for the sake of its buffer."""
+        """Tell whether an array holds `held` for the sake of its buffer."""
         return False
 
     def visible_bytes(self, obj: Any) -> int:
-        """For an array, the size of a copy."""
+        """Return the size of a copy of an array."""
         return 0
 
     def dtype(self, obj: Any) -> str:
         return ""
 
     def values(self, obj: Any) -> Any:
-        """A numpy view of an array's values, or None where that would take a copy."""
+        """Return a numpy view of an array's values, or None where that would take a copy."""
         return None
 
     def form(self, obj: Any) -> Form | None:
@@ -127,51 +127,51 @@ class Adapter:
         return None
 
     def graph_steps(self, obj: Any) -> int:
-        """For a tensor, how many training steps' autograd graphs it holds."""
+        """Count the training steps whose autograd graphs a tensor holds."""
         return 0
 
     def repeated_text(self, obj: Any) -> dict[str, int]:
-        """For a table, what each column of repeated text would save as a category, by its label as Python."""
+        """Return what each column of repeated text would save as a category, by its label as Python."""
         return {}
 
     def narrow_int_code(self, obj: Any, name: str, dtype: str, bounds: tuple[int, int]) -> str | None:
-        """Python that stores its int64 values as `dtype`."""
+        """Write Python that stores the object's int64 values as `dtype`."""
         return None
 
     # The rest is for fixes. By default there is none.
 
     def can_copy(self, obj: Any) -> bool:
-        """Whether it has no state but its values, so that a new array can stand in for it."""
+        """Tell whether it has no state but its values, so that a new array can stand in for it."""
         return False
 
     def copy(self, obj: Any) -> Any:
-        """Shares nothing with `obj`. Called only if `can_copy`."""
+        """Return a copy that shares nothing with `obj`. Called only if `can_copy`."""
         raise NotImplementedError
 
     def copy_code(self, name: str) -> str | None:
         return None
 
     def float32_obstacle(self, obj: Any) -> str | None:
-        """Why `to_float32` can't convert it, to follow "because"; None if it can."""
+        """Say why `to_float32` can't convert the object, to follow "because"; None if it can."""
         return f"no way is known to convert a {safe.type_name(obj)}"
 
     def float32_keeps_views(self, arrays: list[Any], buffer_size: float) -> bool:
-        """Whether these arrays, which share a buffer, will share the converted one."""
+        """Tell whether these arrays, which share a buffer, will share the converted one."""
         return False
 
     def to_float32(self, arrays: list[Any], buffer_size: float) -> Callable[[Any], Any]:
-        """A function from each of these arrays, which share a buffer, to its replacement."""
+        """Return a function from each of these arrays, which share a buffer, to its replacement."""
         raise NotImplementedError
 
     def float64_columns(self, obj: Any) -> dict[str, tuple[int, Any]]:
-        """For a table that only its own library can cast: each such column's size and numpy values.
+        """Return each float64 column's size and numpy values, if only the table's library can cast it.
 
         The key is the column's label as Python, and the values may be a sample.
         """
         return {}
 
     def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str | None:
-        """Python that converts it. `kept` are the columns to leave, as Python."""
+        """Write Python that converts the object. `kept` are the columns to leave, as Python."""
         return None
 
 

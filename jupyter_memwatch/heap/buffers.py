@@ -49,7 +49,7 @@ class SharedBuffer:
 
 
 def looks_written(allocation: Node) -> bool:
-    """For where the system can't say: numpy allocated it, so it is no file, and no part is blank."""
+    """Guess, where the system can't say: numpy allocated it, so it is no file, and no part is blank."""
     buffer = allocation.buffer
     if buffer is None or buffer.address is None or buffer.size < SMALL_BLOCK:
         return True
@@ -62,7 +62,7 @@ def looks_written(allocation: Node) -> bool:
 
 
 def is_block(array: Node) -> bool:
-    """Whether it holds columns of a table."""
+    """Tell whether it holds columns of a table."""
     return any(holder.adapter.role is Role.BLOCK for holder in array.holders)
 
 

@@ -22,7 +22,7 @@ _UNKNOWN = "something that Python can't name: C code, a running function or thre
 
 
 def describe_holders(scan: HeapScan, targets: list[Node], skipped: Collection[Root] = ()) -> list[str]:
-    """The chains of references that keep any of the targets alive, in words."""
+    """Return the chains of references that keep any of the targets alive, in words."""
     found = sorted(
         chains_to(targets), key=lambda pair: (pair[0].kind != "variable", len(pair[1]), pair[0].label)
     )
@@ -43,7 +43,7 @@ def describe_holders(scan: HeapScan, targets: list[Node], skipped: Collection[Ro
 
 
 def _outside_holders(graph: Graph, targets: list[Node]) -> list[str]:
-    """Chains from a module's globals down to one of the targets. Slow: it searches the whole heap."""
+    """Describe chains from a module's globals to a target. This is slow: it searches the whole heap."""
     deadline = Deadline(_SECONDS)
     modules = {id(safe.attributes(module)): (name, module) for name, module in list(sys.modules.items())}
     untracked = _untracked_containers()
@@ -79,7 +79,7 @@ def _holders(objects: list[Any], untracked: list[Any]) -> list[Any]:
 
 
 def _untracked_containers() -> list[Any]:
-    """The collector ignores a dictionary or tuple that holds only arrays, and so does `get_referrers`."""
+    """Find dictionaries and tuples that hold only arrays, which the collector and `get_referrers` ignore."""
     found: dict[int, Any] = {}
     level = gc.get_objects()
     for _ in range(3):

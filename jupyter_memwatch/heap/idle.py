@@ -26,14 +26,14 @@ class Usage(NamedTuple):
 
 
 def read_usage() -> Usage:
-    """Takes milliseconds in a large process. An allocator that can't be asked counts as having none idle."""
+    """Read the figures, in milliseconds for a large process. An allocator that won't say has none idle."""
     malloc, (in_arenas, small_objects) = read_malloc(), read_arenas() or (0, 0)
     idle = in_arenas - small_objects + (_resident_free(malloc) if malloc else 0)
     return Usage(own_memory().firm, idle, small_objects)
 
 
 def _resident_free(malloc: Malloc) -> int:
-    """malloc goes on counting free blocks whose pages it has given back, so ask the page map."""
+    """Ask the page map, since malloc goes on counting free blocks whose pages it has given back."""
     if malloc.free < _WORTH_CHECKING:
         return malloc.free
     try:

@@ -35,7 +35,7 @@ class Traits(NamedTuple):
 
 
 def scattered(length: int, count: int) -> Any:
-    """Pairs of neighbours from end to end, at uneven distances so as not to follow a period in the data."""
+    """Pick pairs of neighbours from end to end, unevenly so as not to follow a period in the data."""
     np = sys.modules["numpy"]
     if length <= count:
         return np.arange(length)
@@ -45,13 +45,13 @@ def scattered(length: int, count: int) -> Any:
 
 
 def first_points(shape: tuple[int, ...], axis: int, lines: Any) -> Any:
-    """Where the lines with these numbers start, shaped (line, axis)."""
+    """Return where the lines with these numbers start, shaped (line, axis)."""
     np = sys.modules["numpy"]
     return np.array(np.unravel_index(lines, (*shape[:axis], 1, *shape[axis + 1 :]))).T
 
 
 def sample_lines(values: Any, axis: int, points: Any, count: int, hidden: Any = None) -> Any:
-    """Up to `count` values of each line, its point among them. Indexing copies only what it picks."""
+    """Pick up to `count` values of each line, its point among them. Indexing copies only what it picks."""
     index = list(points.T[..., None])
     index[axis] = scattered(values.shape[axis], count)[None].repeat(len(points), 0)
     if values.shape[axis] > count:
@@ -63,7 +63,7 @@ def sample_lines(values: Any, axis: int, points: Any, count: int, hidden: Any = 
 
 
 def typical_size(sample: Any) -> float:
-    """The lower quartile, which stays ordinary even if half of the values are IDs."""
+    """Return the lower quartile, which stays ordinary even if half of the values are IDs."""
     sizes = sys.modules["numpy"].sort(abs(sample[abs(sample) > 0]))
     return float(sizes[len(sizes) // 4]) if len(sizes) else 0.0
 
@@ -77,12 +77,12 @@ def _on_grid(values: Any, scale: int) -> Any:
 
 
 def are_decimals(values: Any, error: Any) -> Any:
-    """Short decimals that would change. Very small or large values lie near the grid by chance."""
+    """Mark short decimals that would change. Very small or large values lie near the grid by chance."""
     return _on_grid(values, 10**DECIMALS) & (error > 1e-14) & (error < 0.01)
 
 
 def describe(samples: Iterable[Any], typical: float, *, is_main: bool) -> Traits:
-    """`typical` is the array's `typical_size`. The main axis is the one that runs down its columns."""
+    """Test each line. `typical` is the array's `typical_size`, and the main axis runs down its columns."""
     parts = [_describe(sample, typical, is_main) for sample in samples]
     return Traits(*map(sys.modules["numpy"].concatenate, zip(*parts, strict=True)))
 
@@ -136,7 +136,7 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
 
 
 def _are_large(sample: Any, error: Any, stands_out: Any, typical: float) -> Any:
-    """Timestamps and IDs are positive, and lie close together, near 2**63 or far above the other values."""
+    """Mark timestamps and IDs: positive, and close together, near 2**63 or far above the other values."""
     np = sys.modules["numpy"]
     large = (error > 0) & (abs(sample) >= 2**24)
     count = large.sum(1)
@@ -147,7 +147,7 @@ def _are_large(sample: Any, error: Any, stands_out: Any, typical: float) -> Any:
 
 
 def _lose_digits(sample: Any, error: Any) -> Any:
-    """Every value that would round to another decimal is exactly such a decimal, which noise never is."""
+    """Mark lines where each value that would round to another decimal is exactly one, as noise never is."""
     np = sys.modules["numpy"]
     failing = np.zeros(len(sample), bool)
     for decimals in range(DECIMALS + 1):
@@ -162,7 +162,7 @@ def _lose_digits(sample: Any, error: Any) -> Any:
 
 
 def _lose_decimals(ordered: Any, even: Any) -> Any:
-    """Most of the distinct values are decimals that someone wrote, and float32 would not give all back."""
+    """Mark lines of mostly hand-written decimals, of which float32 would not give all back."""
     np = sys.modules["numpy"]
     failing, error = np.zeros(len(ordered), bool), np.fmax(abs(ordered - ordered.astype("float32")), 0)
     if ordered.shape[1] < 16:
@@ -196,7 +196,7 @@ def _as_written(values: Any) -> tuple[Any, Any, Any]:
 
 
 def count_coarse(lines: Traits, first: int) -> int:
-    """How many of the first lines repeat their values, if nearly all do: images, grids, scaled counts."""
+    """Count the first lines that repeat their values, if nearly all do: images, grids, scaled counts."""
     changing = lines.changed > 0
     repeats = (lines.distinct < 0.98 * lines.count) & (lines.distinct <= MAX_KEYS) & (lines.count >= 32)
     if (changing & (repeats | lines.even))[:first].sum() > 0.9 * changing[:first].sum():
@@ -205,7 +205,7 @@ def count_coarse(lines: Traits, first: int) -> int:
 
 
 def find_keys(lines: Traits, main: Traits, *, coarse_limit: int | None, is_whole: Any = False) -> Any:
-    """Lines of few values. In coarse data, only up to `coarse_limit` short decimals count as keys."""
+    """Mark lines of few values. In coarse data, only up to `coarse_limit` short decimals count as keys."""
     changing, computed = lines.changed > 0, main.decimals < main.changed
     typed = changing & (lines.decimals == lines.changed)
     is_image = (main.pixels & computed & (main.distinct > HANDFUL)).any() or (

@@ -61,7 +61,7 @@ def _from_tree(tree: ast.expr) -> Name:
 
 
 def is_plain_key(key: object, depth: int = 0) -> bool:
-    """Whether this key can be written in a NAME, which also means that its `repr` is Python's own."""
+    """Tell whether this key can be written in a NAME, which also means that its `repr` is Python's own."""
     if type(key) is tuple:
         return depth < 2 and len(key) <= 8 and all(is_plain_key(part, depth + 1) for part in key)
     if type(key) is str or type(key) is bytes:
@@ -79,7 +79,7 @@ def label_code(label: object) -> str:
 
 
 def is_identifier(key: object) -> bool:
-    """Whether typing this key as a variable or attribute would mean this key."""
+    """Tell whether typing this key as a variable or attribute would mean this key."""
     return (
         type(key) is str
         and len(key) <= MAX_KEY_LENGTH

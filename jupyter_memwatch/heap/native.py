@@ -21,7 +21,7 @@ _FLAGS = vars(type)["__flags__"].__get__
 
 
 def opaque_objects(root: Node) -> list[Node]:
-    """The outermost objects of libraries, in or at `root`, that have a native part with no known size."""
+    """Find the outermost objects of libraries, in or at `root`, that have a native part of unknown size."""
     verdicts: dict[int, bool] = {}
 
     def is_native(node: Node) -> bool:

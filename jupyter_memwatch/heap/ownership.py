@@ -24,7 +24,7 @@ _SIZEABLE = 1000
 
 
 def tolerance(size: float) -> float:
-    """How far a fix may miss its promise."""
+    """Return how far a fix may miss its promise."""
     return max(size / 10, 16 * 2**20)
 
 
@@ -69,7 +69,7 @@ class Ownership:
     def __init__(
         self, graph: Graph, *, wanted: Iterable[Root] = (), cuts: Iterable[tuple[Node, Node]] = ()
     ) -> None:
-        """`wanted` roots get a bit however small they are. `cuts` are pairs of holder and held."""
+        """Give `wanted` roots a bit however small they are. `cuts` are pairs of holder and held."""
         self.graph = graph
         self.totals = _totals(graph)
         ranked = dict.fromkeys([*wanted, *self._sizeable_roots()])
@@ -93,7 +93,7 @@ class Ownership:
         return self.mask(root for root in self.bits if root.kind in kinds)
 
     def own_data(self, bits: int, *, beside: int, least: float) -> list[int]:
-        """The masks of sizeable data that these roots hold and no other does, those `beside` apart."""
+        """Return the masks of sizeable data that these roots hold and no other does, those `beside` apart."""
         own = (mask for mask in self.masks_with(bits) if not mask & ~(bits | beside | OUTSIDE))
         sizes = {mask: self.tallies[mask].ram + self.tallies[mask].gpu for mask in own}
         return sorted((mask for mask in sizes if sizes[mask] >= least), key=sizes.__getitem__, reverse=True)
@@ -109,18 +109,18 @@ class Ownership:
         return {mask for bit in _bits_of(bits) for mask in self._by_bit.get(bit, ())}
 
     def reached(self, bits: int, where: Callable[[int], bool] = bool) -> Tally:
-        """What any of these roots keeps alive."""
+        """Add up what any of these roots keeps alive."""
         total = Tally()
         for mask in filter(where, self.masks_with(bits)):
             total.add(self.tallies[mask])
         return total
 
     def freed(self, bits: int) -> Tally:
-        """What only these roots keep alive."""
+        """Add up what only these roots keep alive."""
         return self.reached(bits, lambda mask: not mask & ~bits)
 
     def _sizeable_roots(self) -> Iterator[Root]:
-        """Those that reach the largest things come first."""
+        """Yield first the roots that reach the largest things."""
         sizeable = [node for node, total in self.totals.items() if total >= _SIZEABLE]
         seen, count = set[Node](), 0
         for start in sorted(sizeable, key=self.totals.__getitem__, reverse=True):
@@ -154,7 +154,7 @@ class Ownership:
 
 
 def _totals(graph: Graph) -> dict[Node, float]:
-    """The bytes that the walk first found through each node."""
+    """Return the bytes that the walk first found through each node."""
     totals = {node: node.size + node.shared for node in graph.nodes}
     for node in reversed(graph.nodes):
         if node.finder:
@@ -169,12 +169,12 @@ def _bits_of(mask: int) -> Iterator[int]:
 
 
 def ancestors(starts: Iterable[Node], seen: set[Node] | None = None) -> Iterator[Node]:
-    """The nodes and all that holds them, nearest first."""
+    """Yield the nodes and all that holds them, nearest first."""
     return search(starts, lambda node: node.holders, seen)
 
 
 def descendants(starts: Iterable[Node], through: Callable[[Node], bool] = bool) -> Iterator[Node]:
-    """The nodes and all that they hold, nearest first, looking only inside those that `through` accepts."""
+    """Yield the nodes and all that they hold, nearest first. Look only inside those that pass `through`."""
     return search(starts, lambda node: node.children if through(node) else [])
 
 

@@ -67,7 +67,7 @@ class PageMap:
             self._file = None
 
     def resident(self, address: int, size: int, exact_up_to: int) -> tuple[int, bool]:
-        """The bytes of private RAM in a range, and whether that is an estimate."""
+        """Return the bytes of private RAM in a range, and whether that is an estimate."""
         if self._private_pages:
             exact_up_to = max(exact_up_to // _PAGE_BY_PAGE, _LEAST_SAMPLED)
         try:
@@ -83,7 +83,7 @@ class PageMap:
         return int(size * share), share > 0
 
     def is_unshared(self, address: int, size: int) -> bool:
-        """Whether no page in the range also belongs to a file or to a forked child."""
+        """Tell whether no page in the range also belongs to a file or to a forked child."""
         try:
             return not self._count_entries(*whole_pages(address, size), _IS_SHARED)
         except OSError:
@@ -135,13 +135,13 @@ def knows_residency() -> bool:
 
 
 def has_no_blank_page(address: int, size: int) -> bool:
-    """From a sample. It stops at the first blank page, since reading one may bring it into RAM."""
+    """Sample the pages. Stop at the first blank one, since reading it may bring it into RAM."""
     starts = (address + (size - PAGE) * index // 31 for index in range(32))
     return all(ctypes.string_at(start, PAGE) != bytes(PAGE) for start in starts)
 
 
 def has_locked_pages() -> bool:
-    """Locked pages can't be handed back."""
+    """Tell whether the process has locked pages, which can't be handed back."""
     try:
         return bool(counter(read_text(f"{process.PROC}/self/status"), "VmLck"))
     except OSError:
@@ -149,11 +149,11 @@ def has_locked_pages() -> bool:
 
 
 def whole_pages(address: int, size: int) -> tuple[int, int]:
-    """The start and end of the pages that lie wholly inside a range."""
+    """Return the start and end of the pages that lie wholly inside a range."""
     return -(-address // PAGE) * PAGE, (address + size) // PAGE * PAGE
 
 
 def _runs(start: int, end: int) -> list[tuple[int, int]]:
-    """A range of pages in parts, each as its address and its number of pages."""
+    """Split a range of pages into parts, each as its address and its number of pages."""
     step = _PAGES_A_CALL * PAGE
     return [(address, min(step, end - address) // PAGE) for address in range(start, end, step)]

@@ -53,11 +53,11 @@ class Paths:
         return self._root[node]
 
     def chain(self, node: Node) -> list[Node]:
-        """From the root's node down to this one."""
+        """Return the nodes from the root's down to this one."""
         return follow(node, self.parent)[::-1]
 
     def name(self, node: Node) -> tuple[Name, Node] | None:
-        """A name that can be typed, and what it means: the node, or else its nearest holder that has one."""
+        """Return a name to type, and what it means: the node, or else its nearest holder that has one."""
         root, chain = self._root[node], self.chain(node)[:_MAX_STEPS]
         if root.kind != "variable" or not is_identifier(root.label):
             return None
@@ -70,7 +70,7 @@ class Paths:
         return name, named
 
     def exact_name(self, node: Node) -> str | None:
-        """What to type for this very node, if anything."""
+        """Return what to type for this very node, if anything."""
         found = self.name(node)
         return str(found[0]) if found and found[1] is node else None
 
@@ -80,7 +80,7 @@ class Paths:
 
 
 def chains_to(targets: Iterable[Node]) -> list[tuple[Root, list[Node]]]:
-    """For each root that reaches one of the targets, its shortest way there."""
+    """Return each root that reaches one of the targets, with its shortest way there."""
     toward: dict[Node, Node | None] = dict.fromkeys(targets)
     found = list(ancestors(toward))
     for node in found:
@@ -115,7 +115,7 @@ def _step(holder: Any, held: Any) -> Step | None:
 
 
 def describe_chain(label: str, objects: Sequence[Any], adapter_for: AdapterFor) -> str:
-    """In words, such as "model.layers[0] → its closure". `objects[0]` is what `label` means."""
+    """Put a chain in words, as in "model.layers[0] → its closure". `objects[0]` is what `label` means."""
     shown = objects[:_MAX_STEPS]
     shown = [*shown[:1], *(held for holder, held in pairwise(shown) if not is_instance_dict(holder, held))]
     text, is_path = label, True
@@ -134,7 +134,7 @@ def describe_chain(label: str, objects: Sequence[Any], adapter_for: AdapterFor) 
 
 
 def _words(holder: Any, held: Any, adapter: Adapter) -> str:
-    """What to call a reference that can't be typed; nothing for mere plumbing."""
+    """Name a reference that can't be typed, or return nothing for mere plumbing."""
     if type(holder) is FunctionType:
         defaults = held is holder.__defaults__ or held is holder.__kwdefaults__
         return f"{'a default argument' if defaults else 'the closure'} of {holder.__code__.co_name}()"

@@ -48,14 +48,14 @@ class _Stack:
 
 
 def _axes(shape: tuple[int, ...], is_frame: bool) -> list[int]:
-    """The main axis, which runs down the columns, and then the others from the longest."""
+    """Return the main axis, which runs down the columns, and then the others from the longest."""
     axes = sorted(range(len(shape)), key=lambda axis: -shape[axis])
     main = 0 if is_frame else next((axis for axis, length in enumerate(shape) if length >= 256), axes[0])
     return [main, *(axis for axis in axes if axis != main and shape[axis] > 1)]
 
 
 def glance(reading: _Reading) -> list[tuple[int, Any, Any]]:
-    """The axis, points and sample of the first and last lines along two axes, where IDs usually are."""
+    """Sample the first and last lines along two axes, where IDs usually are, as (axis, points, values)."""
     np, values, picked = sys.modules["numpy"], reading.values, []
     for axis, most in zip(_axes(values.shape, reading.is_frame), (128, 8), strict=False):
         total = math.prod(values.shape) // values.shape[axis]
@@ -67,7 +67,7 @@ def glance(reading: _Reading) -> list[tuple[int, Any, Any]]:
 
 
 def _blocks(shape: tuple[int, ...], order: list[int]) -> Iterator[tuple[slice, ...]]:
-    """Slices that follow the order in memory. Reshaping a whole strided array would copy it."""
+    """Yield slices that follow the order in memory. Reshaping a whole strided array would copy it."""
     steps, room = [1] * len(shape), _BLOCK
     for axis in reversed(order):
         steps[axis], room = max(room, 1), room // shape[axis]
@@ -142,7 +142,7 @@ class _Reading:
         return Verdict(failed, where=self.failed[min(failed)][1] if failed else "", **figures)
 
     def _read_every_value(self) -> list[tuple[int, ...]]:
-        """Measures the errors, runs the tests that one value can fail, and returns the suspects."""
+        """Measure the errors, run the tests that one value can fail, and return the suspects."""
         np = sys.modules["numpy"]
         order = sorted(range(len(self.shape)), key=lambda axis: -abs(self.values.strides[axis]))
         suspects: dict[str, list[tuple[float, tuple[int, ...]]]] = {"worst": [], "whole": [], "decimal": []}
@@ -228,7 +228,7 @@ class _Reading:
             self._fail_lines(axis, points, traits, found[0][2], coarse_limit=limit, is_whole=is_whole)
 
     def _coarse_limit(self, coarse: int) -> int | None:
-        """Where every line has few values, they are the data. A frame can keep doubtful columns cheaply."""
+        """Take few values for the data if every line has few. A frame can keep doubtful columns cheaply."""
         if coarse > 1 and self._distinct <= lines.BANDS:
             return lines.BANDS
         if coarse > (256 if self.is_frame else 1):
@@ -308,16 +308,16 @@ class PrecisionCheck:
         self._bytes_left = seconds * 1e9
 
     def array(self, values: Any) -> Verdict:
-        """An array of any shape, which is converted whole or not at all."""
+        """Judge an array of any shape, which is converted whole or not at all."""
         np = sys.modules["numpy"]
         return self._judge(np.atleast_1d(np.asarray(values)), values.ctypes.data, is_frame=False)
 
     def stacked(self, arrays: Sequence[Any]) -> Verdict:
-        """Many small arrays of one shape, as if they were the rows of one."""
+        """Judge many small arrays of one shape, as if they were the rows of one."""
         return self._judge(_Stack(arrays), arrays[0].ctypes.data, is_frame=False)
 
     def columns(self, table: Any) -> Verdict:
-        """A frame's block, shaped (rows, columns). Each column is converted or kept by itself."""
+        """Judge a frame's block, shaped (rows, columns). Each column is converted or kept by itself."""
         return self._judge(table, table.ctypes.data, is_frame=True)
 
     def _judge(self, values: Any, address: int, *, is_frame: bool) -> Verdict:

@@ -59,13 +59,13 @@ class Deletion:
 
 
 def promise(freed: Tally, doubtful: float = 0) -> int | None:
-    """The bytes of RAM that come back, or None if too many of them may not."""
+    """Return the bytes of RAM that come back, or None if too many of them may not."""
     doubtful += freed.objects + sum(freed.pooled.values())
     return int(freed.ram) if doubtful <= tolerance(freed.ram) / 2 and not freed.unread else None
 
 
 def price_deletion(ownership: Ownership, bits: int, targets: list[Node]) -> Deletion:
-    """IPython's references go too, where they lead to a target, or to data that no other variable holds."""
+    """Count IPython's references as gone if they lead to a target, or to data that no other variable has."""
     hidden = ownership.reaching(targets)
     for mask in ownership.masks_with(bits):
         tally = ownership.tallies[mask]
@@ -92,7 +92,7 @@ def plan_deletion(graph: Graph, slots: list[Slot]) -> Deletion:
 
 
 def survivors(deletion: Deletion) -> tuple[list[Node], list[Node]]:
-    """The largest things that the names share: with a holder that the walk saw, and with unseen ones only."""
+    """Return the largest things that stay: those with a holder that the walk saw, and those without."""
     ownership = deletion.ownership
     named = deletion.bits & ~ownership.hidden
     left = [

@@ -8,7 +8,7 @@ ROOM_TO_WALK, ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it
 
 
 def address_space() -> float:
-    """What is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
+    """Return what is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
     ram = read_ram()
     is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
     return ram.available if is_rlimit and ram.available is not None else float("inf")

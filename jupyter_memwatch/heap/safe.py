@@ -54,13 +54,13 @@ def package_of(cls: type) -> str:
 
 
 def type_name(obj: object) -> str:
-    """As people write it: list, numpy.ndarray, pandas.DataFrame."""
+    """Name the object's type as people write it: list, numpy.ndarray, pandas.DataFrame."""
     package, name = package_of(type(obj)), class_name(type(obj))
     return name if package in ("", "builtins", "__main__") else f"{package}.{name}"
 
 
 def attributes(obj: object) -> dict[Any, Any]:
-    """The instance's own dictionary, even if its class hides `__dict__`; an empty one if it has none."""
+    """Return the instance's own dictionary, even if its class hides `__dict__`, or else an empty one."""
     try:
         found = _generic_get_dict(id(obj), None)
     except AttributeError:
@@ -73,7 +73,7 @@ def attribute(obj: object, name: str) -> Any:
 
 
 def is_users_module(module: object) -> bool:
-    """Whether this is the notebook or a file of the user's, as opposed to an installed library."""
+    """Tell whether this is the notebook or a file of the user's, as opposed to an installed library."""
     if not is_a(module, ModuleType):
         return False
     name, file = attribute(module, "__name__"), attribute(module, "__file__")

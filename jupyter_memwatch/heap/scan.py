@@ -30,7 +30,7 @@ class Namespace(Protocol):
     def runs_another_cell(self) -> bool: ...
 
     def roots(self, first: Iterable[str] = (), *, newest: int | None = None) -> Roots:
-        """`first` are walked first. `newest` limits how many of the other variables are."""
+        """Return the roots, with `first` at the front. `newest` limits the number of other variables."""
 
 
 class HeapScan:
@@ -53,17 +53,17 @@ class HeapScan:
         return self._buffers[allocation]
 
     def buffers_under(self, node: Node) -> list[SharedBuffer]:
-        """Of the arrays that it is or contains, largest first."""
+        """Return the buffers of the arrays that the node is or contains, largest first."""
         inside = descendants([node], lambda one: one.adapter.role is not Role.GRAPH)
         buffers = {self.shared(one): None for one in inside if one.buffer}
         return sorted((one for one in buffers if one.users), key=lambda one: one.resident, reverse=True)
 
     def is_hidden(self, node: Node) -> bool:
-        """Whether only IPython's references lead to it."""
+        """Tell whether only IPython's references lead to it."""
         return not self.ownership.masks[node] & ~self.ownership.hidden
 
     def is_unused(self, array: Node) -> bool:
-        """Whether only IPython's references, and views of it, lead to this array."""
+        """Tell whether only IPython's references, and views of it, lead to this array."""
         holders = (holder for holder in array.holders if not is_view(holder, array))
         return (
             not array.outside
@@ -72,7 +72,7 @@ class HeapScan:
         )
 
     def graph_sharers(self, node: Node) -> dict[str, Node]:
-        """The variables whose tensors lead to this node's autograd graphs, which go only if all let go."""
+        """Find the variables whose tensors lead to this node's autograd graphs, which go only if all do."""
         # Every graph of a model ends in the steps of its weights, which have no step before them.
         steps = (one for one in descendants([node]) if one.adapter.role is Role.GRAPH and graph_of(one))
         roots = self._variables_reaching(steps)
@@ -80,11 +80,11 @@ class HeapScan:
         return {name: nodes[name] for name in sorted(nodes) if tensors_with_graphs(nodes[name])}
 
     def used_bytes(self, buffer: SharedBuffer) -> float:
-        """What copies of the arrays in use would take."""
+        """Return what copies of the arrays in use would take."""
         return sum(visible(user) for user in buffer.users if not self.is_unused(user))
 
     def is_pinned(self, buffer: SharedBuffer) -> bool:
-        """Whether its arrays use only a part of it."""
+        """Tell whether its arrays use only a part of it."""
         # A memoryview or a lender has no size of its own here, and may need all of the buffer.
         are_slices = all(user.adapter.copy_code("") for user in buffer.users)
         return are_slices and self.used_bytes(buffer) < 0.99 * buffer.resident - 4096
@@ -96,7 +96,7 @@ class HeapScan:
         return self.ownership.roots_in(self.ownership.reaching(nodes) & self.ownership.variables)
 
     def names_of(self, nodes: list[Node]) -> list[str]:
-        """A few of the variables and paths that mean these arrays, or the frames that they are part of."""
+        """Return a few variables and paths that mean these arrays, or the frames that they are part of."""
         variables = (root.label for node in nodes for root in node.roots if root.kind == "variable")
         names = sorted(filter(is_identifier, variables))
         for node in nodes[:_MAX_NAMES]:
@@ -108,19 +108,19 @@ class HeapScan:
         return list(dict.fromkeys(names))[:_MAX_NAMES]
 
     def whole(self, node: Node) -> Node:
-        """The frame or sparse matrix that this is a part of, or else itself."""
+        """Return the frame or sparse matrix that the node is a part of, or else the node."""
         return next((one for one in self.paths.chain(node) if one.adapter.is_whole), node)
 
 
 def is_library_object(node: Node) -> bool:
-    """Whether what it holds is a library's own business, which a fix leaves alone."""
+    """Tell whether what it holds is a library's own business, which a fix leaves alone."""
     if node.adapter.role is Role.FUNCTION:
         return dict.get(node.obj.__globals__, "__name__") != "__main__"
     return node.adapter.role in _LIBRARY_ROLES
 
 
 def has_unread_parts(node: Node) -> bool:
-    """Whether a fix might find more in it than the walk did."""
+    """Tell whether a fix might find more in it than the walk did."""
     return any(one.unread and not one.adapter.is_dull for one in descendants([node]))
 
 
@@ -134,7 +134,7 @@ def graph_of(tensor: Node) -> list[Node]:
 
 
 def describe(node: Node) -> str:
-    """Such as "float64 (60000, 784)"."""
+    """Describe an object, as in "float64 (60000, 784)"."""
     try:
         return node.adapter.describe(node.obj)
     except Exception:  # noqa: BLE001 - a half-made object has a size all the same

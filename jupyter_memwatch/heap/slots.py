@@ -96,7 +96,7 @@ def attribute_slots(obj: Any) -> Iterator[tuple[Slot, Any]]:
 
 
 def slots_holding(obj: Any, wanted: set[int], limit: int | None = None) -> Iterator[tuple[Slot, Any]]:
-    """The slots of `obj`, among its first `limit`, whose values have one of these ids."""
+    """Yield the slots of `obj`, among its first `limit`, whose values have one of these ids."""
     if safe.is_a(obj, dict):
         entries = list(islice(dict.items(obj), limit))  # at once, since another thread may change it
         yield from ((Slot("entry", obj, key), value) for key, value in entries if id(value) in wanted)
@@ -113,7 +113,7 @@ def slots_holding(obj: Any, wanted: set[int], limit: int | None = None) -> Itera
 
 
 def resolve(name: Name, namespace: Mapping[str, Any]) -> Slot:
-    """The slot that a name means. Its variable must exist."""
+    """Return the slot that a name means. Its variable must exist."""
     slot = Slot("entry", namespace, name.variable)
     for count, step in enumerate(name.steps):
         found = _follow(slot.get(), step)

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 def snapshot() -> Snapshot:
-    """Memory now, the cells watched so far, and the variables and findings of a fresh scan."""
+    """Return memory now, the cells watched so far, and the variables and findings of a fresh scan."""
     return _session().snapshot()
 
 
 def figure() -> Figure:
-    """The RAM and VRAM curve, with cells as bands, as a Plotly figure."""
+    """Return the RAM and VRAM curve, with cells as bands, as a Plotly figure."""
     from jupyter_memwatch.report.figure import plot
 
     return plot(privacy.hide_record(_session().history()))

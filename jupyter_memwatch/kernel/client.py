@@ -9,7 +9,7 @@ from jupyter_memwatch.messages import Outcome, Request
 
 
 def call(connection_file: str, request: Request, *, timeout: float | None = None) -> Outcome:
-    """Blocks until the kernel has answered, so never call it from that kernel's own shell thread."""
+    """Send a request and wait for the answer. Never call this from that kernel's own shell thread."""
     from jupyter_client.blocking.client import BlockingKernelClient
 
     client = BlockingKernelClient(connection_file=connection_file)

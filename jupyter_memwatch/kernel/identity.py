@@ -11,7 +11,7 @@ _VS_CODE_NOTEBOOK = "__vsc_ipynb_file__"  # a variable that VS Code sets in each
 
 
 def connection_file(shell: InteractiveShell) -> str | None:
-    """None in a terminal."""
+    """Return the kernel's connection file, or None in a terminal."""
     if not hasattr(shell, "kernel"):
         return None
     from ipykernel.connect import get_connection_file
@@ -23,7 +23,7 @@ def connection_file(shell: InteractiveShell) -> str | None:
 
 
 def kernel_id(shell: InteractiveShell) -> str | None:
-    """Jupyter gives a kernel its id only in the name of its connection file."""
+    """Read the id from the name of the connection file, the only place where Jupyter tells a kernel."""
     path = connection_file(shell)
     return Path(path).stem.removeprefix("kernel-") if path else None
 
@@ -39,7 +39,7 @@ def is_vs_code(shell: InteractiveShell) -> bool:
 
 
 def colab_cell_id(shell: InteractiveShell) -> str | None:
-    """Colab names the running cell in a field of its own."""
+    """Read the running cell's id from the field where Colab puts it."""
     try:
         cell_id = shell.parent_header["metadata"]["colab"]["cell_id"]  # type: ignore[attr-defined]
     except (AttributeError, KeyError, TypeError):

@@ -40,11 +40,11 @@ class ShellNamespace:
         return not (_OUTPUT_NAME.fullmatch(name) and _is_ipythons(self._shell, name))
 
     def inputs(self) -> list[str]:
-        """Each cell as it was typed, by its execution count."""
+        """Return each cell as it was typed, by its execution count."""
         return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []
 
     def outputs(self) -> list[Root]:
-        """`%reset out` misses some of these, and so frees nothing."""
+        """Return every reference to an output. `%reset out` misses some, and so frees nothing."""
         return list(_outputs(self._shell, None))
 
     def traceback(self) -> list[Root]:
@@ -81,7 +81,7 @@ class ShellNamespace:
 
 
 def largest_first(shell: InteractiveShell, names: Iterable[str]) -> list[str]:
-    """By a guess, and without those that are plainly tiny."""
+    """Sort variables by a guess at their size, and leave out those that are plainly tiny."""
     listed = list(names)
     hints = list(map(size_hint, map(shell.user_ns.get, listed)))
     order = sorted(filter(hints.__getitem__, range(len(listed))), key=hints.__getitem__, reverse=True)
@@ -89,7 +89,7 @@ def largest_first(shell: InteractiveShell, names: Iterable[str]) -> list[str]:
 
 
 def _is_ipythons(shell: InteractiveShell, name: str) -> bool:
-    """As opposed to a `_` that the user has bound."""
+    """Tell IPython's own `_` from one that the user has bound."""
     value, hidden = shell.user_ns[name], shell.user_ns_hidden
     return name in hidden and hidden[name] is value
 
@@ -150,7 +150,7 @@ def _figures() -> Iterator[Root]:
 
 
 def _fences(shell: InteractiveShell) -> set[int]:
-    """The machinery around the notebook. Whatever of the user's it holds is listed as a root."""
+    """Return the ids of the machinery around the notebook. What it holds of the user's is a root."""
     machinery = (
         *(shell, shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_module),
         *(ExecutionResult, shell.displayhook, getattr(shell, "kernel", None)),

@@ -137,7 +137,7 @@ def _slices(array: Any, shape: tuple[int, ...], most: int) -> Iterator[Any]:
 
 
 def _part(array: Any, index: tuple[Any, ...]) -> Any:
-    """Not every kind of column takes a tuple."""
+    """Index an array, with no tuple where that is possible: not every kind of column takes one."""
     return array[index if len(index) > 1 else index[0]] if index else array
 
 
@@ -165,7 +165,7 @@ class _LimitedBuffer(io.BytesIO):
 
 
 def _pickled_if_plain(block: list[Any]) -> bytes | None:
-    """Most long lists hold built-in values, which pickle writes far faster than we could describe them."""
+    """Pickle a block of built-in values, as most long lists hold. That is far faster than describing them."""
     pickler = _PlainPickler(buffer := _LimitedBuffer(), 4)
     pickler.fast = True  # equal values then give equal bytes, whichever of them are the same object
     try:

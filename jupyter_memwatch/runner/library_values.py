@@ -26,7 +26,7 @@ _ROWS = 2**14  # that are turned into Python's objects at a time
 
 @cache
 def reader_for(kind: type) -> Reader | None:
-    """Classes are matched by name, so that no library is imported."""
+    """Match classes by name, so that no library is imported."""
     names = [(str(one.__module__).partition(".")[0], one.__name__) for one in kind.__mro__]
     keys = [*(f"{package}.{name}" for package, name in names), names[0][0]]
     return next((_READERS[key] for key in keys if key in _READERS), None)
@@ -41,7 +41,7 @@ def _attributes(describer: Describer, value: object, *names: str) -> Any:
 
 
 def _lazy(describer: Describer, value: object) -> Any:
-    """Reading it would compute it."""
+    """Give up, since reading the value would compute it."""
     return describer.give_up(value)
 
 
@@ -131,7 +131,7 @@ def _from_range(index: Any) -> Any:
 
 
 def _pandas_column(describer: Describer, column: Any) -> Any:
-    """A column is its values, whether they are kept as objects, categories or in Arrow."""
+    """Describe a column by its values, whether they are kept as objects, categories or in Arrow."""
     if zone := getattr(column, "tz", None):
         return str(zone), _pandas_column(describer, column.tz_convert(None))
     if hasattr(column, "_ndarray") and column.dtype.kind != "O":
@@ -174,7 +174,7 @@ def _figure(describer: Describer, figure: Any) -> Any:
 
 
 def _database(describer: Describer, connection: Any) -> Any:
-    """A database in a file is compared as a file."""
+    """Dump a database in memory. One in a file is compared as a file."""
     try:
         is_in_memory = not connection.execute("pragma database_list").fetchone()[2]
     except connection.ProgrammingError:  # it is closed

@@ -24,7 +24,7 @@ _SECONDS_TO_END = 3
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A second process makes and removes it, since SIGKILL leaves this one no chance."""
+    """Have a second process make and remove the folder, since SIGKILL leaves this one no chance."""
     with (
         _signals_as_exits(),
         subprocess.Popen(
@@ -62,7 +62,7 @@ def _signals_as_exits() -> Iterator[None]:
 
 
 def _parent_folder() -> str:
-    """/tmp is often in memory, where a trial's files would count against the limit."""
+    """Avoid a /tmp that is in memory, where a trial's files would count against the limit."""
     folder = os.path.realpath(tempfile.gettempdir())
     in_memory = (one.mountpoint for one in psutil.disk_partitions(all=True) if one.fstype == "tmpfs")
     if "TMPDIR" not in os.environ and folder in in_memory and os.access("/var/tmp", os.W_OK):
@@ -71,7 +71,7 @@ def _parent_folder() -> str:
 
 
 def end_processes(scratch: Path) -> None:
-    """SIGTERM comes first, so that the supervisor ends the processes that have dropped the mark."""
+    """Send SIGTERM first, so that the supervisor ends the processes that have dropped the mark."""
     for end in (psutil.Process.terminate, psutil.Process.kill):
         marked = []
         for process in psutil.process_iter():

@@ -102,7 +102,7 @@ def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execu
 
 
 def _read_steps(log: Path, execution: Execution) -> list[Step]:
-    """A statement is logged several times as it goes, and the last entry counts."""
+    """Keep the last entry for each statement, which is logged several times as it goes."""
     history, latest = execution.history, dict[float, Step]()
     for line in log.read_text(encoding="ascii").split("\n")[:-1]:  # a killed kernel may leave half a line
         step = from_plain(Step, json.loads(line))

@@ -59,7 +59,7 @@ class Trials:
         like: Trial | None = None,
         watched_lines: Sequence[Lines] = (),
     ) -> Trial:
-        """`sources` replace those of the code cells. Data that equals `like`'s is not stored again."""
+        """Run a trial, with `sources` in the code cells. Data that equals `like`'s is not stored again."""
         print(f"{printable(purpose)}:", file=sys.stderr, flush=True)
         notebook = copy.deepcopy(notebook)
         notebook.cells = code_cells(notebook)
@@ -170,6 +170,6 @@ def _last_lines(log: Path) -> str:
 
 
 def _cell_at(moment: float, records: Sequence[Cell]) -> int:
-    """A file's time comes from a coarse clock, which runs up to 10 ms late."""
+    """Find the cell that was running. A file's time comes from a coarse clock, up to 10 ms late."""
     started = (int(one.cell_id) for one in records if one.cell_id and one.started_at <= moment + 0.01)
     return max(started, default=0)

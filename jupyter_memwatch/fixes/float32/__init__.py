@@ -100,7 +100,7 @@ class Float32(Fix):
 def _float64_buffers(
     workspace: Workspace, scan: HeapScan, name: Name, precision: PrecisionCheck
 ) -> list[SharedBuffer]:
-    """Raises Refusal if there are none, or none that a fix can convert."""
+    """Return the variable's float64 buffers. Refuse if there are none that a fix can convert."""
     node = workspace.node(scan, name)
     if node is None:
         raise Refusal(_no_float64(name, workspace.type_name(name)))
@@ -123,7 +123,7 @@ def _float64_buffers(
 
 
 def _harm_to_code(node: Node | None, name: Name, cells_about: CellsAbout) -> str | None:
-    """Only for a lone array: in a frame or a container, the call may be about another part."""
+    """Judge only a lone array: in a frame or a container, the call may be about another part."""
     if node is None or not node.adapter.is_numpy or name.steps:
         return None
     return harmed_use(name.variable, cells_about(name.variable))
@@ -141,7 +141,7 @@ def _plan_each(
     *,
     force: bool,
 ) -> list[tuple[SharedBuffer, Blocked]]:
-    """Adds to `planned`, and returns the parts that can't be converted."""
+    """Add to `planned`, and return the parts that can't be converted."""
     checks, left = checks_for(buffers, precision), []
     for buffer in with_progress(buffers, "Checking arrays"):
         try:

@@ -35,7 +35,7 @@ _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pyd
 def convert(
     namespace: Namespace, scan: HeapScan, plans: list[Float32Plan], releasing: Collection[int]
 ) -> list[Root]:
-    """Closes the graph, and returns the hidden references that it dropped.
+    """Convert, close the graph, and return the hidden references that were dropped.
 
     Most plans are copied first, and a failure or an interrupt then changes nothing. Those whose indexes are
     in `releasing` destroy their source as they go, so they are copied last, when all that can fail is done.
@@ -91,7 +91,7 @@ def _off_one(converter: Callable[[Any], Any], tensor: Any) -> Any:
 
 
 def choose_releasing(scan: HeapScan, plans: list[Float32Plan]) -> set[int]:
-    """The plans that must release their source as they go, for all of them to fit in the headroom."""
+    """Return the plans that must release their source as they go, for all of them to fit in the headroom."""
     needed, room = sum(plan.new_bytes for plan in plans), headroom()
     if needed <= room:
         return set()

@@ -18,7 +18,7 @@ class Place:
 
 
 def columns_of(parent: Any, block: Any) -> Any:
-    """The parent as a table shaped (columns, rows), oriented like this pandas block; or None."""
+    """Return the parent as a table shaped (columns, rows), oriented like this pandas block; or None."""
     if parent.ndim == 1:
         return parent[None] if block.ndim == 1 or len(block) == 1 else None
     for table in (parent, parent.T) if parent.ndim == 2 else ():
@@ -28,7 +28,7 @@ def columns_of(parent: Any, block: Any) -> Any:
 
 
 def locate(view: Any, table: Any) -> Place | None:
-    """Where the view lies in the table. None unless each of its axes runs along one of the table's."""
+    """Find the view in the table. Return None unless each of its axes runs along one of the table's."""
     if view.ndim not in (1, 2) or not view.size:
         return None
     start = address(view) - address(table)
@@ -57,7 +57,7 @@ def _position(offset: int, table: Any) -> tuple[int, int]:
 
 
 def stretches(positions: list[int]) -> list[slice]:
-    """Cuts a list of positions into evenly spaced stretches, each of which a slice can express."""
+    """Cut a list of positions into evenly spaced stretches, each of which a slice can express."""
     found, start = [], 0
     for end in range(2, len(positions)):
         if end - start > 1 and positions[end] - positions[end - 1] != positions[start + 1] - positions[start]:
@@ -82,7 +82,7 @@ class ColumnSplit:
         }
 
     def pieces(self, place: Place) -> list[tuple[int, slice, list[int]]]:
-        """The views that make up a place. Each is (side, its columns in that side, and in the place)."""
+        """Return the views that make up a place, each as (side, its columns there, and in the place)."""
         pieces = []
         for side in (0, 1):
             own = [index for index, column in enumerate(place.columns) if self._where[column][0] == side]

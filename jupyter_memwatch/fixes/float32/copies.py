@@ -22,7 +22,7 @@ _CHUNK = 2**19  # values: 4 MiB of the source
 
 
 def keep_off_one(narrow: Any, wide: Any) -> None:
-    """Among millions of random values, one is bound to round to 1. Give it 1's neighbour on its own side."""
+    """Move each value that rounded to 1 back to its own side of 1. Among millions, one is bound to."""
     np = sys.modules["numpy"]
     at = np.nonzero(narrow == 1)
     near = wide[at]
@@ -47,7 +47,7 @@ class Float32Copy:
         return [Piece(self.view(block), None)]
 
     def fill(self, *, release: bool) -> None:
-        """With `release`, the source's pages go back to the system as soon as they have been copied."""
+        """Copy the values. With `release`, give the source's pages back as soon as they are copied."""
         release = release and self._is_sole_holder()
         start = address(self._source)
         madvise = c_function("madvise", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -59,7 +59,7 @@ class Float32Copy:
                     release, released = madvise(released, end - released, mmap.MADV_DONTNEED) == 0, end
 
     def _is_sole_holder(self) -> bool:
-        """The last check before pages are released: only this object may still refer to the source."""
+        """Check, just before pages are released, that only this object still refers to the source."""
         # A thread that looks at our frames, as a profiler does, keeps their locals for a moment.
         for _ in range(20 if self._source.size > 8 * _CHUNK else 1):
             if sys.getrefcount(self._source) == 2:
@@ -73,7 +73,7 @@ class Float32Copy:
             keep_off_one(target, source)
 
     def _copy(self) -> Iterator[int]:
-        """Copies in memory order, and yields the number of values copied so far."""
+        """Copy in memory order, and yield the number of values copied so far."""
         source, result = self._source.ravel("K"), self._result.ravel("K")
         for start in range(0, source.size, _CHUNK):
             self._assign(result[start : start + _CHUNK], source[start : start + _CHUNK])

@@ -72,7 +72,7 @@ class Float32Plan:
 def plan_float32(
     scan: HeapScan, buffer: SharedBuffer, precision: _Check, *, force: bool = False
 ) -> Float32Plan:
-    """Raises Blocked."""
+    """Plan one buffer's conversion, or raise Blocked."""
     if buffer.resident <= 0.6 * buffer.allocated:
         raise Pointless(
             "most of it is not in RAM (it is a memory map, or was never written), so a copy would take more"
@@ -131,7 +131,7 @@ def _joined(scan: HeapScan, plan: Float32Plan, table: Any) -> Iterator[int]:
 
 
 def _views_to_check(arrays: list[Node], parent: Any) -> list[Any]:
-    """Prefers the user's arrays, whose shape shows the columns. A parent read from a file may be flat."""
+    """Prefer the user's arrays, whose shape shows the columns. A parent read from a file may be flat."""
     views = [node.adapter.values(node.obj) for node in arrays]
     whole = [view for view in views if view.size == parent.size and 0 not in view.strides]
     whole = [array for array in whole if array.flags.forc or array.shape == parent.shape]
@@ -188,7 +188,7 @@ def _kept_in(plan: Float32Plan, block: Any) -> Iterable[bool]:
 
 
 def kept_labels(scan: HeapScan, buffers: Iterable[SharedBuffer], plans: list[Float32Plan]) -> list[str]:
-    """The labels of the columns that stay float64, in the frames that these buffers are part of."""
+    """Return the labels of the columns that stay float64, in the frames that these buffers are part of."""
     wholes = {scan.whole(buffer.users[0]): None for buffer in buffers}
     frames = [node.obj for node in wholes if node.adapter.role is Role.TABLE]
     return list({label: None for frame in frames for label in columns_left(frame, plans).values()})
@@ -218,7 +218,7 @@ def _plan_tensors(
 
 
 def checks_for(buffers: Sequence[SharedBuffer], precision: PrecisionCheck) -> dict[SharedBuffer, _Check]:
-    """Many small arrays of one shape are checked together, since an ID can run through them all."""
+    """Check many small arrays of one shape together, since an ID can run through them all."""
     checks: dict[SharedBuffer, _Check] = dict.fromkeys(buffers, precision)
     by_shape: dict[tuple[int, ...], dict[SharedBuffer, Any]] = defaultdict(dict)
     for buffer in buffers:
@@ -240,7 +240,7 @@ def checks_for(buffers: Sequence[SharedBuffer], precision: PrecisionCheck) -> di
 
 
 def price_own_cast(node: Node, name: str, precision: PrecisionCheck) -> Price | None:
-    """For a table that only its library can cast. The price has the code, which skips damaged columns."""
+    """Price a table that only its library can cast. The price has the code, which skips damaged columns."""
     adapter = node.adapter
     if not (columns := adapter.float64_columns(node.obj)):
         return None

@@ -95,7 +95,7 @@ def _conversions(scan: HeapScan, name: Name, node: Node, plans: list[Float32Plan
 
 
 def _code(name: str, node: Node, plans: list[Float32Plan]) -> str:
-    """A line that converts `name` as the fix did, leaving the same columns as float64."""
+    """Return a line that converts `name` as the fix did, leaving the same columns as float64."""
     is_table = node.adapter.role is Role.TABLE
     kept = columns_left(node.obj, plans, lambda at: f"{name}.columns[{at}]") if is_table else {}
     return node.adapter.float32_code(node.obj, name, list(kept.values())) or ""

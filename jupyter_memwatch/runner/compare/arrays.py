@@ -58,7 +58,7 @@ def _errors(before: Any, after: Any, allowed: Allowed) -> Any:
 
 
 def _may_round(before: Any, after: Any) -> bool:
-    """Keys may not be rounded: whole numbers, or values such as timestamps that rounding would merge."""
+    """Rule out keys: whole numbers, or values such as timestamps that rounding would merge."""
     if before.dtype not in (np.float64, np.complex128) or after.dtype.kind not in "fc":
         return False
     if before.dtype.kind == "f" and ((before == np.round(before)) | (before != before)).all():

@@ -44,7 +44,7 @@ class FileComparer:
         self._store, self._allowed = store, allowed
 
     def compare(self, name: str, *versions: Version) -> Iterator[Finding]:
-        """The versions are those of the first run, the second, and if there is one the control."""
+        """Compare the versions of the first run and the second, given the control's if there is one."""
         before, after, *control = versions
         if (mismatch := _first_byte(before, after)) is None:
             return

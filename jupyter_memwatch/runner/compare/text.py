@@ -51,7 +51,7 @@ def compare_lines(
 def _compare_unordered(
     before: Sequence[Line], after: Sequence[Line], control: Sequence[Line]
 ) -> Iterator[Finding]:
-    """The lines come in another order or number each time. Those that both runs had must still be there."""
+    """Compare lines that vary in order or number. Those that both runs had must still be there."""
     old, new, again = (Counter(line.text for line in lines) for lines in (before, after, control))
     lost = (old & again) - new
     for line in before:

@@ -98,7 +98,7 @@ class Files:
         return result
 
     def _check_move(self, source: _File, target: _File) -> None:
-        """Only an unconfined trial can move a file between the scratch folder and the user's own."""
+        """Check a move between the scratch folder and the user's, which only an unconfined trial makes."""
         is_from_scratch, is_to_scratch = (
             is_within(one.place, self._rules.scratch) for one in (source, target)
         )
@@ -186,7 +186,7 @@ class Files:
         file.is_diverted = file.place != file.spelling
 
     def _may_borrow(self, file: _File, open_flags: int) -> bool:
-        """SQLite opens a file for writing just to read it. It gets a copy, which must not change."""
+        """Allow a copy that must not change, since SQLite opens a file for writing just to read it."""
         is_tentative = open_flags & (os.O_RDWR | os.O_TRUNC | os.O_APPEND) == os.O_RDWR
         is_system = file.path.startswith(("/proc/", "/dev/", "/sys/"))
         exists = os.path.isfile(SQLITE_SIDE_FILE.sub("", file.path))
@@ -239,7 +239,7 @@ class Files:
 
 
 def _spelled_place(file: _File) -> bytes:
-    """A last slash asks for a folder."""
+    """Keep a last slash, which asks for a folder."""
     return os.fsencode(file.place + "/" * (file.spelling.endswith("/") and not file.is_open))
 
 

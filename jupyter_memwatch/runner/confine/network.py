@@ -81,7 +81,7 @@ class Network:
         self._effects.note_contact(target)
 
     def _connect_to_trap(self, held: HeldCall, family: socket.AddressFamily, target: str, port: int) -> int:
-        """Connecting a UDP socket sends nothing, and is how Dask learns its address. So wait for a packet."""
+        """Wait for a packet: connecting a UDP socket sends nothing, and is how Dask learns its address."""
         trap = socket.socket(family, socket.SOCK_DGRAM)
         trap.bind((_LOOPBACK[family], 0))
         self._events.register(trap, selectors.EVENT_READ, partial(_spring, trap, target, port))

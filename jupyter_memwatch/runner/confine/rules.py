@@ -66,7 +66,7 @@ class Rules:
         return min(holding, key=len, default=None)
 
     def _temporary(self, path: str) -> str | None:
-        """A tree that holds the notebook or the home folder is the user's work, even under /tmp."""
+        """Treat a tree that holds the notebook or the home folder as the user's work, even under /tmp."""
         top = max((one for one in self.temporary if is_within(path, one)), key=len, default=None)
         if top is None or path == top:
             return top

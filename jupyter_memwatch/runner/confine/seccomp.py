@@ -127,11 +127,11 @@ class HeldCall:
         return text if end else self.read(address, _MAX_PATH).partition(b"\0")[0]
 
     def write(self, address: int, content: bytes) -> None:
-        """Only after a read, which opens the caller's memory."""
+        """Write to the caller's memory, which a read must have opened."""
         os.pwrite(self._memory, content, address)
 
     def forget_memory(self) -> None:
-        """A new program gets new memory under the same id."""
+        """Close the caller's memory, since a new program gets new memory under the same id."""
         if self._memory_of:
             os.close(self._memory)
         self._memory_of = 0

@@ -64,7 +64,7 @@ def end(folder: str, earlier: Sequence[str]) -> None:
 
 
 def _lift_limit() -> None:
-    """A notebook that only just fits its own limit needs a few megabytes more to be described."""
+    """Lift the notebook's own limit. If it only just fits, describing it needs a few megabytes more."""
     if sys.platform == "linux":
         import resource
 
@@ -73,7 +73,7 @@ def _lift_limit() -> None:
 
 
 def _wait_for_output(_result: object) -> None:
-    """What C code and child processes print goes through a pipe, and could miss the cell's end."""
+    """Wait for what C code and child processes print through a pipe, which could miss the cell's end."""
     import fcntl
     import termios
 
@@ -87,7 +87,7 @@ def _wait_for_output(_result: object) -> None:
 
 
 def _enter_by_descriptor(chdir: Any) -> Any:
-    """Opening a folder can be diverted to the trial's copy, and entering one by name can't."""
+    """Make `chdir` open the folder. That can be diverted to the trial's copy, and entering by name can't."""
 
     def enter(path: Any) -> None:
         with suppress(OSError, TypeError):

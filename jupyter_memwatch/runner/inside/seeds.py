@@ -48,7 +48,7 @@ def seed_everything() -> None:
 
 
 def _seed_child(number: int) -> None:
-    """Unseeded, forked processes draw different numbers, and so they do here."""
+    """Give each forked process other numbers, as it would draw if unseeded."""
     for entropy in (_numpy_entropy, _python_entropy):
         entropy.seed(entropy.getrandbits(64) + number)
     random.seed()
