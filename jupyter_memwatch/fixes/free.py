@@ -96,8 +96,8 @@ def _look_for_holders(
         result.dropped = [*deletion.hidden, *release.hidden]
         result.notes = _caveats(workspace, deletion.freed)
         seen, unseen = survivors(deletion)
-        result.notes += _still_held(scan, deletion, seen, names)
-        suspected = _still_held(scan, deletion, unseen, names)
+        result.notes += _still_held(scan, deletion, seen, slots)
+        suspected = _still_held(scan, deletion, unseen, slots)
         # An unseen holder may be freed along with the rest, so mention it only if RAM stays above this level.
         halfway = resident() - deletion.freed.ram - sum(node.size for node in unseen) / 2
         has_many_objects = deletion.freed.objects >= workspace.min_bytes
@@ -109,12 +109,12 @@ def _look_for_holders(
     ]
 
 
-def _still_held(scan: HeapScan, deletion: Deletion, left: list[Node], names: list[Name]) -> list[str]:
+def _still_held(scan: HeapScan, deletion: Deletion, left: list[Node], slots: list[Slot]) -> list[str]:
     if not left:
         return []
     going = set(deletion.ownership.roots_in(deletion.bits))
     size = format_size(sum(node.size for node in left))
-    chains = [chain for chain in describe_holders(scan, left, going) if not _is_through(chain, names)]
+    chains = describe_holders(scan, left, going, slots)
     return [f"{size} of it is still held by: {'; '.join(chains or ['what held it before'])}."]
 
 
@@ -131,12 +131,6 @@ def _slots(workspace: Workspace, names: list[Name]) -> dict[Name, Slot]:
         found[id(slot.owner), slot.how, slot.key] = name, slot
     order = sorted(found.values(), key=lambda pair: (-len(pair[0].steps), _deletion_order(pair[1])))
     return dict(order)
-
-
-def _is_through(chain: str, names: list[Name]) -> bool:
-    return any(
-        chain == str(name) or chain.startswith(tuple(f"{name}{mark}" for mark in ".[ ")) for name in names
-    )
 
 
 def _caveats(workspace: Workspace, freed: Tally) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import filterfalse
 from typing import Any
 
@@ -12,8 +12,9 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.nodes import Deadline, Node, Root
 from jupyter_memwatch.heap.ownership import OUTSIDE, ancestors
-from jupyter_memwatch.heap.paths import chains_to, describe_chain, follow
+from jupyter_memwatch.heap.paths import chains_to, describe_chain, follow, passes_through
 from jupyter_memwatch.heap.scan import HeapScan
+from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.heap.walk import Graph
 
 _MAX_DEPTH, _MAX_WIDTH, _SECONDS = 8, 16, 3.0
@@ -21,28 +22,36 @@ _MAX_CHAINS = 12
 _UNKNOWN = "something that Python can't name: C code, a running function or thread, or uncollected garbage"
 
 
-def describe_holders(scan: HeapScan, targets: list[Node], skipped: Collection[Root] = ()) -> list[str]:
-    """Return the chains of references that keep any of the targets alive, in words."""
+def describe_holders(
+    scan: HeapScan, targets: list[Node], skipped: Collection[Root] = (), deleted: Collection[Slot] = ()
+) -> list[str]:
+    """Describe the chains that keep any target alive, but for those from `skipped` or through `deleted`."""
+
+    def describe(label: str, objects: list[Any]) -> str:
+        is_cut = deleted and passes_through(objects, deleted)
+        return "" if is_cut else describe_chain(label, objects, scan.graph.adapter_for)
+
     found = sorted(
         chains_to(targets), key=lambda pair: (pair[0].kind != "variable", len(pair[1]), pair[0].label)
     )
-    chains = {
-        describe_chain(
-            root.label, [node.obj for node in chain if not node.buffer], scan.graph.adapter_for
-        ): None
+    chains = [
+        describe(root.label, [node.obj for node in chain if not node.buffer])
         for root, chain in found[: 4 * _MAX_CHAINS]
         if root not in skipped
-    }
+    ]
     if scan.ownership.reaching(targets) & OUTSIDE:
         # A class or a module is always held from outside, and is named above.
         others = (node for node in ancestors(targets) if node.adapter.role not in (Role.CLASS, Role.MODULE))
-        if unexplained := [node for node in others if node.outside]:
-            chains.update(dict.fromkeys(_outside_holders(scan.graph, unexplained) or [_UNKNOWN]))
-    listed = list(chains)
+        ours = {id(slot.owner) for slot in deleted}  # our own slot holds its container
+        if unexplained := [node for node in others if node.outside and id(node.obj) not in ours]:
+            chains += _outside_holders(scan.graph, unexplained, describe) or [_UNKNOWN]
+    listed = list(dict.fromkeys(filter(None, chains)))
     return listed if len(listed) <= _MAX_CHAINS else [*listed[:_MAX_CHAINS], "and more"]
 
 
-def _outside_holders(graph: Graph, targets: list[Node]) -> list[str]:
+def _outside_holders(
+    graph: Graph, targets: list[Node], describe: Callable[[str, list[Any]], str]
+) -> list[str]:
     """Describe chains from a module's globals to a target. This is slow: it searches the whole heap."""
     deadline = Deadline(_SECONDS)
     modules = {id(safe.attributes(module)): (name, module) for name, module in list(sys.modules.items())}
@@ -65,8 +74,7 @@ def _outside_holders(graph: Graph, targets: list[Node]) -> list[str]:
             objects[id(holder)] = holder
             if id(holder) in modules:
                 name, module = modules[id(holder)]
-                below = map(objects.get, follow(id(holder), toward))
-                found.append(describe_chain(name, [module, *below], graph.adapter_for))
+                found.append(describe(name, [module, *map(objects.get, follow(id(holder), toward))]))
             elif len(frontier) < _MAX_WIDTH:
                 frontier.append(holder)
     return found

@@ -14,7 +14,7 @@ from jupyter_memwatch.heap.adapter import Adapter, AdapterFor, Role
 from jupyter_memwatch.heap.names import MAX_NAME_LENGTH, Name, Step, is_identifier
 from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import ancestors
-from jupyter_memwatch.heap.slots import slots_holding
+from jupyter_memwatch.heap.slots import Slot, slots_holding
 from jupyter_memwatch.heap.walk import Graph
 
 Link = TypeVar("Link")
@@ -114,12 +114,21 @@ def _step(holder: Any, held: Any) -> Step | None:
     return slot.step if slot else None
 
 
+def _links(objects: Sequence[Any]) -> Iterable[tuple[Any, Any]]:
+    """Pair each object of a chain with the one that it holds, passing over instances' dictionaries."""
+    rest = (held for holder, held in pairwise(objects[:_MAX_STEPS]) if not is_instance_dict(holder, held))
+    return pairwise([*objects[:1], *rest])
+
+
+def passes_through(objects: Sequence[Any], slots: Iterable[Slot]) -> bool:
+    places = {(id(slot.owner), slot.step) for slot in slots}
+    return any((id(holder), _step(holder, held)) in places for holder, held in _links(objects))
+
+
 def describe_chain(label: str, objects: Sequence[Any], adapter_for: AdapterFor) -> str:
     """Put a chain in words, as in "model.layers[0] → its closure". `objects[0]` is what `label` means."""
-    shown = objects[:_MAX_STEPS]
-    shown = [*shown[:1], *(held for holder, held in pairwise(shown) if not is_instance_dict(holder, held))]
     text, is_path = label, True
-    for holder, held in pairwise(shown):
+    for holder, held in _links(objects):
         adapter = adapter_for(type(holder))
         if adapter.role in (Role.TABLE, Role.TABLE_PART):
             return text

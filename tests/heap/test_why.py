@@ -83,3 +83,11 @@ def test_a_scripts_globals_are_seen(notebook, tmp_path):
     [remedy] = notebook.findings()["hidden:script"].remedies
     notebook.run(remedy.code)
     assert notebook.findings() == {}
+
+
+@pytest.mark.parametrize("name", ["parts[0]", "parts[-1]", "box.data"])
+def test_a_deleted_item_is_not_named_as_a_holder_under_any_spelling(notebook, name):
+    notebook.run("import types; X, Y = np.ones(10**6), np.ones(10**6)")
+    notebook.run("parts = alias = [X]; box = same = types.SimpleNamespace(data=Y)")
+    holder = "Y" if name == "box.data" else "X"
+    assert f"still held by: {holder}." in notebook.command(f"free {name}").message
