@@ -69,7 +69,7 @@ def test_pixels_divided_by_255(nb):
     outcome = click(nb, found, 197)
     assert (outcome["code"], outcome["after_cell"]) == ('scaled = scaled.astype("float32")', "scale")
     assert '    scaled = images.astype("float32")\n    scaled /= 255.0' in outcome["message"]
-    nb.run(f"converted = scaled\n{found['_view']['remedies'][0]['code']}")
+    nb.run(f"converted = scaled\n{found['remedies'][0]['code']}")
     assert nb.eval("np.array_equal(scaled, converted)")
     click(nb, finding(nb, "leftover", "images"), 49)
 
