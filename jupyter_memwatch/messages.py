@@ -8,6 +8,8 @@ from typing import Literal
 
 from jupyter_memwatch.model import Cell, ClusterReading, Command, GpuReading, Remedy, Snapshot
 
+VERSION = "0.1.0"  # as in pyproject.toml; the kernel answers no other
+
 # absent: no journal on this machine. off: stopped or shut down. dead: ended without a word.
 JournalStatus = Literal["absent", "watching", "off", "dead"]
 Operation = Literal[
@@ -97,6 +99,7 @@ class Request:
     cells: tuple[NotebookCell, ...] = ()  # for sources and plan: every code cell, in order
     token: str = ""  # of the button or the variable that was clicked
     seen: int = 0  # the serial of the last cell that the view knew to have ended, at the click
+    version: str = VERSION
 
 
 @dataclass(frozen=True, kw_only=True)

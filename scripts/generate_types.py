@@ -62,7 +62,9 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if the file differs")
     parser.add_argument("target", nargs="?", type=Path, default=TARGET)
     options = parser.parse_args()
-    text = "\n".join([HEADER, f"export const NEAR_LIMIT = {model.NEAR_LIMIT};\n", *interfaces()])
+    constants = {"NEAR_LIMIT": model.NEAR_LIMIT, "VERSION": messages.VERSION}
+    exports = "".join(f"export const {name} = {json.dumps(value)};\n" for name, value in constants.items())
+    text = "\n".join([HEADER, exports, *interfaces()])
     if not options.check:
         options.target.write_text(text, encoding="utf-8")
     elif not options.target.exists() or options.target.read_text(encoding="utf-8") != text:

@@ -48,8 +48,6 @@ def run(path: Path, budget: str | None, report: Path | None, *, budget_total: st
         raise Refusal(
             "The notebook turns watching off, so the budget can't be checked. Remove `%memwatch off`."
         )
-    if total_budget and not any(cell.total for cell in snapshot.cells) and snapshot.cells:
-        raise Refusal("The kernel's jupyter-memwatch is too old to count child processes. Upgrade it there.")
     return _judge(snapshot, own_budget, total_budget)
 
 

@@ -33,6 +33,7 @@ def call(connection_file: str, request: Request, *, timeout: float | None = None
     if reply["status"] != "ok":
         return Outcome("Nothing was done, because a cell ahead of this failed. Try again.", ok=False)
     value = reply["user_expressions"]["outcome"]
-    if value["status"] != "ok":
-        return Outcome(f"{value['ename']}: {value['evalue']}", ok=False)
+    if value["status"] != "ok":  # `answer` never raises, so its import did
+        error = f"{value['ename']}: {value['evalue']}"
+        return Outcome(f"Install jupyter-memwatch in the kernel's environment ({error}).", ok=False)
     return from_plain(Outcome, value["data"]["application/json"])

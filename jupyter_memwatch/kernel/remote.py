@@ -16,7 +16,7 @@ from jupyter_memwatch.codec import from_plain, to_plain
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.background import Channel
 from jupyter_memwatch.kernel.session import Session
-from jupyter_memwatch.messages import Outcome, Plan, Request
+from jupyter_memwatch.messages import VERSION, Outcome, Plan, Request
 
 COMM_TARGET = "jupyter_memwatch"
 
@@ -34,12 +34,12 @@ def answer(request_json: str) -> JSON:
 
 
 def _answer(session: Session, request_json: str) -> Outcome:
+    plain = json.loads(request_json)
+    if (theirs := plain.get("version", "an earlier one")) != VERSION:
+        versions = f"The kernel has jupyter-memwatch {VERSION}, and Jupyter has {theirs}."
+        return Outcome(f"{versions} Install the same version in both, and restart them.", ok=False)
     try:
-        request = from_plain(Request, json.loads(request_json))
-    except ValueError as error:
-        return Outcome(f"The kernel can't read this request ({error}). Reload the page.", ok=False)
-    try:
-        return _perform(session, request)
+        return _perform(session, from_plain(Request, plain))
     except Refusal as refusal:
         return Outcome(str(refusal), ok=False)
 

@@ -36,7 +36,7 @@ class Row(NamedTuple):
     gpus: Mapping[str, GpuFigures] | None = None
     children_private: int | None = None
     clusters: Mapping[str, ClusterFigures] | None = None
-    reserved: Mapping[str, int | None] | None = None  # by GPU; earlier releases refuse a fifth of `gpus`
+    reserved: Mapping[str, int | None] | None = None  # by GPU
 
     def readings(self) -> dict[str, GpuReading]:
         readings = {uuid: GpuReading(*figures) for uuid, figures in (self.gpus or {}).items()}
@@ -76,9 +76,10 @@ class CurveWriter:
 
 
 def rows_in(records: list[Any]) -> list[Row]:
-    """Skips what is not a row. A later release may add columns."""
-    width = len(Row._fields)
-    rows = (Row(*one[:width]) for one in records if type(one) is list and len(one) >= _FIRST_WIDTH)
+    """Read the rows, and skip what is not one."""
+    rows = (
+        Row(*one) for one in records if type(one) is list and _FIRST_WIDTH <= len(one) <= len(Row._fields)
+    )
     sound = filter(_is_sound, rows)
     return [row if _is_keyed_figures(row.clusters) else row._replace(clusters=None) for row in sound]
 

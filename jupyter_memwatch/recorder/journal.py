@@ -182,7 +182,7 @@ def prune(folder: Path, now: float) -> None:
 
 
 def decode(kind: type[Record], plain: object) -> Record | None:
-    """None for a damaged record, or one of a kind that a later release added."""
+    """Return None for a damaged record."""
     try:
         return codec.from_plain(kind, plain)
     except ValueError:

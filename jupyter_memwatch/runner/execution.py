@@ -62,7 +62,7 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
         except (RuntimeError, OSError) as error:
             raise Refusal(f"The kernel didn't start: {error}. Check its kernelspec.") from None
         if not started.ok:
-            raise Refusal(f"Install jupyter-memwatch in the kernel's environment ({started.message}).")
+            raise Refusal(started.message)
         record = _Record(kernel_id, launch.environment.get("JUPYTER_RUNTIME_DIR"))
         try:
             _run_silently(client, launch.first)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
 from playwright.sync_api import expect
 
 from jupyter_memwatch.messages import Advice, Outcome, Update
@@ -63,18 +62,11 @@ def test_without_a_notebook_the_plan_is_there_to_copy(widget, page):
     assert widget.requests() == [("plan", "")] * 2
 
 
-@pytest.mark.parametrize(
-    ("answer", "words"),
-    [
-        ({"ok": False, "message": "Can't read this."}, "Can't read this."),
-        ({"ok": True, "message": ""}, "Update"),
-    ],
-)
-def test_an_older_kernel_makes_no_plan(widget, answer, words):
+def test_a_refused_plan_gives_its_reason_and_is_not_asked_for_again(widget):
     widget.show()
     widget.open_tab("Plan")
-    widget.answer(answer)
-    expect(widget.notice).to_contain_text(words)
+    widget.answer(Outcome("Interrupted.", ok=False))
+    expect(widget.notice).to_contain_text("Interrupted.")
     assert widget.requests() == [("plan", "")]
 
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from jupyter_memwatch.codec import to_plain
 from jupyter_memwatch.messages import Crash, EpochStart, Outcome, Update
-from jupyter_memwatch.model import Account, Finding, Origin, Remedy, Span, Variable
+from jupyter_memwatch.model import Account, Finding, Origin, Remedy, Span
 from jupyter_memwatch.report.picture import chart
-from tests.browser.updates import GB, MB, RAM, START, cell, local, peak_at, sample, state, update
+from tests.browser.updates import GB, MB, RAM, START, cell, local, peak_at, sample, state
 
 DATA = local("data", dtype="float64", shape=(59_000, 1000), function="Pipeline.train")
 IMAGES = local("images", type="list", length=5000, item_type="Image", estimated=True, function="main")
@@ -59,8 +58,8 @@ def test_a_spike_outlasts_its_dismissed_finding_and_an_unsure_line_says_so(widge
 
 
 def test_the_peak_belongs_to_the_cell_that_raised_it_and_not_to_the_one_that_freed_it(widget):
-    raised = cell(1, 0, ram=Span(500 * MB, 900 * MB, 900 * MB))
-    freed = cell(2, 2, ram=Span(900 * MB, 500 * MB, 900 * MB + 4096))
+    raised = cell(1, 0, ram=Span(500 * MB, 900 * MB, 900 * MB), peak_at=peak_at())
+    freed = cell(2, 2, ram=Span(900 * MB, 500 * MB, 900 * MB + 4096), peak_at=peak_at())
     widget.show(cells=(raised, freed), state=state())
     expect(widget.root.get_by_role("tabpanel")).to_contain_text("Peak 900 MB in cell 1")
     assert chart(replace(state(), cells=(raised, freed))).text.endswith("900 MB, in [1].")
@@ -136,29 +135,3 @@ def test_the_guard_line_counts_what_the_curve_counts_and_a_peak_hides_no_tick(wi
     figure = widget.figure()
     assert [shape["y0"] for shape in figure["layout"]["shapes"] if shape["type"] == "line"] == [700 * MB]
     assert [trace["name"] for trace in figure["data"]][-2:] == ["Peak", "Epoch"]
-
-
-def without(plain, keys):
-    if isinstance(plain, dict):
-        return {key: without(value, keys) for key, value in plain.items() if key not in keys}
-    return [without(item, keys) for item in plain] if isinstance(plain, list) else plain
-
-
-def test_records_of_an_older_release_lack_the_new_keys(widget):
-    variable = Variable(name="X", type="ndarray", estimated=False, bytes=GB, reclaimable=GB)
-    snapshot = state(variables=(variable,))
-    crash = Crash("dead", START, False, "Gone.", SPIKE, None, (sample(2.5),), snapshot)
-    new_keys = {"peak_at", "account", "convertible", "dismissed"}
-    old = without(to_plain(update(cells=CELLS, state=snapshot, crash=crash)), new_keys)
-    for each in (*old["cells"], old["crash"]["cell"]):
-        del each["total"]
-    widget.push(old, Update("watching", "one"))
-    widget.click_cell("[2]")
-    expect(widget.root.get_by_role("tabpanel")).to_contain_text("Peak 1.73 GB in cell 2")
-    widget.open_tab("Cells")
-    widget.rows.nth(1).click()
-    widget.open_tab("Variables")
-    expect(widget.variable("X").button("Delete")).to_be_visible()
-    expect(widget.crash).to_contain_text("Gone.")
-    expect(widget.peak).to_have_count(0)
-    expect(widget.root).not_to_contain_text("undefined")

@@ -140,7 +140,7 @@ def test_the_sidebar_respects_off(kernel):
     assert kernel.samplers() == []
     assert kernel.request("start")["ok"]
     assert len(kernel.samplers()) == 1
-    assert "can't read this request" in kernel.request("eval", "1/0")["message"]
+    assert not kernel.request("eval", "1/0")["ok"]
 
 
 def test_cells_not_yet_run_cause_a_scan_only_if_they_change_a_leftover(watched):

@@ -62,12 +62,11 @@ def test_format_1_opens_whole(journal):
     assert crash.snapshot.findings[0].fixes[0].command == "%memwatch float32 X"
 
 
-def test_what_a_later_release_may_add_is_passed_over_and_a_later_format_is_left_alone(journal):
+def test_unknown_keys_are_passed_over_and_a_later_format_is_left_alone(journal):
     whole = read_update("sample")
-    journal.samples_path.write_text(journal.samples_path.read_text().replace("]\n", ',"more"]\n'))
     events = journal.events_path.read_text().replace('{"cell":{', '{"cell":{"new":1,')
     journal.events_path.write_text(events + '{"novelty":{}}\n')
-    assert (read_update("sample").samples, read_update("sample").cells) == (whole.samples, whole.cells)
+    assert read_update("sample").cells == whole.cells
     journal.header_path.write_text('{"format":2}')
     assert read_update("sample").status == "absent"
 

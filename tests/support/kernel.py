@@ -19,6 +19,8 @@ import zmq
 from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+from jupyter_memwatch.messages import VERSION
+
 MB = 10**6
 MiB = 2**20
 
@@ -156,7 +158,7 @@ class Kernel:
 
     def request(self, op, target="", **more):
         """Do what a click in the sidebar does, and return the outcome."""
-        text = json.dumps({"op": op, "target": target, **more})
+        text = json.dumps({"op": op, "target": target, "version": VERSION, **more})
         return self._express(f"__import__('jupyter_memwatch.kernel.remote', fromlist=['_']).answer({text!r})")
 
     def click(self, fix, *, seen=10**9):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.test_sidebar import FLOAT64, LOADED, watch
 from tests.support.kernel import MB, samplers_of, wait_until
+from tests.test_version import LATER_KERNEL, REFUSAL
 
 
 def test_the_curve_moves_while_the_gil_is_held(lab, tmp_path):
@@ -150,3 +151,12 @@ def test_empty_states_give_the_cause_and_the_remedy(lab):
     assert lab.evaluate(LOADED) == "False"
     lab.panel("panel.sessionContext.shutdown()")
     expect(notice).to_contain_text("This notebook has no kernel")
+
+
+def test_a_kernel_of_another_version_is_named_and_not_watched(lab):
+    lab.server.add_kernel("later", LATER_KERNEL)
+    lab.page.evaluate("jupyterapp.serviceManager.kernelspecs.refreshSpecs()")
+    lab.new_notebook(kernel="later")
+    lab.open_sidebar()
+    expect(lab.sidebar.notice).to_contain_text(REFUSAL)
+    expect(lab.sidebar.root.get_by_role("switch")).to_have_count(0)

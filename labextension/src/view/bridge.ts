@@ -1,7 +1,9 @@
 /** How a widget, which is a bundle of its own, reaches the JupyterLab extension if that is installed. */
 import type { NotebookActions } from "./host";
+import { VERSION } from "./records";
 
-const FIND = "memwatch:find-notebook";
+// A widget comes from the kernel, and finds no extension of another version.
+const FIND = `memwatch:find-notebook:${VERSION}`;
 const GONE = "memwatch:kernel-gone";
 
 type Answer = (notebook: NotebookActions) => void;

@@ -72,18 +72,15 @@ export interface Sources {
   restartAndRunAll(): void;
 }
 
-/**
- * What a notebook front end can do for the view. A widget comes from the kernel's release and these from
- * the server's, so whatever an older release lacks is optional.
- */
+/** What a notebook front end can do for the view. */
 export interface NotebookActions {
   reveal(cellId: string, at?: Line): void;
   /** Adds a cell, which is not run, below that one, or else below all that has run or been added. */
   insertCode(code: string, afterCellId: string | null): void;
   /** Both paths are the kernel's. Gives nothing for a file that the server does not serve. */
-  fileOpener?(file: string, notebookPath: string): ((at: Line) => void) | undefined;
-  readonly sources?: Sources;
-  readonly openPanel?: () => void;
+  fileOpener(file: string, notebookPath: string): ((at: Line) => void) | undefined;
+  readonly sources: Sources;
+  readonly openPanel: () => void;
 }
 
 export interface Host {

@@ -1,6 +1,7 @@
 // Written by scripts/generate_types.py from model.py and messages.py. Do not edit.
 
 export const NEAR_LIMIT = 2;
+export const VERSION = "0.1.0";
 
 export interface Span {
   readonly start: number;
@@ -348,6 +349,7 @@ export interface Request {
   readonly cells: ReadonlyArray<NotebookCell>;
   readonly token: string;
   readonly seen: number;
+  readonly version: string;
 }
 
 export interface CellChange {

@@ -2,6 +2,7 @@ import { extend, lastEnded, maskedCells, NO_HISTORY, runningCell, unmasked } fro
 import type { Host } from "./host";
 import { Planning } from "./planning";
 import type { Crash, Finding, NotebookCell, Offer, Outcome, Request, Update, Variable } from "./records";
+import { VERSION } from "./records";
 import { closedCrashes, KeptInTab } from "./remembered";
 
 /** How long a click can be taken back. */
@@ -39,7 +40,7 @@ export function failure(message: string): Outcome {
 }
 
 export function request(op: Request["op"], more?: Partial<Request>): Request {
-  return { op, target: "", cells: [], token: "", seen: 0, ...more };
+  return { op, target: "", cells: [], token: "", seen: 0, version: VERSION, ...more };
 }
 
 /** All that a view shows of one kernel. It outlives the view, so a click survives any redraw. */
@@ -241,7 +242,7 @@ export class Store {
 
   /** They tell the kernel where a fix's code belongs, and what a plan can edit. */
   private cells(): NotebookCell[] {
-    return this.host.notebook?.()?.sources?.cells() ?? [];
+    return this.host.notebook?.()?.sources.cells() ?? [];
   }
 
   /** Null if the same request is still unanswered. */

@@ -5,21 +5,16 @@ import type { Panel, Point, Series } from "./panels";
 
 const MOST_CLUSTERS = 2;
 
-/** A kernel of an earlier release sends no such key. */
-export function clustersIn<T>(record: { readonly clusters?: T }): T | undefined {
-  return record.clusters;
-}
-
 /** All clusters' workers together. */
 export function usedByWorkers(sample: Sample): number {
-  return Object.values(clustersIn(sample) ?? {}).reduce((sum, { used }) => sum + used, 0);
+  return Object.values(sample.clusters).reduce((sum, { used }) => sum + used, 0);
 }
 
 /** The latest clusters in the curve, so that one keeps its plot after it has been closed. */
 export function clusterPanels(history: History): Panel[] {
   const addresses = new Set<string>();
   for (const sample of history.samples)
-    for (const address in clustersIn(sample) ?? {}) addresses.add(address);
+    for (const address in sample.clusters) addresses.add(address);
   const shown = [...addresses].slice(-MOST_CLUSTERS);
   // Plotly reads markup in a title, so the address is never part of it.
   return shown.map((address, index) =>
@@ -29,7 +24,7 @@ export function clusterPanels(history: History): Panel[] {
 
 function clusterPanel({ samples }: History, address: string, title: string): Panel {
   const readings = samples.flatMap((sample) => {
-    const reading = clustersIn(sample)?.[address];
+    const reading = sample.clusters[address];
     return reading ? [{ t: sample.t, reading }] : [];
   });
   const pointsOf = (figure: Exclude<keyof ClusterReading, "limit">): Point[] =>
@@ -44,7 +39,7 @@ function clusterPanel({ samples }: History, address: string, title: string): Pan
   return {
     title,
     series: series.filter(({ points }) => points.some(({ value }) => value > 0)),
-    spanOf: (cell: Cell): Span | null => clustersIn(cell)?.[address]?.workers ?? null,
+    spanOf: (cell: Cell): Span | null => cell.clusters[address]?.workers ?? null,
     limits: limit ? [{ label: `limit ${size(limit)}`, value: limit, color: "danger" }] : [],
   };
 }

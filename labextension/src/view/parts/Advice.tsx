@@ -20,8 +20,6 @@ import {
 import { goToPeak, PeakCard, PeakDetail } from "./Peak";
 import { ResultCard, withResults } from "./Results";
 
-/** An older kernel explains no peak, so a cell that rose this much stands in for one that it would have. */
-const NOTABLE_RISE = 50e6;
 const SHOWN_AT_FIRST = 3;
 
 export function Advice({ store }: { store: Store }) {
@@ -61,7 +59,7 @@ function NoAdvice({ store }: { store: Store }) {
   const { cells, state } = store.history;
   if (cells.length === 0)
     return <p class="mw-empty">Nothing yet. Advice appears once a cell makes large data.</p>;
-  const notable = cells.filter(({ peak_at, ram }) => peak_at ?? ram.peak - ram.start >= NOTABLE_RISE);
+  const notable = cells.filter(({ peak_at }) => peak_at);
   const [top] = highest(notable, 1, (cell) => cell.ram.peak);
   return (
     <>

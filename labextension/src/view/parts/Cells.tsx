@@ -119,7 +119,7 @@ function peakPlace(cell: Cell, peak: PeakAt): string {
   return `peak ${peak._view.uncertain ? "near" : "on"} line ${peak.line}`;
 }
 
-/** All that is known of a small peak, or of one that an older kernel recorded. */
+/** All that is known of a peak that was too small to explain. */
 function PeakStatement({ cell: { ram, peak_line, _view } }: { cell: Cell }) {
   if (!_view.peak_source || _view.peak_source === _view.title || ram.peak - ram.start < NOISE) return null;
   return (

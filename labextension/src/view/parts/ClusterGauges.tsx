@@ -1,4 +1,3 @@
-import { clustersIn } from "../chart/clusters";
 import { size } from "../format";
 import type { History } from "../history";
 import type { Cluster, ClusterReading, Snapshot } from "../records";
@@ -9,10 +8,10 @@ const FULL = 0.8;
 
 export function ClusterGauges({ history, state }: { history: History; state: Snapshot }) {
   const last = history.samples.at(-1);
-  const newer = last && last.t >= state.taken_at ? clustersIn(last) : undefined;
+  const newer = last && last.t >= state.taken_at ? last.clusters : undefined;
   return (
     <>
-      {clustersIn(state._view)?.map((cluster) => (
+      {state._view.clusters.map((cluster) => (
         <ClusterGauge key={cluster.address} cluster={cluster} now={newer?.[cluster.address] ?? cluster.now} />
       ))}
     </>

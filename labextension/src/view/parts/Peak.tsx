@@ -15,7 +15,7 @@ function routeTo(store: Store, at: CodeLine): (() => void) | undefined {
   const { cell_id, file } = at;
   if (notebook && cell_id) return () => notebook.reveal(cell_id, at);
   const notebookPath = (store.history.state ?? store.history.crash?.snapshot)?._view.notebook;
-  const open = file && notebookPath ? notebook?.fileOpener?.(file, notebookPath) : undefined;
+  const open = file && notebookPath ? notebook?.fileOpener(file, notebookPath) : undefined;
   return open && (() => open(at));
 }
 

@@ -53,8 +53,7 @@ function NoPlan({ store }: { store: Store }) {
       </p>
     );
   }
-  // An older kernel either refuses the request or answers it with nothing.
-  const text = planning.answer.outcome.message || "Update jupyter-memwatch in the kernel's environment.";
+  const text = planning.answer.outcome.message;
   const action = { label: "Try again", run: () => void planning.refresh() };
   return <NoticeBox notice={{ title: "The kernel made no plan", text, action }} alone />;
 }
