@@ -3,6 +3,8 @@ import hooks from "eslint-plugin-react-hooks";
 import { defineConfig } from "eslint/config";
 import ts from "typescript-eslint";
 
+import noImportCircle from "./no-import-circle.mjs";
+
 const MARKUP = "/^(innerHTML|outerHTML|insertAdjacentHTML|dangerouslySetInnerHTML)$/";
 
 export default defineConfig(
@@ -12,8 +14,9 @@ export default defineConfig(
     files: ["src/**/*.{ts,tsx}"],
     extends: [ts.configs.strictTypeChecked, ts.configs.stylisticTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
-    plugins: { "react-hooks": hooks },
+    plugins: { "react-hooks": hooks, local: { rules: { "no-import-circle": noImportCircle } } },
     rules: {
+      "local/no-import-circle": "error",
       "react-hooks/rules-of-hooks": "error",
       "react-hooks/exhaustive-deps": "error",
       "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],

@@ -1,4 +1,3 @@
-import { usedByWorkers } from "./chart/clusters";
 import type {
   Cell,
   CodeLine,
@@ -163,7 +162,7 @@ function boundSamples(samples: readonly Sample[], cells: readonly Cell[]): reado
   const figures = [
     (s: Sample) => s.rss,
     (s: Sample) => s.children ?? 0,
-    usedByWorkers,
+    (s: Sample) => Object.values(s.clusters).reduce((sum, { used }) => sum + used, 0),
     vram("device"),
     vram("process"),
     vram("live"),
