@@ -1,5 +1,6 @@
 /** What the view needs from the page that shows it. */
 import type { NotebookCell, Outcome, Request } from "./records";
+import type { WholeRun } from "./runs";
 
 /** A line of a cell or a file. Its text finds it again after lines were added above. */
 export interface Line {
@@ -32,16 +33,11 @@ export interface NamedCell {
   readonly label: string;
 }
 
-/** The peak of the run that a plan was made from, and that run's journal. */
-export interface EarlierRun {
-  readonly peak: number;
-  readonly journal: string | null;
-}
-
 /** The edits that are in the notebook, and how the cells that have run since compare with before. */
 export interface Review {
   readonly edits: readonly AppliedEdit[];
-  readonly earlierRun: EarlierRun;
+  /** The run before the edits, if it was whole. */
+  readonly earlierRun: WholeRun | null;
   readonly isRunning: boolean;
   readonly hasRun: boolean;
   readonly haveEditsRun: boolean;
@@ -56,7 +52,7 @@ export interface Review {
 /** Puts edits into the notebook and takes them back, each time as one step of its undo history. */
 export interface AppliedEdits {
   review(): Review | null;
-  apply(patches: readonly Patch[], earlierRun: EarlierRun): void;
+  apply(patches: readonly Patch[], earlierRun: WholeRun | null): void;
   /** Takes back one edit, or else all. */
   undo(id?: string): void;
   /** Leaves the edits in, and forgets them. */

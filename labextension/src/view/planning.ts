@@ -1,12 +1,13 @@
+import type { History } from "./history";
 import type { Patch, Review, Sources } from "./host";
 import type { NotebookCell, Outcome, Plan, PlannedEdit } from "./records";
+import { areAlike, wholeRun, type WholeRun } from "./runs";
 import { spliced } from "./splices";
 
-/** The kernel's answer, and the notebook and journal that it was asked about. */
+/** The kernel's answer, and the notebook that it was asked about. */
 export interface Answer {
   readonly outcome: Outcome;
   readonly cells: readonly NotebookCell[];
-  readonly journal: string | null;
 }
 
 /** The last plan of one kernel, and which of its edits are in the notebook. */
@@ -18,6 +19,7 @@ export class Planning {
   constructor(
     private readonly ask: () => Promise<Answer>,
     private readonly sources: () => Sources | undefined,
+    private readonly history: () => History,
     private readonly notify: () => void,
   ) {}
 
@@ -53,12 +55,17 @@ export class Planning {
     return fingerprint(this.cellsWith(edits)) === fingerprint(this.sources()?.cells() ?? []) ? edits : null;
   }
 
-  /** The peak before the edits, if the plan's is from a whole run of them in a new kernel. */
+  /** The peak before the edits, if that and the plan's are from two whole runs that were measured alike. */
   get peakBefore(): number | null {
-    const { answer, review } = this;
-    if (!answer || !review || this.awaitsRun || review.failure || review.notRerun > 0) return null;
-    const isWhole = !answer.cells.some(({ pending }) => pending) && this.applied !== null;
-    return isWhole && answer.journal !== review.earlierRun.journal ? review.earlierRun.peak : null;
+    const { review, run } = this;
+    if (!review?.earlierRun || !run || this.awaitsRun || review.failure || review.notRerun > 0) return null;
+    return this.applied !== null && areAlike(review.earlierRun, run) ? review.earlierRun.peak : null;
+  }
+
+  /** The run that the plan is from. Applied edits make their cells pending, and so end it. */
+  private get run(): WholeRun | null {
+    const { plan } = this;
+    return plan && wholeRun(plan, this.sources()?.cells() ?? [], this.history());
   }
 
   /** Each cell's expected peak with just these edits. Null if the kernel made no forecast for them. */
@@ -92,11 +99,11 @@ export class Planning {
 
   /** Add these edits to those that the notebook has, and no others. */
   apply(edits: readonly PlannedEdit[]): void {
-    const { applied, answer, plan } = this;
-    if (applied && answer && plan) {
+    const { applied } = this;
+    if (applied) {
       const added = edits.filter((edit) => !applied.includes(edit));
       const patches = added.map((edit, index) => this.patch(edit, [...applied, ...added.slice(0, index)]));
-      this.sources()?.applied.apply(patches, { peak: plan.recorded_peak, journal: answer.journal });
+      this.sources()?.applied.apply(patches, this.run);
     }
     this.notify();
   }

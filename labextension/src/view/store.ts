@@ -56,9 +56,10 @@ export class Store {
   readonly planning = new Planning(
     async () => {
       const cells = this.cells();
-      return { cells, journal: this.history.journal, outcome: await this.send("plan", "", { cells }) };
+      return { cells, outcome: await this.send("plan", "", { cells }) };
     },
     () => this.host.notebook?.()?.sources,
+    () => this.history,
     () => this.notify(),
   );
   private readonly askedCells = new Set<number>();

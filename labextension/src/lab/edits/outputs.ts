@@ -15,20 +15,12 @@ interface Line {
 export type Outputs = Readonly<Record<(typeof PARTS)[number], readonly Line[]>>;
 
 const PARTS = ["error", "stdout", "shown", "stderr"] as const;
-const NOT_USER_CODE = /^\s*($|#|%memwatch\b|%load_ext jupyter_memwatch)/;
 // These print, and nothing tells their lines from the user's.
 const OUR_PRINTING_MAGIC = /^\s*%memwatch +(?!(on|off|cells|vars|advice|plan|peak|crash)\b)\w/m;
 // How report/markup.py starts each card.
 const OUR_CARD =
   /^(<div [^>]*>)?<(div|table) class="tex2jax_ignore mathjax_ignore">|^<div style="margin:0.4em 0 0.4em /;
 const WIDGET = "application/vnd.jupyter.widget-view+json";
-
-export function isOnlyOurs(cell: ICodeCellModel): boolean {
-  return cell.sharedModel
-    .getSource()
-    .split("\n")
-    .every((line) => NOT_USER_CODE.test(line));
-}
 
 /** Null if the user's output can't be told from ours. */
 export function outputsOf(cell: ICodeCellModel): Outputs | null {

@@ -1,6 +1,7 @@
 /** What is known of a notebook's applied edits, and how that outlasts a reload of the page. */
-import type { Difference, EarlierRun, Patch } from "../../view/host";
+import type { Difference, Patch } from "../../view/host";
 import { KeptInTab } from "../../view/remembered";
+import type { WholeRun } from "../../view/runs";
 import type { Outputs } from "./outputs";
 import type { Texts } from "./undo";
 
@@ -14,7 +15,7 @@ export interface Rerun {
 }
 
 export interface EditRecord {
-  readonly earlierRun: EarlierRun;
+  readonly earlierRun: WholeRun | null;
   /** The cells that had run before the edits. Their outputs are null where those can't be compared. */
   readonly earlier: readonly { readonly cellId: string; readonly outputs: Outputs | null }[];
   patches: readonly Patch[];

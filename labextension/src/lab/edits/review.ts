@@ -2,18 +2,19 @@
 import type { ICodeCellModel } from "@jupyterlab/cells";
 
 import type { AppliedEdit, NamedCell, Review } from "../../view/host";
-import { firstDifference, isEmpty, isOnlyOurs, outputsOf } from "./outputs";
+import { isOnlyOurs } from "../../view/runs";
+import { firstDifference, isEmpty, outputsOf } from "./outputs";
 import type { EditRecord, Rerun } from "./record";
 
 export function earlierOutputs(cells: readonly ICodeCellModel[]): EditRecord["earlier"] {
   // A dirty cell's output is that of other code.
   return cells
-    .filter((cell) => cell.executionCount !== null && !isOnlyOurs(cell))
+    .filter((cell) => cell.executionCount !== null && !isOnlyOurs(cell.sharedModel.getSource()))
     .map((cell) => ({ cellId: cell.id, outputs: cell.isDirty ? null : outputsOf(cell) }));
 }
 
 export function compare(record: EditRecord, cell: ICodeCellModel): Rerun["verdict"] {
-  if (isOnlyOurs(cell)) return "silent";
+  if (isOnlyOurs(cell.sharedModel.getSource())) return "silent";
   const [before, after] = [record.earlier.find(({ cellId }) => cellId === cell.id)?.outputs, outputsOf(cell)];
   if (!before || !after) return after && isEmpty(after) ? "silent" : "unknown";
   return firstDifference(before, after) ?? (isEmpty(after) ? "silent" : "same");

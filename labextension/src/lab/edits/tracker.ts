@@ -3,7 +3,8 @@ import { NotebookActions, type KernelError, type Notebook, type NotebookPanel } 
 import type { Kernel } from "@jupyterlab/services";
 import { Signal } from "@lumino/signaling";
 
-import type { AppliedEdit, AppliedEdits, EarlierRun, Patch, Review } from "../../view/host";
+import type { AppliedEdit, AppliedEdits, Patch, Review } from "../../view/host";
+import type { WholeRun } from "../../view/runs";
 import { deleteRecord, loadRecord, saveOutputs, saveRecord, type EditRecord, type Rerun } from "./record";
 import { compare, dueCells, earlierOutputs, editedIds, reviewOf } from "./review";
 import { undoing, without, type Texts } from "./undo";
@@ -63,7 +64,7 @@ export class EditTracker implements AppliedEdits {
     return reviewOf({ ...record, reruns }, edits, this.cells(), this.isRunning);
   }
 
-  apply(patches: readonly Patch[], earlierRun: EarlierRun): void {
+  apply(patches: readonly Patch[], earlierRun: WholeRun | null): void {
     // To go on after a whole run is to accept its outputs, and the edits that it had.
     if (!this.record || this.edits.length === 0 || this.hasWholeRun) {
       const earlier = earlierOutputs(this.cells());

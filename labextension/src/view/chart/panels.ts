@@ -98,8 +98,7 @@ function ramPanel(history: History): Panel {
 /** The latest clusters in the curve, so that one keeps its plot after it has been closed. */
 function clusterPanels(history: History): Panel[] {
   const addresses = new Set<string>();
-  for (const sample of history.samples)
-    for (const address in sample.clusters) addresses.add(address);
+  for (const sample of history.samples) for (const address in sample.clusters) addresses.add(address);
   const shown = [...addresses].slice(-MOST_CLUSTERS);
   // Plotly reads markup in a title, so the address is never part of it.
   return shown.map((address, index) =>
