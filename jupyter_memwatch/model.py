@@ -385,3 +385,8 @@ class Snapshot:
     dismissed: int = private(0)  # findings that are still so, and hidden
     is_masked: bool = private(False)  # in a journal: the kernel has more for a live view
     scan_cut_short: bool = private(False)  # the last scan was a quick one, and a full one may find more
+
+    @derived
+    def lacks_gpu(self) -> bool:
+        """Say whether there is surely none. A driver that can't be read may have one."""
+        return not self.gpus and not any(problem.startswith(NO_VRAM) for problem in self.problems)

@@ -63,7 +63,7 @@ class LiveDisplay:
         self._widget.close()
 
     def _picture(self) -> dict[str, str]:
-        return picture(self._session.snapshot(rescan=False))._repr_mimebundle_()
+        return picture(self._session.snapshot(rescan=False))._repr_mimebundle_()[0]
 
     def _receive(self, message: dict[str, Any]) -> None:
         if message["type"] == "hello":

@@ -18,8 +18,9 @@ class Rendered:
     text: str
     html: str
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"text/plain": self.text, "text/html": self.html}
+    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, str]]:
+        """Mark the output as ours, so that the Plan tab doesn't compare it between runs."""
+        return {"text/plain": self.text, "text/html": self.html}, {"memwatch_output": ""}
 
 
 def printable(text: str) -> str:

@@ -284,6 +284,7 @@ export interface SnapshotView {
   readonly dismissed: number;
   readonly is_masked: boolean;
   readonly scan_cut_short: boolean;
+  readonly lacks_gpu: boolean;
 }
 
 export interface Snapshot {

@@ -17,9 +17,6 @@ export type Outputs = Readonly<Record<(typeof PARTS)[number], readonly Line[]>>;
 const PARTS = ["error", "stdout", "shown", "stderr"] as const;
 // These print, and nothing tells their lines from the user's.
 const OUR_PRINTING_MAGIC = /^\s*%memwatch +(?!(on|off|cells|vars|advice|plan|peak|crash)\b)\w/m;
-// How report/markup.py starts each card.
-const OUR_CARD =
-  /^(<div [^>]*>)?<(div|table) class="tex2jax_ignore mathjax_ignore">|^<div style="margin:0.4em 0 0.4em /;
 const WIDGET = "application/vnd.jupyter.widget-view+json";
 
 /** Null if the user's output can't be told from ours. */
@@ -57,7 +54,6 @@ export function firstDifference(earlier: Outputs, later: Outputs): Difference | 
 /** The readable forms come first, so that a difference is shown in words if it can be. */
 function richLines(data: Record<string, unknown>): Line[] {
   const html = joined(data["text/html"]);
-  if (OUR_CARD.test(html)) return [];
   const words = ["text/plain", "text/markdown", "text/latex"].map((type) => joined(data[type]));
   const others = Object.keys(data).filter((type) => type !== "text/plain" && type !== WIDGET);
   const digests = others.sort().map((type) => {

@@ -163,7 +163,7 @@ function FindingCard({ store, finding, leads }: { store: Store; finding: Finding
 }
 
 /** Sets the source line and the first mention of each name as code. */
-function Message({ finding: { message, names, origin } }: { finding: Finding }) {
+function Message({ finding: { message, names, origin, _view } }: { finding: Finding }) {
   const source = origin?.source;
   const unmarked = new Set(names);
   const phrases = [source ?? "", ...names]
@@ -179,7 +179,7 @@ function Message({ finding: { message, names, origin } }: { finding: Finding }) 
         unmarked.delete(part) ? (
           <code class="mw-name">{part}</code>
         ) : part === source ? (
-          <code class={message.includes(`${part}\n`) ? "mw-source" : undefined}>{part}</code>
+          <code class={_view.cause ? "mw-source" : undefined}>{part}</code>
         ) : (
           <Sentence text={part} />
         ),

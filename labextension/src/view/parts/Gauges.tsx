@@ -20,11 +20,13 @@ export function ramParts({ rss, children, limit, available }: Ram): Part[] {
 }
 
 export function Gauges({ history, state }: { history: History; state: Snapshot }) {
-  // A driver that can't be read may well have a GPU.
-  const noGpu = state.gpus.length === 0 && !state._view.notes.some((note) => note.startsWith("No VRAM"));
   return (
     <div class="mw-gauges">
-      <RamGauge ram={currentRam(history, state)} file={history.samples.at(-1)?.file ?? 0} noGpu={noGpu} />
+      <RamGauge
+        ram={currentRam(history, state)}
+        file={history.samples.at(-1)?.file ?? 0}
+        noGpu={state._view.lacks_gpu}
+      />
       <ClusterGauges history={history} state={state} />
       {state.gpus.map((gpu) => (
         <GpuGauge key={gpu.uuid} gpu={gpu} now={currentVram(history, state, gpu)} />
