@@ -169,9 +169,10 @@ class Plan:
 
     recorded_peak: int
     expected_peak: int
+    may_stay: int = 0  # freed memory that the allocator may keep, and so add to any expected peak
     edits: tuple[PlannedEdit, ...] = ()
     forecasts: tuple[Forecast, ...] = ()  # in a long plan, only for the likely subsets
-    cells: tuple[CellPeak, ...] = ()  # those that ran, in the notebook's order
+    cells: tuple[CellPeak, ...] = ()  # those that ran, in the notebook's order; if none, `notes` says why
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()  # what the plan could not see
     may_stay: int = 0

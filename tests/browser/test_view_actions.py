@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from jupyter_memwatch.messages import Advice, Outcome, Update
+from jupyter_memwatch.messages import Advice, Outcome, Plan, Update
 from jupyter_memwatch.model import Finding, Offer, Remedy, Variable
 from tests.browser.updates import GB, MB, cell, edit, plan, state
 
@@ -60,6 +60,29 @@ def test_without_a_notebook_the_plan_is_there_to_copy(widget, page):
     widget.answer(Outcome("", plan=plan()))
     expect(widget.plan).to_contain_text("No edit that is known to be safe would lower the peak of 1 GB.")
     assert widget.requests() == [("plan", "")] * 2
+
+
+def test_what_the_allocator_may_keep_makes_the_expected_peak_a_range(widget):
+    edits = (edit("id-1", "a", "b", expected_peak=900 * MB), edit("id-1", "b", "c", expected_peak=520 * MB))
+    widget.show()
+    widget.open_tab("Plan")
+    widget.answer(Outcome("", plan=plan(*edits, may_stay=180 * MB)))
+    expect(widget.plan).to_contain_text("the next run's peak of 1 GB. Expect about 520 MB to 700 MB,")
+    # No range reaches past what was recorded.
+    expect(widget.plan.locator(".mw-edit .mw-fixes").first).to_have_text("Peak ≈ 900 MB to 1 GB")
+    expect(widget.plan.locator("title")).to_have_text(
+        [
+            "cell 1: 250 MB recorded, about 250 MB expected",
+            "cell 2: 1 GB recorded, about 520 MB to 700 MB expected",
+        ]
+    )
+
+
+def test_a_plan_without_cells_shows_its_note_and_no_figure(widget):
+    widget.show()
+    widget.open_tab("Plan")
+    widget.answer(Outcome("", plan=Plan(recorded_peak=0, expected_peak=0, notes=("Run all first.",))))
+    expect(widget.plan).to_have_text("No plan yetRun all first.")
 
 
 def test_a_refused_plan_gives_its_reason_and_is_not_asked_for_again(widget):

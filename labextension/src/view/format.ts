@@ -15,6 +15,11 @@ export function size(bytes: number | null): string {
   return `${bytes < 0 ? "−" : ""}${digits} ${UNITS[unit] ?? ""}`;
 }
 
+/** One figure, unless the two would read differently. */
+export function range(lowest: number, highest: number): string {
+  return size(lowest) === size(highest) ? size(lowest) : `${size(lowest)} to ${size(highest)}`;
+}
+
 export function estimate(bytes: number, estimated: boolean): string {
   return (estimated ? "≈ " : "") + size(bytes);
 }

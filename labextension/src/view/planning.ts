@@ -1,3 +1,4 @@
+import { range } from "./format";
 import type { History } from "./history";
 import type { Patch, Review, Sources } from "./host";
 import type { NotebookCell, Outcome, Plan, PlannedEdit } from "./records";
@@ -135,6 +136,16 @@ export class Planning {
       return own.length > 0 ? { ...cell, source: spliced(cell.source, own) } : cell;
     });
   }
+}
+
+/** The most that an expected peak may come to. What the allocator keeps was in the recorded peak too. */
+export function atMost(plan: Plan, expected: number, recorded = plan.recorded_peak): number {
+  return Math.max(expected, Math.min(expected + plan.may_stay, recorded));
+}
+
+/** Words an expected peak, as a range if the allocator may keep what the edits free. */
+export function expectedSize(plan: Plan, expected: number): string {
+  return range(expected, atMost(plan, expected));
 }
 
 /** The same in the panel and in a widget, which each ask for a plan of their own. */

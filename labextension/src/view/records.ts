@@ -402,6 +402,7 @@ export interface Advice {
 export interface Plan {
   readonly recorded_peak: number;
   readonly expected_peak: number;
+  readonly may_stay: number;
   readonly edits: ReadonlyArray<PlannedEdit>;
   readonly forecasts: ReadonlyArray<Forecast>;
   readonly cells: ReadonlyArray<CellPeak>;

@@ -1,8 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 
-import { counted, size } from "../format";
+import { counted } from "../format";
 import type { AppliedEdit, Difference, NamedCell, Review } from "../host";
+import { expectedSize } from "../planning";
 import type { Store } from "../store";
 import { CellLink, Code, Icon, once } from "./basics";
 
@@ -12,7 +13,7 @@ const [LINE_WIDTH, LEAD] = [160, 40];
 /** The edits that are in the notebook, what the run since has shown of them, and Undo. */
 export function Applied({ store, listsEdits }: { store: Store; listsEdits: boolean }) {
   const { planning } = store;
-  const { review, applied } = planning;
+  const { review, applied, plan } = planning;
   const [showsAll, setShowsAll] = useState(false);
   const heading = useRef<HTMLElement>(null);
   const hasVerdict = review !== null && review.hasRun && !review.isRunning;
@@ -21,7 +22,7 @@ export function Applied({ store, listsEdits }: { store: Store; listsEdits: boole
     if (hasVerdict && store.host.isPanel) heading.current?.scrollIntoView({ block: "nearest" });
   }, [store, hasVerdict]);
   if (!review) return null;
-  const { edits, failure, changed, isRunning, hasRun } = review;
+  const { edits, failure, changed, hasRun } = review;
   const sources = store.host.notebook?.()?.sources;
   const isAlarming = failure !== null || changed.length > 0;
   const isWhole = hasVerdict && review.notRerun === 0;
@@ -36,12 +37,12 @@ export function Applied({ store, listsEdits }: { store: Store; listsEdits: boole
           <strong>{verdict(review)}</strong>
         </header>
         <p class="mw-note">
-          {peak !== null && `Expect a peak of about ${size(peak)}. `}
+          {plan && peak !== null && `Expect a peak of about ${expectedSize(plan, peak)}. `}
           {extent(review)}
         </p>
       </div>
       <div class="mw-fixes" data-item="plan">
-        {!isRunning && !isWhole && !failure && (
+        {offersRestart(review) && (
           <button class="mw-button mw-primary" onClick={once(() => sources?.restartAndRunAll())}>
             Restart and Run All
           </button>
@@ -84,6 +85,10 @@ export function Applied({ store, listsEdits }: { store: Store; listsEdits: boole
       )}
     </section>
   );
+}
+
+export function offersRestart({ isRunning, hasRun, notRerun, failure }: Review): boolean {
+  return !isRunning && !failure && (!hasRun || notRerun > 0);
 }
 
 function verdict({ edits, failure, changed, unchanged, notRerun, isRunning, hasRun }: Review): string {

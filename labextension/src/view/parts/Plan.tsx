@@ -1,10 +1,10 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { change, size } from "../format";
-import { idOf } from "../planning";
+import { expectedSize, idOf } from "../planning";
 import type { CellChange, Plan as PlanRecord, PlannedEdit } from "../records";
 import type { Store } from "../store";
-import { Applied } from "./Applied";
+import { Applied, offersRestart } from "./Applied";
 import { CellLink, Code, CopyButton, Icon, NoticeBox, once, Remedies, Waiting } from "./basics";
 import { PlanCurve } from "./PlanCurve";
 
@@ -22,22 +22,24 @@ export function Plan({ store }: { store: Store }) {
   return (
     <div class="mw-plan">
       <Applied store={store} listsEdits={!showsPlan || applied?.length !== review?.edits.length} />
-      {showsPlan && <Edits store={store} plan={plan} applied={applied} />}
+      {showsPlan && plan.cells.length > 0 && <Edits store={store} plan={plan} applied={applied} />}
+      {showsPlan && plan.cells.length === 0 && <NeedsRun store={store} notes={plan.notes} />}
       {!plan && !awaitsRun && <NoPlan store={store} />}
     </div>
   );
 }
 
-/** Asks when the tab opens, after each cell, and once applied edits have run. */
+/** Asks when the tab opens, after each cell, after Undo, and once applied edits have run. */
 function useFreshPlan(store: Store): void {
   const { planning, canAct, history } = store;
   const lastFinished = history.cells.findLast(({ status }) => status !== "running")?._view.serial;
-  const hasRunEdits = planning.review !== null && !planning.awaitsRun;
+  const hasEdits = planning.review !== null;
+  const hasRunEdits = hasEdits && !planning.awaitsRun;
   const lacksPlan = !planning.answer && !planning.awaitsRun;
   useEffect(() => {
     // This redraws the view, which must not happen inside a render.
     if (canAct) queueMicrotask(() => planning.follow());
-  }, [planning, canAct, history.journal, lastFinished]);
+  }, [planning, canAct, history.journal, lastFinished, hasEdits]);
   useEffect(() => {
     if (canAct && (hasRunEdits || lacksPlan)) queueMicrotask(() => planning.follow());
   }, [planning, canAct, hasRunEdits, lacksPlan]);
@@ -56,6 +58,17 @@ function NoPlan({ store }: { store: Store }) {
   const text = planning.answer.outcome.message;
   const action = { label: "Try again", run: () => void planning.refresh() };
   return <NoticeBox notice={{ title: "The kernel made no plan", text, action }} alone />;
+}
+
+/** The kernel has no record that fits the notebook, and its notes say why. */
+function NeedsRun({ store, notes }: { store: Store; notes: readonly string[] }) {
+  const sources = store.host.notebook?.()?.sources;
+  const { review } = store.planning;
+  const action =
+    sources && !(review && (review.isRunning || offersRestart(review)))
+      ? { label: "Restart and Run All", run: () => sources.restartAndRunAll() }
+      : undefined;
+  return <NoticeBox notice={{ title: "No plan yet", text: notes.join(" "), action }} alone={!review} />;
 }
 
 function Edits({ store, plan, applied }: PlanProps) {
@@ -90,9 +103,8 @@ function Edits({ store, plan, applied }: PlanProps) {
 }
 
 function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number | null }) {
-  const { edits, cells, recorded_peak, expected_peak } = plan;
-  if (cells.length === 0)
-    return <p class="mw-muted">Run the notebook, and the edits that would lower its peak appear here.</p>;
+  const { edits, recorded_peak, expected_peak } = plan;
+  const expected = expectedSize(plan, expected_peak);
   return (
     <>
       {peakBefore !== null && (
@@ -108,7 +120,17 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
       ) : (
         <p class="mw-headline">
           {edits.length === 1 ? "One edit" : `${edits.length} edits together`} should lower the next run's
-          peak from <b>{size(recorded_peak)}</b> to about <b>{size(expected_peak)}</b>.
+          peak{" "}
+          {expected === size(expected_peak) ? (
+            <>
+              from <b>{size(recorded_peak)}</b> to about <b>{expected}</b>.
+            </>
+          ) : (
+            <>
+              of <b>{size(recorded_peak)}</b>. Expect about <b>{expected}</b>, since the allocator may keep
+              freed memory.
+            </>
+          )}
         </p>
       )}
     </>
@@ -125,7 +147,7 @@ function Curve({ store, plan, applied, pointed }: PlanProps & { pointed: Planned
   ];
   for (const [caption, edits] of drawings) {
     const expected = edits.length > 0 ? store.planning.cellPeaksWith(edits) : null;
-    if (expected) return <PlanCurve cells={plan.cells} expected={expected} caption={caption} />;
+    if (expected) return <PlanCurve plan={plan} expected={expected} caption={caption} />;
   }
   return null;
 }
@@ -143,19 +165,18 @@ function Actions({ store, plan, applied }: PlanProps) {
   const exact = plan.edits.filter((edit) => edit.exact && !applied.includes(edit));
   if (exact.length === 0) return null;
   const [now, then] = [planning.peakWith(applied), planning.peakWith([...applied, ...exact])];
+  const isSure = !plan.is_rough && plan.may_stay === 0;
   const hasOthers = plan.edits.some((edit) => !edit.exact && !applied.includes(edit));
   return (
     <div class="mw-fixes" data-item="plan">
       <button class="mw-button mw-primary" onClick={once(() => planning.apply(exact))}>
         Apply all{" "}
-        {!plan.is_rough && now !== null && then !== null && size(then) !== size(now) && (
-          <b>{change(then - now)}</b>
-        )}
+        {isSure && now !== null && then !== null && size(then) !== size(now) && <b>{change(then - now)}</b>}
       </button>
       <span class="mw-note">
         Takes {hasOthers && "only "}the{" "}
         {exact.length === 1 ? "one exact edit" : `${exact.length} exact edits`}
-        {then !== null && `, for a peak of about ${size(then)}`}. It runs nothing.
+        {then !== null && `, for a peak of about ${expectedSize(plan, then)}`}. It runs nothing.
       </span>
     </div>
   );
@@ -191,7 +212,7 @@ function Edit({ store, plan, applied, edit }: PlanProps & { edit: PlannedEdit })
               Take it back
             </button>
           )}
-          <span class="mw-note">{isApplied ? "Applied" : expectation(store, applied ?? [], edit)}</span>
+          <span class="mw-note">{isApplied ? "Applied" : expectation(store, plan, applied ?? [], edit)}</span>
         </div>
       </div>
     </>
@@ -199,12 +220,17 @@ function Edit({ store, plan, applied, edit }: PlanProps & { edit: PlannedEdit })
 }
 
 /** What the edit would do beside those that are applied, if the kernel has made that forecast. */
-function expectation({ planning }: Store, applied: readonly PlannedEdit[], edit: PlannedEdit): string {
+function expectation(
+  { planning }: Store,
+  plan: PlanRecord,
+  applied: readonly PlannedEdit[],
+  edit: PlannedEdit,
+): string {
   const peak = planning.peakWith([...applied, edit]);
   if (peak === null) return "";
   return size(peak) === size(planning.peakWith(applied))
     ? "Helps only with other edits"
-    : `Peak ≈ ${size(peak)}`;
+    : `Peak ≈ ${expectedSize(plan, peak)}`;
 }
 
 const LINE_CLASSES: Record<string, string> = { "+": "mw-added", "-": "mw-removed" };
