@@ -2,6 +2,7 @@
 
 import re
 
+import nbformat
 import pytest
 
 from tests.support.kernel import MB, wait_until
@@ -90,5 +91,33 @@ def test_make_it_fit(kernel):
     assert "MemoryError" in tagged(steps, "dies")[0].result.text
     printed = tagged(steps, "slim")[0].result.text
     assert "within the budget" in printed
-    assert "scaled (" not in printed.partition("Alive then")[2], "it has been deleted by then"
+    assert "grey (" not in printed.partition("Alive then")[2], "it has been deleted by then"
     assert re.search(r"Left out:.*float32\.\s+model\.coef_\[0, \d+\] changed", printed, re.DOTALL), printed
+
+
+def edited(notebook_cells, changes):
+    sources = {change["cell_id"]: change["new_source"] for change in changes}
+    return [
+        nbformat.from_dict(cell | {"source": sources.get(cell.id, cell.source)}) for cell in notebook_cells
+    ]
+
+
+def test_make_it_fit_goes_on_as_it_says_after_apply(start_kernel, tmp_path):
+    """Check that the commands would get the notebook that is tested above, since running them takes long."""
+    before, (dies, *_) = split(cells(6), "dies")
+
+    def run_all(kernel, changes):
+        run(kernel, edited(before, changes))
+        return kernel.eval("[cell.source for cell in nbformat.read(folder / 'big.ipynb', 4).cells]")
+
+    kernel, restarted = (start_kernel(env={"TMPDIR": str(tmp_path)}) for _ in range(2))
+    saved = run_all(kernel, [])
+    code = [cell for cell in cells(6) if cell.cell_type == "code"]
+    shown = [{"cell_id": cell.id, "source": cell.source, "pending": cell not in before} for cell in code]
+    edits = kernel.request("plan", cells=shown)["plan"]["edits"]
+    assert len(edits) > 1
+    for edit in edits:
+        assert run_all(kernel, edit["changes_alone"]) == saved
+    kernel.run("%reset -f")
+    assert run_all(restarted, [change for edit in edits for change in edit["changes"]]) == saved
+    assert "MemoryError" in restarted.run(dies.source).text
