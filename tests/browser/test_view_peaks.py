@@ -59,7 +59,7 @@ def test_a_spike_outlasts_its_dismissed_finding_and_an_unsure_line_says_so(widge
 
 def test_the_peak_belongs_to_the_cell_that_raised_it_and_not_to_the_one_that_freed_it(widget):
     raised = cell(1, 0, ram=Span(500 * MB, 900 * MB, 900 * MB), peak_at=peak_at())
-    freed = cell(2, 2, ram=Span(900 * MB, 500 * MB, 900 * MB + 4096), peak_at=peak_at())
+    freed = cell(2, 2, ram=Span(900 * MB, 500 * MB, 900 * MB + 4096))
     widget.show(cells=(raised, freed), state=state())
     expect(widget.root.get_by_role("tabpanel")).to_contain_text("Peak 900 MB in cell 1")
     assert chart(replace(state(), cells=(raised, freed))).text.endswith("900 MB, in [1].")
