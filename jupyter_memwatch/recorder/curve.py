@@ -77,10 +77,8 @@ class CurveWriter:
 
 def rows_in(records: list[Any]) -> list[Row]:
     """Read the rows, and skip what is not one."""
-    rows = (
-        Row(*one) for one in records if type(one) is list and _FIRST_WIDTH <= len(one) <= len(Row._fields)
-    )
-    sound = filter(_is_sound, rows)
+    widths = range(_FIRST_WIDTH, len(Row._fields) + 1)
+    sound = filter(_is_sound, (Row(*one) for one in records if type(one) is list and len(one) in widths))
     return [row if _is_keyed_figures(row.clusters) else row._replace(clusters=None) for row in sound]
 
 
