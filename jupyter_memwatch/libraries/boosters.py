@@ -7,9 +7,9 @@ from typing import Any
 
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, frame_module
+from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, Unit, frame_module
 
-_STYLE = Style(epoch_name="a round", is_rationed=True, builds_model=True)
+_STYLE = Style(step=Unit("a round", "rounds"), is_rationed=True, builds_model=True)
 
 
 class XGBoost(Library):

@@ -24,10 +24,20 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 _FIRST_EPOCHS, _FIRST_RUNS = 10, 6  # of a run and of a statement; always measured, which shows a leak
 
 
+class Unit(NamedTuple):
+    """The words for one step of some work."""
+
+    each: str  # as in "30 MB an epoch"
+    plural: str | None = None  # for steps that are worth counting
+
+
+EPOCH = Unit("an epoch", "epochs")
+
+
 class Style(NamedTuple):
     """How a framework's runs behave."""
 
-    epoch_name: str = "an epoch"
+    step: Unit = EPOCH
     has_end: bool = True  # its hooks report the end; otherwise a run ends when its frame has gone
     is_rationed: bool = False  # its runs or epochs can be too quick to measure each one
     rank: int = 2  # a run that begins inside one of a lower rank takes over

@@ -11,7 +11,7 @@ LOAD = "def load():\n    return np.ones(31_250_000)"
 
 
 @pytest.mark.parametrize("magic", ["", "%%time\n"])
-def test_a_loop_is_flagged_while_it_runs_and_its_variable_named_after(watched, magic):
+def test_a_loop_is_flagged_with_half_its_room_left_and_its_variable_named_after(watched, magic):
     watched.run("""
         import time
         def train(log):
@@ -21,34 +21,37 @@ def test_a_loop_is_flagged_while_it_runs_and_its_variable_named_after(watched, m
                     log.append(np.ones(1_000_000))
                 time.sleep(0.02)
     """)
-    leave_room(watched, 2000 * MB)
+    leave_room(watched, 1400 * MB)
     request = watched.send(f"{magic}X = np.ones(30_000_000)\noutputs = []\ntrain(outputs)")
     (live,) = wait_until(lambda: published(watched, "growth"), 20)
     watched.interrupt()
     result = watched.wait(request)
-    speed, left = re.search(r"by ([\d.]+) MB a second.* lasts about (\d+) s", live["message"]).groups()
-    assert float(speed) == pytest.approx(80, rel=0.25)
-    assert 10 < int(left) < 30
+    figures = r"by ([\d.]+) MB a second.* the (\d+) MB that is left lasts about (\d+) s"
+    speed, room, seconds = map(float, re.search(figures, live["message"]).groups())
+    assert speed == pytest.approx(80, rel=0.25)
+    assert room == pytest.approx((1400 - 240) / 2, rel=0.25)
+    assert seconds == pytest.approx(room / speed, abs=1)
     (finding,) = raised(watched, result)
     assert finding["names"] == ["outputs"]
     watched.run("del outputs\n%memwatch free")
     assert raised(watched, result) == []
 
 
-def test_training_in_plain_numpy_is_still_training(watched):
+@pytest.mark.parametrize("is_short", [False, True])
+def test_a_loop_that_is_no_recorded_run_is_judged_by_the_room_left(watched, is_short):
+    leave_room(watched, (450 if is_short else 4000) * MB)
     result = watched.run("""
         import time
         X, w, outputs = np.ones((1_000_000, 2)), np.zeros(2), []
-        for i in range(40):
+        for epoch in range(40):
             outputs.append(X @ w)
             w -= 1e-9 * (X.T @ (outputs[-1] - 1))
             time.sleep(0.1)
     """)
-    (finding,) = raised(watched, result)
-    assert finding["names"] == ["outputs"]
+    assert [finding["names"] for finding in raised(watched, result)] == ([["outputs"]] if is_short else [])
 
 
-def test_loading_is_flagged_only_while_it_heads_for_the_limit(watched):
+def test_loading_that_heads_for_the_limit_is_flagged_and_its_list_named_after(watched):
     watched.run("import time\ndef read_part():\n    time.sleep(0.1)\n    return np.ones(500_000)")
     leave_room(watched, 250 * MB)
     request = watched.send("parts = []\nwhile not os.path.exists('done'):\n    parts.append(read_part())")
@@ -56,7 +59,15 @@ def test_loading_is_flagged_only_while_it_heads_for_the_limit(watched):
     (watched.folder / "done").touch()
     watched.wait(request)
     assert live["_view"]["urgent"]
-    assert watched.findings("growth") == []
+    (after,) = watched.findings("growth")
+    assert (after["names"], after["_view"]["urgent"]) == (["parts"], False)
+
+
+@pytest.mark.parametrize("ending", ["    if i == 39: raise ValueError", "raise MemoryError"])
+def test_loading_with_room_to_spare_is_not_blamed_for_another_failure(watched, ending):
+    loading = "parts = []\nfor i in range(40):\n    parts.append(np.ones(1_000_000))\n    time.sleep(0.1)"
+    watched.run(f"import time\n{loading}\n{ending}", check=False)
+    assert [found for found in watched.findings() if "rose by" in found["message"]] == []
 
 
 def test_a_cell_that_runs_again_holds_old_and_new(watched):

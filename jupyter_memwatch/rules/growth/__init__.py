@@ -1,12 +1,17 @@
-"""`growth`: memory that rises for as long as training runs."""
+"""`growth`: memory that rises steadily.
+
+In a recorded training run that is suspect in itself. Anywhere else it may be data that is being loaded,
+so it is reported only if room is short.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
-from jupyter_memwatch import clock
+from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.libraries.tf_data import shuffle_bytes
 from jupyter_memwatch.model import Cell, Finding, Remedy
 from jupyter_memwatch.probes.process import own_memory
@@ -14,16 +19,32 @@ from jupyter_memwatch.rules.base import Claim, Holds, Rule, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.growth.culprit import find_culprit, large_holders
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS, Allocated, after_epoch, floors
-from jupyter_memwatch.rules.growth.loops import Loop, current_loop, is_importing
-from jupyter_memwatch.rules.growth.series import CellSeries, Series, runs_out_soon
+from jupyter_memwatch.rules.growth.series import CellSeries, Series, is_short, runs_out_soon
 from jupyter_memwatch.rules.growth.trend import PARTS
 from jupyter_memwatch.rules.growth.wording import Rise, leak_remedies, rising, rose, rose_in, worker_remedies
 from jupyter_memwatch.rules.scan import Scan
-from jupyter_memwatch.training.runs import EpochEnds, Event, RunBegins, RunEnds, Tick, stack_of
+from jupyter_memwatch.training.runs import (
+    EPOCH,
+    EpochEnds,
+    Event,
+    RunBegins,
+    RunEnds,
+    Tick,
+    Unit,
+    frame_module,
+    stack_of,
+)
 
 _QUICK_CELL = 0.2  # seconds
 _REPORT_EVERY = 2  # seconds
 _LED_TO_A_FAILURE = 30  # seconds for which a rise is remembered; drawing a traceback can take many
+
+
+class _Seen(NamedTuple):
+    at: float
+    series: Series
+    rise: Rise
+    line: int | None  # of the statement
 
 
 class Growth(Rule):
@@ -34,7 +55,9 @@ class Growth(Rule):
         self._allocated: int | None = None  # likewise
         self._began = self._sampled_to = self._report_due = 0.0
         self._rising: dict[str, Finding] = {}  # by source
-        self._shown: dict[str, tuple[float, Series, Rise]] = {}  # by source, and when it was last so
+        self._shown: dict[str, _Seen] = {}  # by source
+        self._unshown: dict[str, _Seen] = {}  # likewise; large, but with room to spare
+        self._line: int | None = None  # of the latest statement
         self._concluded: dict[tuple[str, bool], Finding] = {}  # by source, and whether it names a variable
         self._run: RunBegins | None = None  # the latest
         self._sizes: dict[int, float] = {}  # of large lists and arrays, by id, as scans last saw them
@@ -53,7 +76,7 @@ class Growth(Rule):
 
     def on_stop(self) -> None:
         if self._series.by_unit:
-            self._series, self._rising, self._shown = CellSeries(), {}, {}
+            self._series, self._rising, self._shown, self._unshown = CellSeries(), {}, {}, {}
 
     def on_progress(self, facts: Facts, event: Event) -> list[Claim]:
         changed = None
@@ -61,14 +84,14 @@ class Growth(Rule):
             self._run = event
         match event:
             case RunBegins(kind="fit", style=style):
-                series = Series(style.epoch_name, builds_model=style.builds_model)
+                series = Series(style.step, builds_model=style.builds_model)
                 self._series.restart("epochs", series, facts)
             case EpochEnds(kind=kind, epoch=epoch, covers=covers):
                 self._levels, self._allocated = after_epoch(epoch), self._malloc.read()
                 if kind == "fit":
-                    changed = self._add_step(facts, "epochs", Series("an epoch"), covers)
+                    changed = self._add_step(facts, "epochs", Series(EPOCH), covers)
             case RunEnds(kind=kind, style=style):
-                unit = f"{'an' if kind == 'evaluate' else 'a'} {kind} call"
+                unit = Unit(f"{'an' if kind == 'evaluate' else 'a'} {kind} call")
                 trains = kind != "predict" and not style.builds_model
                 changed = self._add_step(facts, kind, Series(unit, trains=trains))
             case Tick(in_run=in_run):
@@ -78,15 +101,15 @@ class Growth(Rule):
         return self._report(facts)
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
-        """A list that a callback fills is no name that the cell touched."""
-        return bool(self._series.by_unit and (self._series.rises(facts) or self._before_failure(cell)))
+        """Ask for one after a rise, since the cell need not name a list that a callback fills."""
+        return bool(self._series.by_unit and (self._series.rises(facts) or self._before_failure(facts, cell)))
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
-        """Turns what was rising into what rose."""
+        """Turn what was rising into what rose."""
         cell_series = self._series
         if not cell_series.by_unit:
             return
-        fatal = self._before_failure(cell)
+        fatal = self._before_failure(facts, cell)
         self.on_stop()
         if any(series.trains and series.steps >= PARTS for series in cell_series.by_unit.values()):
             # This training replaces the last one as the evidence for a leak that no variable explains.
@@ -103,13 +126,19 @@ class Growth(Rule):
                     covers=frozenset([f"workers in {cell.serial}"] if source == WORKERS else []),
                 )
 
-    def _before_failure(self, cell: Cell) -> dict[str, tuple[Series, Rise]]:
-        """Return the rises that were shown as the cell failed. Readings after the failure are level."""
+    def _before_failure(self, facts: Facts, cell: Cell) -> dict[str, tuple[Series, Rise]]:
+        """Return the rises that were under way as the cell failed. Readings after the failure are level."""
+        if cell.status == "ok":
+            return {}
+        latest = self._shown
+        # One large request can fail while there still seems to be room.
+        if facts.error is not None and libraries.shortage_in(facts.error) and (failed := facts.peaks.highest):
+            same = {source: one for source, one in self._unshown.items() if one.line == failed.top_level_line}
+            latest = same | latest
         return {
-            source: (series, rise)
-            for source, (shown_at, series, rise) in self._shown.items()
-            if cell.status != "ok"
-            and (source in self._rising or clock.monotonic() - shown_at < _LED_TO_A_FAILURE)
+            source: (seen.series, seen.rise)
+            for source, seen in latest.items()
+            if source in self._rising or clock.monotonic() - seen.at < _LED_TO_A_FAILURE
         }
 
     def _is_latest(self, finding: Finding, holds: Holds, now: Facts) -> bool:
@@ -123,25 +152,23 @@ class Growth(Rule):
     def _add_samples(self, facts: Facts, run: RunBegins | None) -> bool | None:
         if clock.now() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
             return None
-        loop = current_loop(stack, facts.namespace) or Loop((0, id(run)), trains=False, collects=False)
-        importing = is_importing(stack)
+        is_importing = any(frame_module(frame).startswith("importlib._bootstrap") for frame in stack)
         del stack
-        by_unit, samples = self._series.by_unit, facts.readings.samples(self._sampled_to)
-        series = by_unit.get("seconds")
-        if series is None or series.loop != loop.key or importing:
-            series = self._series.restart("seconds", Series("a second", trains=False, loop=loop.key), facts)
-        has_runs = run is not None or any(unit in by_unit for unit in ("epochs", "evaluate", "predict"))
-        if run is None:
-            series.trains = series.trains or loop.trains
-        elif not run.style.frees_each_step:
-            series.trains = False  # its pools fill within an epoch, so only whole epochs are judged
-        else:
-            series.trains = series.trains or run.kind == "fit"
-        series.collects = series.collects or (loop.collects and not has_runs)
-        if not samples:
+        cell = facts.running_cell()
+        line = (cell and cell.line) or self._line  # it has none while its traceback is drawn
+        # Other frameworks' pools fill within an epoch, so only their whole epochs are judged as training.
+        trains = run is not None and run.kind == "fit" and run.style.frees_each_step
+        series = self._series.by_unit.get("seconds")
+        if series is None or line != self._line or trains != series.trains or is_importing:
+            series = Series(Unit("a second"), trains=trains, is_timed=True)
+            self._series.restart("seconds", series, facts)
+        self._line = line
+        if not (samples := facts.readings.samples(self._sampled_to)):
             return None
         self._sampled_to, levels = samples[-1].t + 1e-3, floors(samples)
-        if series.trains and levels.pop(WORKERS, 0) >= facts.min_bytes:
+        # A close look at the workers is costly, so take it only where their rise would be reported.
+        may_matter = trains or is_short(samples[-1].available, levels.get(WORKERS, 0), has_lasted=True)
+        if may_matter and levels.pop(WORKERS, 0) >= facts.min_bytes:
             levels |= self._series.workers.read(len(series.points.get(WORKERS, ())))
         return self._series.add(series, facts, levels, samples[-1].t)
 
@@ -154,7 +181,9 @@ class Growth(Rule):
             elif series.is_leak(rise, facts.min_bytes) or runs_out_soon(rise, headroom):
                 found[source] = rising(rise, headroom)
             if source in found:
-                self._shown[source] = clock.monotonic(), series, rise
+                self._shown[source] = _Seen(clock.monotonic(), series, rise, self._line)
+            elif rise.is_large(facts.min_bytes):
+                self._unshown[source] = _Seen(clock.monotonic(), series, rise, self._line)
         self._rising, self._report_due = found, clock.monotonic() + _REPORT_EVERY
         return [Claim(finding, lambda _: self._rising is found) for finding in found.values()]
 
@@ -164,17 +193,14 @@ def _conclude(
 ) -> tuple[Finding, Holds] | None:
     source = rise.source
     culprit = find_culprit(facts, source, rise.trend.grown, sizes_before)
-    # Making data, or gathering predictions, is what such a loop is for, so it counts only if room is short.
-    is_too_much = (series.collects or series.loop is None) and runs_out_soon(rise, _headroom(facts, source))
+    # Outside training, keeping the data may be the purpose, so it counts only if room is short.
+    is_too_much = runs_out_soon(rise, _headroom(facts, source))
     # Trees add up by design, so among boosting rounds only a list that filled is a leak.
     if series.builds_model and not (failed or is_too_much or (culprit and culprit.parts)):
         return None
     if culprit and (failed or series.trains or is_too_much):
         return rose_in(rise, culprit), culprit.is_still_full
-    is_suspect = (
-        not culprit and (series.trains or series.loop is None) and series.is_leak(rise, facts.min_bytes)
-    )
-    if not (failed or is_suspect):
+    if not failed and (culprit or not series.is_leak(rise, facts.min_bytes)):
         return None
     finding = rose(rise, _remedies(facts, series, source))
     # Memory that went with the loop's end says nothing of the leak, which is still in the code.
@@ -184,8 +210,8 @@ def _conclude(
 
 
 def _remedies(facts: Facts, series: Series, source: str) -> list[Remedy]:
-    if not (series.trains or series.collects or series.loop is None):
-        return []  # memory that rises while a file is read is no leak
+    if series.is_timed and not series.trains:
+        return []  # it may be a file that is being read, which is no leak
     if series.builds_model:
         return [Remedy("The model itself may be what grows: train for fewer rounds, or make it smaller.")]
     if source == WORKERS:
@@ -194,7 +220,7 @@ def _remedies(facts: Facts, series: Series, source: str) -> list[Remedy]:
 
 
 def _strings(facts: Facts) -> str | None:
-    """A large list of strings."""
+    """Return the name of a large list of strings."""
     for name in facts.variables.large:
         value = facts.namespace.get(name)
         if type(value) is list and value and type(value[0]) is str:

@@ -10,6 +10,7 @@ from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS, Workers
 from jupyter_memwatch.rules.growth.trend import PARTS, Point, steady_rise
 from jupyter_memwatch.rules.growth.wording import Rise
+from jupyter_memwatch.training.runs import Unit
 
 _MAX_POINTS = 400
 _LONG = 30  # seconds, after which a rise is no warm-up
@@ -20,38 +21,34 @@ _UNITS = ("seconds", "predict", "evaluate", "fit", "epochs")  # from the least t
 class Series:
     """One stretch of work, and the level of each source over it."""
 
-    unit: str
-    trains: bool = True
-    collects: bool = False
+    unit: Unit
+    trains: bool = True  # a library has reported this work as training
+    is_timed: bool = False  # its steps are seconds, and not epochs or calls
     builds_model: bool = False
     steps: int = 0  # readings
     position: int = 0  # epochs or calls, of which one reading can cover several
     points: dict[str, list[Point]] = field(default_factory=dict)
     rises: dict[str, Rise] = field(default_factory=dict)
-    loop: tuple[int, int] | None = None
 
     def is_leak(self, rise: Rise, min_bytes: int) -> bool:
-        """Whether the rise is suspect in itself, however much room is left."""
-        is_large = rise.trend.grown >= 8 * min_bytes
-        if self.loop is None:
+        """Tell whether the rise is suspect in itself, however much room is left."""
+        is_large = rise.is_large(min_bytes)
+        if not self.is_timed:
             return self.trains or is_large
-        return (self.trains or self.collects) and (
-            is_large or rise.source == WORKERS or rise.trend.seconds >= _LONG
-        )
+        return self.trains and (is_large or rise.source == WORKERS or rise.trend.seconds >= _LONG)
 
 
 class CellSeries:
     def __init__(self) -> None:
         self.by_unit: dict[str, Series] = {}
         self.workers = Workers()
-        self._earlier: dict[str, tuple[Series, Rise]] = {}  # of finished loops and fits, by source
+        self._earlier: dict[str, tuple[Series, Rise]] = {}  # of finished series, by source
 
-    def restart(self, unit: str, series: Series, facts: Facts) -> Series:
+    def restart(self, unit: str, series: Series, facts: Facts) -> None:
         if finished := self.by_unit.get(unit):
             for rise in finished.rises.values():
                 self._remember(finished, rise, facts)
         self.by_unit[unit] = series
-        return series
 
     def add(
         self,
@@ -61,7 +58,7 @@ class CellSeries:
         step: float,
         allocated: int | None = None,
     ) -> bool:
-        """Returns whether a rise has begun or ended."""
+        """Add a reading, and return whether a rise has begun or ended."""
         series.steps += 1
         had = set(series.rises)
         # Fewer steps show less, so they must show more.
@@ -81,12 +78,12 @@ class CellSeries:
             if known and source == WORKERS:
                 # They end with each epoch, which hides the rise. The next ones may have caught up by now.
                 fell = level < points[-2].level - known.trend.grown / 2
-                if fell or (series.loop is not None and self.workers.have_changed):
+                if fell or (series.is_timed and self.workers.have_changed):
                     self._remember(series, known, facts)
         return had != set(series.rises)
 
     def rises(self, facts: Facts) -> dict[str, tuple[Series, Rise]]:
-        """For each source, its rise in the unit that says most."""
+        """Return each source's rise in the unit that says most."""
         rises = dict(self._earlier)
         for series in filter(None, map(self.by_unit.get, _UNITS)):
             for source, rise in series.rises.items():
@@ -100,8 +97,12 @@ class CellSeries:
 
 
 def runs_out_soon(rise: Rise, headroom: int | None) -> bool:
-    """True if memory will run out soon at this rate."""
-    return headroom is not None and headroom <= rise.trend.grown * (10 if rise.trend.seconds >= _LONG else 1)
+    """Tell whether memory will run out soon at this rate."""
+    return is_short(headroom, rise.trend.grown, has_lasted=rise.trend.seconds >= _LONG)
+
+
+def is_short(headroom: int | None, grown: int, *, has_lasted: bool) -> bool:
+    return headroom is not None and headroom <= grown * (10 if has_lasted else 1)
 
 
 def _label(facts: Facts, source: str) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from jupyter_memwatch.model import Command, Finding, Origin, Remedy
 from jupyter_memwatch.rules.base import DELETE, offer
@@ -12,10 +12,16 @@ from jupyter_memwatch.rules.growth.culprit import Culprit
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
 from jupyter_memwatch.rules.growth.trend import Trend
 from jupyter_memwatch.text import format_duration, format_size, in_cell, listing
+from jupyter_memwatch.training.runs import Unit
 
 _SOON = 3600  # seconds
-_COUNTED = {"an epoch": "epochs", "a round": "rounds"}
 
+_INTERRUPT = Remedy(
+    "If it won't finish in time, interrupt it now: the variables survive, and the one that grew is named."
+)
+_GUARD = Command("guard").remedy(
+    "The guard does that for you, just short of the limit. Turn it on before the next run."
+)
 _LOOK_FOR_A_LIST = Remedy(
     "Look for a list or cache that a callback, layer, generator or function adds to at each step."
 )
@@ -29,72 +35,51 @@ _TF_DATA = Remedy(
 class Rise:
     source: str
     label: str  # RAM, for one
-    unit: str  # "an epoch", "a fit call" or "a second"
+    unit: Unit
     trend: Trend
     origin: Origin | None
 
-
-def _finding_id(source: str, origin: Origin | None) -> str:
-    return f"growth:{source}:{origin.execution_count if origin else ''}"
+    def is_large(self, min_bytes: int) -> bool:
+        return self.trend.grown >= 8 * min_bytes
 
 
 def rising(rise: Rise, headroom: int | None) -> Finding:
-    """The finding while memory is still rising."""
+    """Word a rise that is still going on."""
     trend = rise.trend
     so_far = f"rising by {_rate(rise)}: {format_size(trend.grown)} so far."
-    message = f"{rise.label} is {so_far}"
-    left = None if headroom is None else headroom / trend.per_second
-    if headroom is not None and left is not None:
-        steps = _COUNTED.get(rise.unit)
-        epochs = f", or {int(headroom / trend.per_step):,} more {steps}" if steps else ""
+    message, is_urgent = f"{rise.label} is {so_far}", False
+    if headroom is not None:
+        seconds, steps = headroom / trend.per_second, int(headroom / trend.per_step)
+        epochs = f", or {steps:,} more {rise.unit.plural}" if rise.unit.plural else ""
         message += (
             f" At this rate the {format_size(headroom)} that is left lasts about "
-            f"{format_duration(left)}{epochs}."
+            f"{format_duration(seconds)}{epochs}."
         )
-    remedies = (
-        Remedy(
-            "If it won't finish in time, interrupt it now: the variables survive, "
-            "and the one that grew is named."
-        ),
-        Command("guard").remedy(
-            "The guard does that for you, just short of the limit. Turn it on before the next run."
-        ),
-    )
-    offered = remedies if rise.source in (RAM, WORKERS) else remedies[:1]  # the guard watches RAM
-    return Finding(
-        id=_finding_id(rise.source, rise.origin),
-        kind="growth",
-        message=message,
-        in_hindsight=f"{rise.label} was {so_far}",
-        origin=rise.origin,
-        remedies=offered,
-        gain=trend.grown,
-        urgent=left is not None and left < _SOON,
-    )
+        is_urgent = seconds < _SOON
+    remedies = (_INTERRUPT, _GUARD) if rise.source in (RAM, WORKERS) else (_INTERRUPT,)  # the guard reads RAM
+    finding = _finding(rise, message, remedies)
+    return replace(finding, in_hindsight=f"{rise.label} was {so_far}", urgent=is_urgent)
 
 
 def rose_in(rise: Rise, culprit: Culprit) -> Finding:
-    """The finding once the cell has ended, if something in the notebook grew with the rise."""
+    """Word a rise that has ended, and with which something in the notebook grew."""
     grown = sum(part.grown for part in culprit.parts) or culprit.grown
-    return Finding(
-        id=_finding_id(rise.source, rise.origin),
-        kind="growth",
-        names=culprit.names,
-        message=f"{_rose_by(rise)}, and {listing(culprit.names)} grew by {format_size(grown)}.",
-        fixes=(offer(DELETE, "free", [culprit.variable], culprit.reclaimable),) if culprit.is_data else (),
-        origin=rise.origin,
-        remedies=tuple(_keep_less(culprit)),
-        gain=rise.trend.grown,
-    )
+    message = f"{_rose_by(rise)}, and {listing(culprit.names)} grew by {format_size(grown)}."
+    fixes = (offer(DELETE, "free", [culprit.variable], culprit.reclaimable),) if culprit.is_data else ()
+    return replace(_finding(rise, message, _keep_less(culprit)), names=culprit.names, fixes=fixes)
 
 
 def rose(rise: Rise, remedies: list[Remedy]) -> Finding:
-    """The finding once the cell has ended, if nothing in the notebook grew. `remedies` are for a leak."""
+    """Word a rise that has ended, and with which nothing in the notebook grew. `remedies` are for a leak."""
     message = f"{_rose_by(rise)}, {format_size(rise.trend.grown)} or more in all."
     if remedies and rise.source != WORKERS:
         message += " No variable in the notebook grew with it."
+    return _finding(rise, message, remedies)
+
+
+def _finding(rise: Rise, message: str, remedies: Iterable[Remedy]) -> Finding:
     return Finding(
-        id=_finding_id(rise.source, rise.origin),
+        id=f"growth:{rise.source}:{rise.origin.execution_count if rise.origin else ''}",
         kind="growth",
         message=message,
         origin=rise.origin,
@@ -152,4 +137,4 @@ def _rose_by(rise: Rise) -> str:
 
 
 def _rate(rise: Rise) -> str:
-    return f"{format_size(rise.trend.per_step)} {rise.unit}"
+    return f"{format_size(rise.trend.per_step)} {rise.unit.each}"
