@@ -8,25 +8,19 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jupyter_memwatch.clusters.source import Kill
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Deadline
 from jupyter_memwatch.model import Cluster
 
+if TYPE_CHECKING:
+    from jupyter_memwatch.libraries.engine import Engine
+
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 _PASSAGES = (*_CONTAINERS, FrameType, TracebackType, BaseException)
 _LONG = 10_000  # items
-
-
-class Handles(Protocol):
-    """How an engine's objects in the kernel refer to results on its workers."""
-
-    packages: tuple[str, ...]  # whose objects can lead to a handle
-
-    def key_of(self, obj: Any) -> Hashable | None:
-        """None unless `obj` is a handle."""
 
 
 class Pin(NamedTuple):
@@ -71,7 +65,7 @@ class ClusterFacts:
 
     @cached_property
     def own_sizes(self) -> dict[Pin, int]:
-        """What each keeps that no other variable does."""
+        """Return what each pin keeps that no other variable does."""
         counts = self.variables_by_key
         return {
             pin: self.size_of(key for key in pin.keys if counts[key] == pin.is_variable) for pin in self.pins
@@ -84,21 +78,20 @@ NO_CLUSTERS = ClusterFacts()
 class KeyFinder:
     """Follows references and calls nothing: an engine's own search for handles can start tasks."""
 
-    def __init__(self, engines: Sequence[Handles], fences: Collection[int], seconds: float) -> None:
-        self.deadline = Deadline(seconds)
-        self._engines, self._fences = engines, fences
+    def __init__(self, engines: Sequence[Engine], fences: Collection[int], seconds: float) -> None:
+        self._engines, self._fences, self._deadline = engines, fences, Deadline(seconds)
         self._packages = {package for engine in engines for package in engine.packages}
         self._passable: dict[int, bool] = {}
 
     def keys_in(self, obj: object) -> frozenset[Hashable] | None:
-        """None if the time ran out."""
+        """Return the keys of the results that `obj` leads to, or None if the time ran out."""
         keys, seen, stack = set(), {id(obj)}, [obj]
         while stack:
             item = stack.pop()
             if (key := self._key_of(item)) is not None:
                 keys.add(key)
             elif self._is_passable(item) and not self._is_long_data(item):
-                if self.deadline.passed:
+                if self._deadline.passed:
                     return None
                 inside = [one for one in filter(gc.is_tracked, gc.get_referents(item)) if id(one) not in seen]
                 seen.update(map(id, inside))
@@ -125,7 +118,7 @@ class KeyFinder:
         return self._passable[id(cls)] and id(obj) not in self._fences
 
     def _is_long_data(self, obj: Any) -> bool:
-        """A long container is judged by its first item."""
+        """Judge a long container by its first item."""
         if not any(type(obj) is kind for kind in _CONTAINERS) or len(obj) < _LONG:
             return False
         return not self.is_engines(next(iter(obj.values() if type(obj) is dict else obj)))

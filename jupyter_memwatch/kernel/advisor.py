@@ -24,6 +24,7 @@ from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import Graph, no_collection, walk
 from jupyter_memwatch.kernel.clicks import CellsSince
+from jupyter_memwatch.kernel.clusters import Clusters
 from jupyter_memwatch.kernel.identity import kernel_id
 from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
@@ -34,7 +35,6 @@ from jupyter_memwatch.recorder.notebooks import present_path
 from jupyter_memwatch.rules import RULES
 from jupyter_memwatch.rules.account import Accountant
 from jupyter_memwatch.rules.base import offer as button
-from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import Facts, Readings
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.store import Findings

@@ -20,6 +20,7 @@ from jupyter_memwatch.guard import GuardControl
 from jupyter_memwatch.kernel import identity
 from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.background import BackgroundThread, Channel
+from jupyter_memwatch.kernel.clusters import Clusters
 from jupyter_memwatch.kernel.hooks import Hooks
 from jupyter_memwatch.kernel.peaks import ShellPeaks
 from jupyter_memwatch.kernel.roots import ShellNamespace
@@ -30,7 +31,6 @@ from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
-from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import CellPeaks
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.runs import Event, Runs, Tick

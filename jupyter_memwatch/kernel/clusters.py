@@ -1,11 +1,11 @@
-"""Joins the clusters' poller to the variables and to the recorder. Nothing starts until there is a client."""
+"""Join the clusters' poller to the variables and to the recorder. Nothing starts until there is a client."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, Gather, KeyFinder, Pin
@@ -16,6 +16,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.walk import no_collection
+from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.model import Cell, Variable
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.rules.variables import MAX_VARIABLES, token_of
@@ -27,18 +28,11 @@ _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.01, 0.5  # to look for handles
 _PATIENCE_SECONDS = 1.5  # of a request for fresh figures
 
 
-class Settings(Protocol):
-    @property
-    def min_bytes(self) -> int: ...
-    @property
-    def worker_peaks(self) -> bool: ...
-
-
 class Clusters:
     def __init__(
         self,
         namespace: Namespace,
-        settings: Settings,
+        settings: MemWatch,
         recorder: Recorder,
         faults: Faults,
         on_change: Callable[[bool], object],
@@ -69,7 +63,7 @@ class Clusters:
         self._recorder.note_clusters(())
 
     def connect(self, *, in_cell: bool = False) -> None:
-        """Both the cell's thread and the ticker call it."""
+        """Start polling if there is a client. Both the cell's thread and the background thread call this."""
         if self._poller or not _sources() or self._process != os.getpid():
             return
         with self._connecting:
@@ -96,7 +90,7 @@ class Clusters:
             self._find_pins(self._poller, touched, _SECONDS_AFTER_CELL + min(cell.seconds / 50, 0.2))
 
     def refresh(self) -> ClusterFacts | None:
-        """For a request of the user's. None if there is no cluster."""
+        """Fetch fresh figures at the user's request. Return None if there is no cluster."""
         if self._poller is None or self._process != os.getpid():
             return None
         self._find_pins(self._poller, None, _SECONDS_ON_DEMAND)
@@ -121,7 +115,7 @@ class Clusters:
         return self._facts
 
     def with_sizes(self, variables: tuple[Variable, ...], lineage: Lineage) -> tuple[Variable, ...]:
-        """A collection is small in the kernel, so no scan may have listed it."""
+        """Add sizes on the workers. A collection is small in the kernel, so no scan may have listed it."""
         if not (self._poller and self._poller.trackers):
             return variables
         facts, listed = self.facts(), {one.name for one in variables}
@@ -157,7 +151,7 @@ class Clusters:
 
     @no_collection()
     def _find_pins(self, poller: Poller, touched: frozenset[str] | None, seconds: float) -> None:
-        """What a cell didn't touch, or there is no time for, keeps the keys that it had."""
+        """Find the results that each root keeps. Where that is skipped, its old keys stand."""
         if not _sources():
             self._pins, poller.keys = {}, ()
             return
