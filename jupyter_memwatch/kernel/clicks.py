@@ -5,12 +5,13 @@ from __future__ import annotations
 import dis
 import gc
 from collections.abc import Collection, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Cell
+from jupyter_memwatch.rules.reach import own_functions
 from jupyter_memwatch.source.later import names_used_by
 from jupyter_memwatch.source.statements import ANY_NAME
 
@@ -52,15 +53,16 @@ class CellsSince:
                         f"{_name(count)} ran while the click was waiting, and may have changed {name}"
                     )
         used_since = (namespace.get(name) for name, (serial, _) in self._mentioned.items() if serial > seen)
-        for function in gc.get_referrers(namespace) if names and any(map(_may_hold_code, used_since)) else ():
-            if type(function) is FunctionType and function.__globals__ is namespace:
-                used = names_used_by(function.__code__)
-                changed = used if deletes or ANY_NAME in used else _assigned_by(function.__code__)
-                if name := next((name for name in names if {name, ANY_NAME} & changed), ""):
-                    raise _refusal(
-                        f"a cell ran while the click was waiting, and {function.__code__.co_name}() "
-                        f"may have changed {name}"
-                    )
+        if not names or not any(map(_may_hold_code, used_since)):
+            return
+        for function in own_functions(gc.get_referrers(namespace), namespace):
+            code = function.__code__
+            used = names_used_by(code)
+            changed = used if deletes or ANY_NAME in used else _assigned_by(code)
+            if name := next((name for name in names if {name, ANY_NAME} & changed), ""):
+                raise _refusal(
+                    f"a cell ran while the click was waiting, and {code.co_name}() may have changed {name}"
+                )
 
 
 def _may_hold_code(value: object) -> bool:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.prices import Price
-from jupyter_memwatch.model import Cell, Command, Finding, Offer
+from jupyter_memwatch.model import Cell, Command, Finding, Offer, Remedy
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.training.runs import Event
 
 SLOW_CELL = 0.5  # seconds; after such a cell, a look around goes unnoticed
 
-DELETE = "Delete"
+DELETE, DROP_HISTORY = "Delete", "Drop traceback and outputs"
 
 Holds = Callable[[Facts], bool]
 
@@ -27,9 +27,8 @@ class Claim:
     finding: Finding
     holds: Holds  # asked when its rule doesn't repeat it; it must keep no facts and no object of the user's
     about: frozenset[str] = frozenset()  # the variables that hold the memory, or another name for the cause
-    covers: frozenset[str] = (
-        frozenset()
-    )  # later rules' findings about only these go, and leave it their buttons
+    # Later rules' findings about only these are dropped, and leave this one their buttons.
+    covers: frozenset[str] = frozenset()
     quotes: bool = False  # and their words
     show_at_once: bool = False  # in the cell's output
     is_unfinished: bool = False  # a failed cell was making the variables, and must make them again
@@ -45,35 +44,62 @@ class Rule:
         pass
 
     def on_progress(self, facts: Facts, event: Event) -> Iterable[Claim]:
-        """While a cell runs, on any thread."""
+        """Hear of an event while a cell runs, on any thread."""
         return ()
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
-        """Asked when a cell has ended, before `on_scan` and `on_cell_end`."""
+        """Answer when a cell has ended, before `on_scan` and `on_cell_end`."""
         return False
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterable[Claim]:
         return ()
 
     def on_review(self, facts: Facts) -> Iterable[Claim]:
-        """The user has asked for advice."""
+        """Answer the user's request for advice."""
         return ()
 
     def on_cluster(self, facts: Facts) -> Iterable[Claim]:
-        """`facts.clusters` has changed. On any thread, during a cell or between cells."""
+        """Hear that `facts.clusters` has changed: on any thread, during a cell or between cells."""
         return ()
 
     def on_release(self) -> None:
-        """A fix has just made the allocators give back what they could."""
+        """Hear that a fix has just made the allocators give back what they could."""
 
     def on_stop(self) -> None:
         pass
 
 
 def offer(label: str, fix: str, names: Iterable[str], gain: int | None) -> Offer:
-    """The figure is left off where sizes are guesses."""
+    """Make a button. Its figure is left off where sizes are guesses."""
     action = Command(fix, tuple(names))
     return Offer(label, str(action), gain if knows_residency() else None, action=action)
+
+
+def data_finding(
+    facts: Facts,
+    kind: str,
+    names: Sequence[str],
+    message: str,
+    *remedies: Remedy,
+    fixes: Iterable[Offer] = (),
+    gain: float,
+) -> Finding:
+    """Make a finding about variables. The first name gives it its id and its origin."""
+    return Finding(
+        id=f"{kind}:{names[0]}",
+        kind=kind,
+        names=tuple(names),
+        message=message,
+        fixes=tuple(fixes),
+        origin=facts.lineage.origin(names[0]),
+        remedies=remedies,
+        gain=int(gain),
+    )
+
+
+def without_underscores(labels: list[str]) -> list[str]:
+    """Leave out IPython's _, __ and ___, which are other names for entries of Out."""
+    return [label for label in labels if label.strip("_")] or labels[:1]
 
 
 def total_gain(prices: Iterable[Price]) -> int | None:
@@ -82,17 +108,17 @@ def total_gain(prices: Iterable[Price]) -> int | None:
 
 
 def rise_in(cell: Cell | None) -> frozenset[str]:
-    """The name of a cause: that memory rose steadily in this cell."""
+    """Name a cause: that memory rose steadily in this cell."""
     return frozenset([f"rise in {cell.serial}"] if cell else [])
 
 
 def peak_in(cell: Cell) -> frozenset[str]:
-    """The name of a cause: this cell's peak."""
+    """Name a cause: this cell's peak."""
     return frozenset([f"peak in {cell.serial}"])
 
 
 def while_unchanged(facts: Facts, names: Sequence[str]) -> Holds:
-    """For what a scan found. It lasts until a scan has had a proper look, or the data has changed."""
+    """Keep what a scan found until the data changes, or until a scan has examined it in full."""
     before, variables = facts.identity(names), [parse_name(name).variable for name in names]
     sizes = {name: facts.variables.size(name) for name in variables}
 
@@ -109,7 +135,7 @@ def while_unchanged(facts: Facts, names: Sequence[str]) -> Holds:
 
 
 def until_rerun(cell: Cell | None, also: Holds) -> Holds:
-    """For what a cell did. It lasts while `also` holds, and until that cell runs again."""
+    """Keep a finding about what a cell did while `also` holds, and until that cell runs again."""
     serial, key = (cell.serial, cell.cell_id or cell.title) if cell else (0, "")  # a terminal has no cell ids
 
     def holds(now: Facts) -> bool:

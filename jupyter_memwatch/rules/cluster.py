@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jupyter_memwatch.clusters.pins import Pin
 from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer
+from jupyter_memwatch.rules.base import (
+    DELETE,
+    DROP_HISTORY,
+    Claim,
+    Rule,
+    data_finding,
+    offer,
+    without_underscores,
+)
 from jupyter_memwatch.rules.facts import Facts
-from jupyter_memwatch.source.statements import ANY_NAME
+from jupyter_memwatch.rules.reach import leftovers
 from jupyter_memwatch.text import format_size, listing
 
 _TRIM = """\
@@ -40,12 +49,16 @@ def _claim(finding: Finding) -> Claim:
 
 def _findings(facts: Facts) -> Iterator[Finding]:
     on_workers = facts.clusters
+    large = {name for name, size in on_workers.by_variable.items() if size >= facts.min_bytes}
+    evidence = leftovers(facts, large)
+    for pin in on_workers.pins:
+        if not (pin.is_variable and pin.label in large and pin.label in facts.namespace):
+            continue
+        if pin.label in evidence and on_workers.own_sizes[pin] >= facts.min_bytes:
+            yield _leftover(facts, pin, evidence[pin.label])
+        elif pin.float32_code:
+            yield _float64(facts, pin)
     if on_workers.pins:
-        large = {name for name, size in on_workers.by_variable.items() if size >= facts.min_bytes}
-        for pin in on_workers.pins:
-            is_large = pin.is_variable and pin.label in large and pin.label in facts.namespace
-            if is_large and (finding := _leftover(facts, pin, large) or _float64(facts, pin)):
-                yield finding
         yield from _hidden(facts)
     if on_workers.trimmable >= 4 * facts.min_bytes:
         yield Finding(
@@ -57,28 +70,15 @@ def _findings(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _leftover(facts: Facts, pin: Pin, large: set[str]) -> Finding | None:
+def _leftover(facts: Facts, pin: Pin, evidence: str) -> Finding:
     name, own = pin.label, facts.clusters.own_sizes[pin]
-    if own < facts.min_bytes or not (evidence := facts.lineage.leftover_evidence(name, large)):
-        return None
-    wanted = facts.later.wanted()
-    if wanted and (name in wanted or ANY_NAME in wanted):
-        return None
     message = f"{name}, {format_size(own)} on the workers, {evidence}."
-    return Finding(
-        id=f"cluster:leftover:{name}",
-        kind="cluster",
-        names=(name,),
-        message=message,
-        fixes=(offer(DELETE, "free", [name], own),),
-        origin=facts.lineage.origin(name),
-        gain=own,
-    )
+    fixes = [offer(DELETE, "free", [name], own)]
+    finding = data_finding(facts, "cluster", [name], message, fixes=fixes, gain=own)
+    return replace(finding, id=f"cluster:leftover:{name}")
 
 
-def _float64(facts: Facts, pin: Pin) -> Finding | None:
-    if pin.float32_code is None:
-        return None
+def _float64(facts: Facts, pin: Pin) -> Finding:
     name, size = pin.label, facts.clusters.by_variable[pin.label]
     others = [one for one in facts.clusters.pins if one is not pin and not one.keys.isdisjoint(pin.keys)]
     message = (
@@ -87,15 +87,9 @@ def _float64(facts: Facts, pin: Pin) -> Finding | None:
     )
     if others:
         message += f" The old chunks stay while {_labels(others)} can reach them."
-    return Finding(
-        id=f"cluster:float64:{name}",
-        kind="cluster",
-        names=(name,),
-        message=message,
-        origin=facts.lineage.origin(name),
-        remedies=(Remedy("If seven digits are enough:", pin.float32_code),),
-        gain=size // 2,
-    )
+    remedy = Remedy("If seven digits are enough:", pin.float32_code)
+    finding = data_finding(facts, "cluster", [name], message, remedy, gain=size // 2)
+    return replace(finding, id=f"cluster:float64:{name}")
 
 
 def _hidden(facts: Facts) -> Iterator[Finding]:
@@ -109,13 +103,11 @@ def _hidden(facts: Facts) -> Iterator[Finding]:
             id="cluster:hidden",
             kind="cluster",
             message=f"No variable holds {format_size(size)} on the workers, kept by {_labels(holders)}.",
-            fixes=(offer("Drop traceback and outputs", "free", [], size),),
+            fixes=(offer(DROP_HISTORY, "free", [], size),),
             remedies=(Remedy("A cell's last value is kept. End a line such as wait(X) with a semicolon."),),
             gain=size,
         )
 
 
 def _labels(pins: list[Pin]) -> str:
-    """IPython's _ is also in Out, under a better name."""
-    labels = sorted({pin.label for pin in pins})
-    return listing([label for label in labels if label.strip("_")] or labels)
+    return listing(without_underscores(sorted({pin.label for pin in pins})))

@@ -11,7 +11,15 @@ from jupyter_memwatch.heap.nodes import TRACEBACK
 from jupyter_memwatch.heap.ownership import OUTSIDE, descendants
 from jupyter_memwatch.heap.prices import promise
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import (
+    DROP_HISTORY,
+    Claim,
+    Holds,
+    Rule,
+    offer,
+    while_unchanged,
+    without_underscores,
+)
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -32,8 +40,7 @@ class Hidden(Rule):
                 continue
             large = ownership.own_data(bits, beside=beside, least=facts.min_bytes / 16) or own[:1]
             labels = list({root.label: None for mask in large for root in ownership.roots_in(mask & bits)})
-            # _ and _3 are other names for an entry of Out.
-            labels = [label for label in labels if not label.startswith("_")] or labels[:1]
+            labels = without_underscores(labels)
             size = format_size(held.ram) + (f" and {format_size(held.gpu)} of VRAM" if held.gpu else "")
             gain = None if held.gpu > held.ram else promise(freed, held.ram - freed.ram)
             finding = replace(
@@ -49,7 +56,7 @@ def _in_history(size: str, labels: list[str], gain: int | None) -> Finding:
     remedy = "End a cell's last line with a semicolon, or show .head(), to keep a result out of Out."
     if TRACEBACK in labels:
         message += " Dropping the traceback ends %debug for that error."
-        label = "Drop traceback and outputs"
+        label = DROP_HISTORY
         remedy = "A failed call keeps its locals, so running it again needs that memory twice."
     fixes = (offer(label, "free", [], gain),)
     return Finding(
@@ -73,7 +80,7 @@ def _in_figure(size: str, _labels: list[str], _gain: int | None) -> Finding:
 
 
 def _while_unread(labels: list[str]) -> Holds:
-    """A short scan may not get through what IPython holds."""
+    """Keep the finding until a scan gets through what IPython holds, which a short one may not."""
     error = id(vars(sys).get("last_value"))
 
     def holds(now: Facts) -> bool:
