@@ -29,7 +29,7 @@ class Claim:
     about: frozenset[str] = frozenset()  # the variables that hold the memory, or another name for the cause
     # Later rules' findings about only these are dropped, and leave this one their buttons.
     covers: frozenset[str] = frozenset()
-    quotes: bool = False  # and their words
+    quotes: bool = False  # it takes their words too
     show_at_once: bool = False  # in the cell's output
     is_unfinished: bool = False  # a failed cell was making the variables, and must make them again
 

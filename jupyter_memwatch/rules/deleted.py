@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
-from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, while_unchanged
+from jupyter_memwatch.model import Cell, Remedy
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_finding, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -60,17 +61,12 @@ def _claim(facts: Facts, heap: HeapScan, name: str, node: Node) -> Iterator[Clai
     if size < facts.min_bytes:
         return
     code = f"import gc\n\ndel {', '.join(holders)}\ngc.collect();"
-    finding = Finding(
-        id=f"pinned:old {name}",
-        kind="pinned",
-        names=tuple(holders),
-        message=(
-            f"The old {name} was never freed, because {listing(holders)} still holds it: "
-            f"{format_size(size)} in all. A new one comes on top of that."
-        ),
-        fixes=(offer(DELETE, "free", holders, None if deletion.freed.gpu else deletion.promise),),
-        origin=facts.lineage.origin(holders[0]),
-        remedies=(Remedy("Delete every holder, and collect the cycles among them:", code),),
-        gain=size,
+    remedy = Remedy("Delete every holder, and collect the cycles among them:", code)
+    message = (
+        f"The old {name} was never freed, because {listing(holders)} still holds it: "
+        f"{format_size(size)} in all. A new one comes on top of that."
     )
+    fixes = [offer(DELETE, "free", holders, None if deletion.freed.gpu else deletion.promise)]
+    finding = data_finding(facts, "pinned", holders, message, remedy, fixes=fixes, gain=size)
+    finding = replace(finding, id=f"pinned:old {name}")
     yield Claim(finding, while_unchanged(facts, holders), about=frozenset(holders))

@@ -10,8 +10,8 @@ from jupyter_memwatch.heap.buffers import visible
 from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.scan import tensors_with_graphs
-from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer, rise_in, while_unchanged
+from jupyter_memwatch.model import Cell, Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, offer, rise_in, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -23,7 +23,7 @@ _MAX_VARIABLES, _MAX_ITEMS = 8, 100_000
 
 class KeptGraphs(Rule):
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
-        """The scan after a cell stops short of a long graph's end."""
+        """Ask for one after a loop, since a quick scan stops short of a long graph's end."""
         if cell.seconds < _LOOPED or cell.change < facts.min_bytes / 2:
             return False
         return any(_steps(facts.namespace.get(name)) >= _MANY_STEPS for name in facts.lineage.touched)
@@ -38,11 +38,9 @@ class KeptGraphs(Rule):
         claimed: set[str] = set()
         for root in sorted(roots, key=lambda root: root.label)[:_MAX_VARIABLES]:
             is_named = root.kind == "variable" and is_identifier(root.label) and root.label not in claimed
-            if (
-                is_named
-                and scan.has_time()
-                and (claim := _claim(facts, scan, root.label, heap.graph.roots[root]))
-            ):
+            if not is_named or not scan.has_time():
+                continue
+            if claim := _claim(facts, scan, root.label, heap.graph.roots[root]):
                 claimed.update(claim.finding.names)
                 yield claim
 
@@ -76,23 +74,15 @@ def _claim(facts: Facts, scan: Scan, name: str, node: Node) -> Claim | None:
         )
     if names[1:]:
         message += f" It shares the graph with {listing(names[1:])}."
-    finding = Finding(
-        id=f"pinned:{name}",
-        kind="pinned",
-        names=names,
-        message=message,
-        fixes=(offer("Detach from the graph", "compact", names, price.gain),) if price.is_possible else (),
-        origin=facts.lineage.origin(name),
-        remedies=tuple(remedies),
-        gain=size,
-    )
+    fixes = [offer("Detach from the graph", "compact", names, price.gain)] if price.is_possible else []
+    finding = data_finding(facts, "pinned", names, message, *remedies, fixes=fixes, gain=size)
     explains_rise = steps >= _MANY_STEPS and name in facts.lineage.touched
     covers = rise_in(facts.cell if explains_rise else None)
     return Claim(finding, while_unchanged(facts, names), about=frozenset(names), covers=covers)
 
 
 def _steps(value: object) -> int:
-    """How many steps' graphs a tensor sums up, or a list of tensors collects."""
+    """Count the steps whose graphs a tensor sums up, or a list of tensors collects."""
     if type(value) is not list or not value:
         return libraries.adapter_for(type(value)).graph_steps(value)
     kind = type(value[-1])

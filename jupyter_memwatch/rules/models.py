@@ -11,7 +11,15 @@ from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.ownership import CUT, Ownership
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer, rise_in, until_rerun, while_unchanged
+from jupyter_memwatch.rules.base import (
+    Claim,
+    Rule,
+    data_finding,
+    offer,
+    rise_in,
+    until_rerun,
+    while_unchanged,
+)
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.source.statements import root_name
@@ -52,22 +60,15 @@ class PinnedModel(Rule):
             message = f"{name} keeps a Keras model alive that no variable names: {held} with its optimizer."
             if gain is None:
                 message += " The framework may keep that memory for the next model, so no figure is promised."
-            finding = Finding(
-                id=f"pinned:{name}",
-                kind="pinned",
-                names=(name,),
-                message=message,
-                fixes=(offer("Drop the model", "free", [f"{name}._model"], gain),),
-                origin=facts.lineage.origin(name),
-                remedies=(Remedy("Keep only the numbers:", f"{name} = {name}.history"),),
-                gain=size,
-            )
+            fixes = [offer("Drop the model", "free", [f"{name}._model"], gain)]
+            remedy = Remedy("Keep only the numbers:", f"{name} = {name}.history")
+            finding = data_finding(facts, "pinned", [name], message, remedy, fixes=fixes, gain=size)
             yield Claim(finding, while_unchanged(facts, [name]), about=holders, covers=holders)
 
 
 class PiledModels(Rule):
     def __init__(self) -> None:
-        # Of this cell. By id, since a set would call the model's __hash__ and __eq__.
+        # Those that this cell has fitted. By id, since a set would call the model's __hash__ and __eq__.
         self._models: weakref.WeakValueDictionary[int, Any] | None = None
 
     def on_cell_begin(self) -> None:

@@ -9,7 +9,7 @@ from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.walk import MEASURED
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_finding, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -46,21 +46,15 @@ def _finding(facts: Facts, name: str, node: Node, size: int, advice: list[Remedy
         f"{name} ({safe.class_name(type(node.obj))}) holds about {format_size(size)} in native code. "
         "That is what the kernel grew by when it was made or changed, and so an estimate."
     )
-    return Finding(
-        id=f"opaque:{name}",
-        kind="opaque",
-        names=(name,),
-        message=message,
-        fixes=() if advice else (offer(DELETE, "free", [name], None),),
-        origin=facts.lineage.origin(name),
-        remedies=tuple(advice)
-        or (Remedy("Once it has served, save it if need be and delete it:", f"del {name}"),),
-        gain=size if advice else 0,
-    )
+    if advice:
+        return data_finding(facts, "opaque", [name], message, *advice, gain=size)
+    remedy = Remedy("Once it has served, save it if need be and delete it:", f"del {name}")
+    fixes = [offer(DELETE, "free", [name], None)]
+    return data_finding(facts, "opaque", [name], message, remedy, fixes=fixes, gain=0)
 
 
 def _database_advice(name: str, node: Node) -> list[Remedy]:
-    """A database holds data, which unlike a model can stay on disk."""
+    """Advise on a database, whose data, unlike a model, can stay on disk."""
     kind = safe.type_name(node.obj)
     if kind.endswith(".DuckDBPyConnection"):
         on_disk = (

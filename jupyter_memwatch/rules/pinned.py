@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jupyter_memwatch.heap.buffers import SharedBuffer
+from jupyter_memwatch.heap.nodes import Node
+from jupyter_memwatch.heap.ownership import CUT, Ownership
 from jupyter_memwatch.heap.prices import Price
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, offer, total_gain, while_unchanged
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, offer, total_gain, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan, Subject
 from jupyter_memwatch.text import format_size, listing
 
 _UNUSED_SHARE = 0.25
+_COPY = "Copy a slice that is to outlive its parent:"
 
 
 class _Pin(NamedTuple):
@@ -32,11 +35,24 @@ class PinnedParent(Rule):
                 yield _claim(facts, scan, fixable)
 
 
+class PinnedLazily(Rule):
+    """Finds a slice that has no arrays of its own and holds its parent instead, as AnnData's does."""
+
+    def on_scan(self, facts: Facts, scan: Scan) -> Iterator[Claim]:
+        for node in scan.largest(lambda node: node.adapter.lazy_slice(node.obj) is not None):
+            if claim := _lazy_claim(facts, scan, node):
+                yield claim
+
+
+def _is_wasteful(scan: Scan, held: float, used: float) -> bool:
+    return held - used >= max(scan.min_bytes, _UNUSED_SHARE * held)
+
+
 def _pin(scan: Scan, subject: Subject, seen: set[SharedBuffer]) -> _Pin | None:
     buffers = list(filter(scan.heap.is_pinned, scan.heap.buffers_under(subject.node)))
     held, used = sum(one.resident for one in buffers), sum(map(scan.heap.used_bytes, buffers))
     is_new = sum(one.resident for one in buffers if one not in seen) >= scan.min_bytes
-    if not is_new or held - used < max(scan.min_bytes, _UNUSED_SHARE * held):
+    if not is_new or not _is_wasteful(scan, held, used):
         return None
     seen.update(buffers)
     price = scan.price("compact", subject.node, buffers)
@@ -58,17 +74,26 @@ def _claim(facts: Facts, scan: Scan, pins: list[_Pin]) -> Claim:
         message += f" It can't be copied out from here, because {first.price.obstacle}."
         fixes = []
     lines = filter(None, (pin.subject.node.adapter.copy_code(pin.subject.name) for pin in pins))
-    finding = Finding(
-        id=f"pinned:{typed[0]}",
-        kind="pinned",
-        names=names,
-        message=message,
-        fixes=tuple(fixes),
-        origin=first.subject.origin,
-        remedies=(Remedy("Copy a slice that is to outlive its parent:", "\n".join(lines) or None),),
-        gain=int(held - used),
-    )
+    remedy = Remedy(_COPY, "\n".join(lines) or None)
+    finding = data_finding(facts, "pinned", names, message, remedy, fixes=fixes, gain=held - used)
     # Where the parents are all that a subject holds, its dtype can wait until they are gone.
     total = sum(one.resident for pin in pins for one in scan.heap.buffers_under(pin.subject.node))
     covers = frozenset(names if total - held < facts.min_bytes else ())
     return Claim(finding, while_unchanged(facts, names), about=scan.holders(buffers), covers=covers)
+
+
+def _lazy_claim(facts: Facts, scan: Scan, node: Node) -> Claim | None:
+    view, name = node.adapter.lazy_slice(node.obj), scan.heap.paths.exact_name(node)
+    parent = view and scan.heap.graph.node_of(view.parent)
+    if not (view and parent and name):
+        return None
+    holders = [holder for holder in parent.holders if holder is node or holder in node.children]
+    held = Ownership(scan.heap.graph, cuts=[(holder, parent) for holder in holders]).freed(CUT).ram
+    used = held * view.share
+    if not _is_wasteful(scan, held, used):
+        return None
+    message = f"{name} uses about {format_size(used)}, but keeps all {format_size(held)} of a parent alive."
+    remedy = Remedy(_COPY, node.adapter.copy_code(name))
+    finding = data_finding(facts, "pinned", [name], message, remedy, gain=held - used)
+    holding = scan.heap.variables_holding([node])
+    return Claim(finding, while_unchanged(facts, [name]), about=holding, covers=frozenset([name]))

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 
 from jupyter_memwatch.heap.sampling import sample_values
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, while_unchanged
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -18,7 +18,7 @@ _BYTES_AN_INDEX = 4
 
 class MostlyZeros(Rule):
     def on_scan(self, facts: Facts, scan: Scan) -> Iterator[Claim]:
-        for name, node, origin in chain.from_iterable(scan.subjects()):
+        for name, node, _ in chain.from_iterable(scan.subjects()):
             values = node.adapter.values(node.obj) if node.adapter.is_numpy else None
             if values is None or values.ndim != 2 or values.dtype.kind not in "fiub" or not values.size:
                 continue
@@ -29,18 +29,12 @@ class MostlyZeros(Rule):
             if not _EMPTY_SHARE <= share < 1 or gain < 4 * facts.min_bytes:
                 continue
             text = "If what reads it takes sparse input, as most of scikit-learn does:"
-            finding = Finding(
-                id=f"sparse:{name}",
-                kind="sparse",
-                names=(name,),
-                message=(
-                    f"{name}, {format_size(size)}, is about {min(share, 0.99):.0%} zeros. "
-                    f"As a sparse matrix it would take about {format_size(gain)} less."
-                ),
-                origin=origin,
-                remedies=(Remedy(text, f"import scipy.sparse\n\n{name} = scipy.sparse.csr_array({name})"),),
-                gain=gain,
+            remedy = Remedy(text, f"import scipy.sparse\n\n{name} = scipy.sparse.csr_array({name})")
+            message = (
+                f"{name}, {format_size(size)}, is about {min(share, 0.99):.0%} zeros. "
+                f"As a sparse matrix it would take about {format_size(gain)} less."
             )
+            finding = data_finding(facts, "sparse", [name], message, remedy, gain=gain)
             yield Claim(
                 finding, while_unchanged(facts, [name]), about=scan.holders(buffers), covers=frozenset([name])
             )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, while_unchanged
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -14,21 +14,15 @@ from jupyter_memwatch.text import format_size, listing
 
 class Strings(Rule):
     def on_scan(self, facts: Facts, scan: Scan) -> Iterator[Claim]:
-        for name, node, origin in chain.from_iterable(scan.subjects()):
+        for name, node, _ in chain.from_iterable(scan.subjects()):
             savings = node.adapter.repeated_text(node.obj)
             if (gain := sum(savings.values())) < 2 * facts.min_bytes:
                 continue
             code = f'{name} = {name}.astype(dict.fromkeys([{", ".join(savings)}], "category"))'
-            finding = Finding(
-                id=f"strings:{name}",
-                kind="strings",
-                names=(name,),
-                message=(
-                    f"{name} repeats a few texts in {listing(list(savings))}. "
-                    f"As categories they would take about {format_size(gain)} less."
-                ),
-                origin=origin,
-                remedies=(Remedy("Best done with dtype= where the file is read, or else now:", code),),
-                gain=gain,
+            remedy = Remedy("Best done with dtype= where the file is read, or else now:", code)
+            message = (
+                f"{name} repeats a few texts in {listing(list(savings))}. "
+                f"As categories they would take about {format_size(gain)} less."
             )
+            finding = data_finding(facts, "strings", [name], message, remedy, gain=gain)
             yield Claim(finding, while_unchanged(facts, [name]), about=scan.heap.variables_holding([node]))

@@ -8,8 +8,8 @@ from itertools import chain
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_block
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.sampling import sample_values
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, while_unchanged
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -33,22 +33,14 @@ class WideInt(Rule):
                 continue
             size, names = int(sum(buffer.resident for buffer in ranges)), scan.names(subject, list(ranges))
             gain = size - size * width // 8
-            finding = Finding(
-                id=f"wide-int:{subject.name}",
-                kind="wide-int",
-                names=names,
-                message=f"{subject.name} holds {format_size(size)} of int64, "
-                "and a sample of it runs only from "
-                f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} "
-                "less.",
-                origin=subject.origin,
-                remedies=(
-                    Remedy(
-                        "Narrow it only if later arithmetic stays in range, since it would wrap around:", code
-                    ),
-                ),
-                gain=gain,
+            remedy = Remedy(
+                "Narrow it only if later arithmetic stays in range, since it would wrap around:", code
             )
+            message = (
+                f"{subject.name} holds {format_size(size)} of int64, and a sample of it runs only from "
+                f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} less."
+            )
+            finding = data_finding(facts, "wide-int", names, message, remedy, gain=gain)
             yield Claim(finding, while_unchanged(facts, names), about=scan.holders(ranges))
 
 
