@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jupyter_memwatch.messages import Outcome
-from jupyter_memwatch.model import NO_VRAM, Cluster, Finding, Gpu, Ram, Snapshot
+from jupyter_memwatch.model import Cluster, Finding, Gpu, Ram, Snapshot
 from jupyter_memwatch.report.markup import Rendered, boxed, code, paragraph, printable, stack
 from jupyter_memwatch.report.tables import cell_label
 from jupyter_memwatch.text import format_change, format_size
@@ -16,7 +16,7 @@ _LARGE_SPIKE = 128 * 2**20
 
 def gauges(snapshot: Snapshot) -> str:
     gpus = [_gpu_gauge(gpu) for gpu in snapshot.gpus]
-    if not gpus and not any(problem.startswith(NO_VRAM) for problem in snapshot.problems):
+    if not gpus and not snapshot.problems:  # a problem may hide one
         gpus = ["no GPU"]
     return " · ".join([_ram_gauge(snapshot.ram), *gpus, *map(_cluster_gauge, snapshot.clusters)])
 

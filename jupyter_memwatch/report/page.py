@@ -12,6 +12,7 @@ from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Snapshot
+from jupyter_memwatch.peaks.tracker import MIN_RISE
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
@@ -77,10 +78,11 @@ def page(update: Update) -> str:
 
 
 def _without_running_cell(update: Update) -> Update:
-    """That cell is writing the report. Whatever it did first counts as a finished cell."""
+    """Leave out the cell that is writing the report. If it did something first, show it as finished."""
     cells = [cell for cell in update.cells if cell.status != "running"]
     for cell in update.cells:
-        if cell.status == "running" and not cell.title.startswith("%memwatch report"):
+        is_past_first_line = cell.line_source != cell.title
+        if cell.status == "running" and (is_past_first_line or cell.swing >= MIN_RISE):
             cells.append(replace(cell, status="ok", line=None, line_source=None))
     return replace(update, cells=tuple(cells))
 
@@ -97,7 +99,7 @@ def _lead(update: Update, snapshot: Snapshot | None) -> Rendered:
 
 
 def _plain_view(update: Update, snapshot: Snapshot | None) -> str:
-    """For readers that run no script, such as JupyterLab's viewer. The script replaces it."""
+    """Render the view for readers that run no script, such as JupyterLab's viewer."""
     parts: dict[str, Rendered | None] = {"Crash": crash_card(update.crash) if update.crash else None}
     if snapshot:
         parts["Memory"] = stack(

@@ -38,11 +38,11 @@ class Variables:
         return next((variable for variable in self.listed if variable.name == name), None)
 
     def size(self, name: str) -> int:
-        """In RAM and VRAM together."""
+        """Return its RAM and VRAM together."""
         return _size(self.get(name))
 
     def updated(self, scan: Scan, namespace: Mapping[str, Any], lineage: Lineage) -> Variables:
-        """What the walk didn't finish keeps the size that an earlier one found."""
+        """Take in a scan. What its walk didn't finish keeps the size that an earlier one found."""
         heap, found, large_data = scan.heap, dict[str, Variable](), set[str]()
         for root in [root for root in heap.ownership.bits if root.kind == "variable"]:
             node, held = heap.graph.roots[root], heap.ownership.reached(heap.ownership.bits[root])
@@ -71,7 +71,7 @@ class Variables:
 
 
 def identity(names: Iterable[str], namespace: Mapping[str, Any], lineage: Lineage) -> object:
-    """Equal for as long as the names mean the same objects; None if one is gone.
+    """Return a value that stays equal while the names mean the same objects, or None if one is gone.
 
     An id alone won't do, since a new array often gets the address of the one that it replaced.
     """
@@ -103,14 +103,22 @@ def _variable(
         detail=describe(node),
         gpu_bytes=int(held.gpu),
         is_partial=bool(held.unread),
-        convertible=describe(node).startswith("float64") and (node.adapter.is_numpy or node.adapter.is_whole),
+        convertible=_is_convertible(node),
         origin=lineage.origin(root.label),
         token=token_of(root.label, namespace, lineage),
     )
 
 
+def _is_convertible(node: Node) -> bool:
+    try:
+        form = node.adapter.form(node.obj) if node.adapter.is_numpy or node.adapter.is_whole else None
+    except Exception:  # noqa: BLE001 - a half-made object is listed all the same
+        return False
+    return form is not None and form.dtype == "float64"
+
+
 def _is_data(node: Node) -> bool:
-    """As opposed to a model, a figure or a function, which the next cell may well want again."""
+    """Tell data from a model, a figure or a function, which the next cell may well want again."""
     return node.adapter.is_dataset or not (is_library_object(node) or node.adapter.role in _CODE)
 
 

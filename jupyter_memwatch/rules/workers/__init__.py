@@ -28,7 +28,7 @@ class Workers(Rule):
         self._earlier: deque[Starter] = deque(maxlen=_MAX_REMEMBERED)  # a loader is made long before it runs
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
-        own = starters_in(facts.source, cell) if facts.source else []
+        own = list(starters_in(facts.source, cell)) if facts.source else []
         if cell.total and cell.total != cell.ram:
             before, after = cell.total.start - cell.ram.start, cell.total.end - cell.ram.end
             added = max(cell.total.peak - cell.ram.peak, after)
@@ -45,7 +45,8 @@ class Workers(Rule):
         assert cell.total
         used = reach(facts.lineage.touched, facts.namespace)
         earlier = (one for one in reversed(self._earlier) if _still_binds(one, used, facts))
-        starter = _likeliest(own) or next(earlier, None) or _from_objects(used, facts)
+        likeliest = min(own, key=lambda one: one.may_use_threads, default=None)
+        starter = likeliest or next(earlier, None) or _from_objects(used, facts)
         if starter is None and facts.clusters.clusters:
             return  # a cluster's workers are meant to hold data, and have findings of their own
         here = Origin(cell.execution_count, cell.cell_id, 1, cell.title)
@@ -54,30 +55,22 @@ class Workers(Rule):
             f"{who} added {format_size(added)}{in_cell(here)}, "
             f"for a total of {format_size(cell.total.peak)} with the kernel."
         )
-        remedies = list(_ways_to_stop(used, facts)) if left else []
         if left:
             message += f" They are still running, and hold {format_size(left)}."
         if starter:
-            remedies.append(
-                Remedy("Each worker has its own copy of what it uses. Ask for fewer:", starter.fewer)
-            )
+            fewer = Remedy("Each worker has its own copy of what it uses. Ask for fewer:", starter.fewer)
         else:
-            remedies.append(Remedy("Run fewer at once, or give each less data."))
+            fewer = Remedy("Run fewer at once, or give each less data.")
         finding = Finding(
             id=f"workers:{cell.cell_id or cell.serial}",
             kind="workers",
             message=message,
             origin=starter.origin if starter else here,
-            remedies=tuple(remedies),
+            remedies=(*_ways_to_stop(used, facts), fewer) if left else (fewer,),
             gain=added,
         )
         holds = until_rerun(cell, lambda now: not left or _held_by_children(now) >= left / 2)
         yield Claim(finding, holds, about=frozenset([f"workers in {cell.serial}"]))
-
-
-def _likeliest(starters: list[Starter]) -> Starter | None:
-    """A forest's `n_jobs` starts threads, so a pool or a search beside it comes first."""
-    return min(starters, key=lambda one: one.what.endswith(("Classifier", "Regressor")), default=None)
 
 
 def _still_binds(starter: Starter, used: list[str], facts: Facts) -> bool:
@@ -86,7 +79,7 @@ def _still_binds(starter: Starter, used: list[str], facts: Facts) -> bool:
 
 
 def _from_objects(used: list[str], facts: Facts) -> Starter | None:
-    """For an estimator or a loader that was made out of sight, as by a function in a module."""
+    """Find an estimator or a loader that was made out of sight, as by a function in a module."""
     for name in used:
         obj, origin = facts.namespace[name], facts.lineage.origin(name)
         for keyword, none in IN_KERNEL.items():

@@ -15,6 +15,8 @@ from jupyter_memwatch.source.statements import MAX_EXCERPT_LENGTH, MAX_PARSED_LE
 IN_KERNEL = {"n_jobs": 1, "num_workers": 0, "num_proc": None}
 
 _POOLS = {"Pool": "processes", "ProcessPoolExecutor": "max_workers"}
+# A DataLoader refuses these without workers.
+_NEED_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout")
 _HINTS = (*IN_KERNEL, "Pool")
 _MAX_CODE_LINES = 30
 
@@ -24,38 +26,36 @@ class Starter(NamedTuple):
     origin: Origin  # the line with the call
     binds: frozenset[str]
     fewer: str | None  # the statement, with fewer workers
+    may_use_threads: bool = False  # as a forest does for its `n_jobs`
 
 
-def starters_in(source: Source, cell: Cell) -> list[Starter]:
+def starters_in(source: Source, cell: Cell) -> Iterator[Starter]:
     if len(source.text) > MAX_PARSED_LENGTH or not any(map(source.text.__contains__, _HINTS)):
-        return []
-    return list(_starters(source, cell))
-
-
-def fewer_than(count: object, *, none: int | None) -> int | None:
-    """Half as many. `none` is the value that asks for as few as can be."""
-    return count // 2 if type(count) is int and count >= 4 else none
-
-
-def _starters(source: Source, cell: Cell) -> Iterator[Starter]:
+        return
     statements = analyse(source)
     for top in source.statements:
         first, last = source.typed_line(top.lineno), source.typed_line(top.end_lineno or top.lineno)
         binds = {root_name(path) for one in statements if first <= one.line <= last for path in one.binds}
         edited = copy.deepcopy(top)
         calls = [node for node in ast.walk(edited) if isinstance(node, ast.Call)]
-        found = [(what, call.lineno) for call in calls if (what := _reduce(call))]
+        found = [(what, call) for call in calls if (what := _reduce(call))]
         code = ast.unparse(edited) if found else ""
         fewer = code if code.count("\n") < _MAX_CODE_LINES else None
-        for what, python_line in found[:1]:
-            line = source.typed_line(python_line)
+        for what, call in found[:1]:
+            line = source.typed_line(call.lineno)
             text = source.lines[line - source.first_line].strip()[:MAX_EXCERPT_LENGTH]
             origin = Origin(cell.execution_count, cell.cell_id, line, text)
-            yield Starter(what, origin, frozenset(binds), fewer)
+            is_estimator = ast.unparse(call.func).endswith(("Classifier", "Regressor"))
+            yield Starter(what, origin, frozenset(binds), fewer, may_use_threads=is_estimator)
+
+
+def fewer_than(count: object, *, none: int | None) -> int | None:
+    """Return half as many. `none` is the value that asks for as few as can be."""
+    return count // 2 if type(count) is int and count >= 4 else none
 
 
 def _reduce(call: ast.Call) -> str | None:
-    """Changes a call to ask for fewer workers, and returns what it asked for. None if it starts none."""
+    """Change a call to ask for fewer workers. Return what it asked for, or None if it starts none."""
     callee = ast.unparse(call.func).rpartition(".")[2]
     if callee in _POOLS:
         asked = ast.unparse(call).removeprefix(ast.unparse(call.func))
@@ -73,13 +73,7 @@ def _reduce(call: ast.Call) -> str | None:
         if name in IN_KERNEL and value not in ("None", str(IN_KERNEL[name])):
             number = fewer_than(getattr(keyword.value, "value", None), none=IN_KERNEL[name])
             keyword.value = ast.Constant(number)
-            if number == 0:  # a DataLoader refuses these without workers
-                needs_workers = (
-                    "persistent_workers",
-                    "prefetch_factor",
-                    "multiprocessing_context",
-                    "timeout",
-                )
-                call.keywords = [one for one in call.keywords if not (one.arg or "").endswith(needs_workers)]
+            if number == 0:
+                call.keywords = [one for one in call.keywords if not (one.arg or "").endswith(_NEED_WORKERS)]
             return f"{keyword.arg}={value} in {callee}"
     return None
