@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.crash import crash_card
 from jupyter_memwatch.report.markup import printable, shorten
+from jupyter_memwatch.report.peak import peak_cell
 from jupyter_memwatch.runner.execution import Launch, execute
 from jupyter_memwatch.text import format_size, parse_size
 
@@ -93,9 +95,9 @@ def _snapshot(history: Update) -> Snapshot:
 def _judge(snapshot: Snapshot, budget: int | None, total_budget: int | None) -> int:
     if not snapshot.cells:
         return 0
-    own, where = _highest([(cell.ram.peak, cell) for cell in snapshot.cells])
+    own, where = _highest(snapshot.cells)
     print(f"\nThe peak was {format_size(own)}, in cell {where}{_verdict(own, budget, 'budget')}.")
-    total, where = _highest([((cell.total or cell.ram).peak, cell) for cell in snapshot.cells])
+    total, where = _highest([replace(cell, ram=cell.total or cell.ram) for cell in snapshot.cells])
     sentence = f"With child processes, the peak was {format_size(total)}, in cell {where}"
     if total_budget is not None:
         print(f"{sentence}{_verdict(total, total_budget, 'total budget')}.")
@@ -107,10 +109,8 @@ def _judge(snapshot: Snapshot, budget: int | None, total_budget: int | None) -> 
     return OVER_BUDGET if is_over else 0
 
 
-def _highest(peaks: list[tuple[int, Cell]]) -> tuple[int, str]:
-    """Later cells inherit the level, so blame the first that came close to it."""
-    highest = max(peak for peak, _ in peaks)
-    return highest, next(tables.cell_label(cell) for peak, cell in peaks if peak >= 0.99 * highest)
+def _highest(cells: Sequence[Cell]) -> tuple[int, str]:
+    return max(cell.ram.peak for cell in cells), tables.cell_label(peak_cell(cells))
 
 
 def _verdict(peak: int, budget: int | None, name: str) -> str:

@@ -69,7 +69,7 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
 
 
 def peak_cell(cells: Sequence[Cell]) -> Cell:
-    """Later cells inherit the level, so this is the first that came close to the highest, or its cause."""
+    """Return the first cell that came near the highest peak, or its cause. Later ones inherit the level."""
     highest = max(cell.ram.peak for cell in cells)
     close = [cell for cell in cells if cell.ram.peak >= 0.99 * highest]
     explained = [cell for cell in cells if cell.peak_at and cell.ram.peak >= highest - MIN_RISE]
