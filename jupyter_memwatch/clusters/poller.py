@@ -66,7 +66,7 @@ class Poller:
             self._poll_in(_SETTLE_SECONDS)
 
     def refresh(self, seconds: float) -> bool:
-        """For a request of the user's: waits that long for a new poll, unless the last was late too."""
+        """Wait that long for a new poll, at the user's request, unless the last was late too."""
         with self._changed:
             if self._is_late or self._rest_until > clock.monotonic() + seconds:
                 return False
@@ -114,7 +114,7 @@ class Poller:
             self._faults.shield(self._on_poll)
 
     def _poll(self, ended: _Ended | None, *, is_idle: bool, is_asked_for: bool) -> bool:
-        """Returns whether every scheduler answered."""
+        """Return whether every scheduler answered."""
         sources = self._find()[:MAX_CLUSTERS]
         self.trackers = {one.address: self.trackers.get(one.address) or Tracker(one) for one in sources}
         uses, sizes, answered = {}, dict[Hashable, int](), True

@@ -40,22 +40,22 @@ class Source(Protocol):
     address: str
 
     def workers(self) -> Mapping[str, Worker]:
-        """By address, as last reported. Workers inside the kernel's own process are left out."""
+        """Return the workers by address, as last reported, less those in the kernel's own process."""
 
     def peaks(self, *, reset: bool) -> Mapping[str, Peak]:
-        """Of the workers that can tell. `reset` starts a new period."""
+        """Read the peaks of the workers that can tell. `reset` starts a new period."""
 
     def kills(self) -> list[Kill]: ...
 
     def sizes(self, keys: Collection[Hashable]) -> Mapping[Hashable, int]:
-        """Of those results that the workers have now."""
+        """Size those results that the workers have now."""
 
     def trimmable(self) -> int:
-        """At most what the workers' allocators would give back if asked."""
+        """Return at most what the workers' allocators would give back if asked."""
 
 
 def summarise(source: Source, workers: Mapping[str, Worker]) -> Cluster:
-    """The same size for any number of workers."""
+    """Make a record whose size is the same for any number of workers."""
     every = workers.values()
     limits = [one.limit or 0 for one in every]
     fullest = max(

@@ -55,7 +55,7 @@ class Tracker:
         self._worker_top = max([self._worker_top, *(one.used for one in workers.values())])
 
     def end_period(self, *, may_run_code: bool) -> ClusterUse:
-        """What happened since the last call."""
+        """Return what happened since the last call."""
         peaks = self.source.peaks(reset=True) if self._may_ask(may_run_code) else {}
         start, end = self._start or {}, {name: one.used for name, one in self.workers.items()}
         end |= {name: peak.now for name, peak in peaks.items()}
@@ -75,7 +75,7 @@ class Tracker:
         return use
 
     def unchanged(self) -> ClusterUse:
-        """For a cell that gave the workers nothing to do. The period stays open."""
+        """Describe a cell that gave the workers nothing to do. The period stays open."""
         sizes = (self._start or {}).values()
         total = sum(sizes)
         return ClusterUse(workers=Span(total, total, total), worker_peak=max(sizes, default=0))

@@ -20,14 +20,11 @@ class XGBoost(Library):
             if frame_module(caller) == "xgboost.training":
                 runs.begin(OpenRun("fit", SameFrame.of(caller), self.name, _STYLE, owner=id(container)))
 
-        def end(container: Any, caller: FrameType) -> None:
-            runs.end(runs.run_of(container))
-
         container = ("xgboost.callback", "CallbackContainer")
         return [
             Target(*container, "before_training", begin),
             Target(*container, "before_iteration", runs.next_round),
-            Target(*container, "after_training", end),
+            Target(*container, "after_training", runs.end_run_of),
         ]
 
 
@@ -52,12 +49,9 @@ class LightGBM(Library):
                 cross_validation[:] = [OpenRun("fit", SameFrame.of(caller.f_back), self.name, style)]
                 runs.begin(cross_validation[0])
 
-        def end(booster: Any, caller: FrameType) -> None:
-            runs.end(runs.run_of(booster))
-
         return [
             Target("lightgbm.basic", "Booster", "__init__", begin),
             Target("lightgbm.basic", "Booster", "update", runs.next_round),
-            Target("lightgbm.basic", "Booster", "free_dataset", end),
+            Target("lightgbm.basic", "Booster", "free_dataset", runs.end_run_of),
             Target("lightgbm.engine", "CVBooster", "__init__", begin_folds),
         ]

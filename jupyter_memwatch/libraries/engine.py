@@ -24,29 +24,29 @@ class Engine(Library):
     packages: tuple[str, ...] = ()  # whose objects can lead to a handle on a result
 
     def sources(self) -> list[Source]:
-        """The clusters that the kernel is connected to. Called around every cell, so it must not block."""
+        """List the clusters that the kernel is connected to. This runs around every cell, so don't block."""
         return []
 
     def work_mark(self) -> object:
-        """Compares unequal once the kernel has submitted work. Called around every cell, like `sources`."""
+        """Return a value that changes when the kernel submits work. This too runs around every cell."""
         return None
 
     def key_of(self, obj: Any) -> Hashable | None:
-        """If `obj` is a handle that keeps a result on a worker, what its source calls that result."""
+        """Return the key of the result that `obj` keeps on a worker, if it is a handle on one."""
         return None
 
     def stored_float32_code(self, obj: Any, name: str) -> str | None:
-        """If `obj` is float64 data that is stored on the workers, Python that converts it there."""
+        """Return Python that converts `obj` on the workers, if it is float64 data that is stored there."""
         return None
 
     def gather_hooks(self, listener: Callable[[Any], None]) -> list[Target]:
-        """The methods that bring an object's values into the kernel."""
+        """List the methods that bring an object's values into the kernel."""
         return []
 
     def gather_of(self, obj: Any, name: str | None, stored: int) -> Gather | None:
-        """None if the size is unknown. `stored` is what `obj` keeps on the workers."""
+        """Return None if the size is unknown. `stored` is what `obj` keeps on the workers."""
         return None
 
     def failure(self, error: BaseException, shortage: Shortage | None, facts: ClusterFacts) -> Failure | None:
-        """None unless memory ran out on a worker. `shortage` is what the error's words say."""
+        """Return None unless memory ran out on a worker. `shortage` is what the error's words say."""
         return None

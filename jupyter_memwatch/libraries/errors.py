@@ -1,16 +1,17 @@
-"""Reads a failed allocation out of an exception, without running its methods, which may be the user's."""
+"""Read a failed allocation out of an exception, without running its methods, which may be the user's."""
 
 from __future__ import annotations
 
 import math
 import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.text import format_size
 
 MAX_MESSAGE_LENGTH = 64_000  # of a longer message, half of this is read from each end
 # "either" is for XLA and TensorFlow errors that name no device.
@@ -51,17 +52,27 @@ class Shortage:
     too_big: bool = False  # more than an address can count
     limit: OtherLimit | None = None
 
+    @property
+    def request(self) -> str | None:
+        """Word what was asked for, as in "400 MB for float64 (50000000,)"."""
+        if self.size is None:
+            return f"an array of shape {self.shape}" if self.shape else None
+        return format_size(self.size) + (f" for {self.dtype or 'shape'} {self.shape}" if self.shape else "")
+
 
 def find_shortage(error: BaseException, forms: Sequence[tuple[str, ErrorForm]]) -> Shortage | None:
-    """`forms` pairs each with its library's name. The first that matches wins."""
-    for link in _chain(error):
-        if found := _shortage(link, forms):
+    """Read `error` and its causes. `forms` pairs each with its library's name, and the first match wins."""
+    for _ in range(_MAX_CHAIN):
+        if found := _shortage(error, forms):
             return found
+        # Not __context__: an error in an `except MemoryError` block is a different problem.
+        if (error := _field(error, "__cause__")) is None:
+            break
     return None
 
 
 def parse_message(message: str, forms: Sequence[tuple[str, ErrorForm]]) -> Shortage | None:
-    """What `message` says of a failed allocation, or None if it is about something else."""
+    """Return what `message` says of a failed allocation, or None if it is about something else."""
     if len(message) > MAX_MESSAGE_LENGTH:
         message = f"{message[: MAX_MESSAGE_LENGTH // 2]}\n{message[-MAX_MESSAGE_LENGTH // 2 :]}"
     for library, form in forms:
@@ -134,7 +145,7 @@ def _with_details(shortage: Shortage, text: str) -> Shortage:
 
 
 def _bytes(text: str | None) -> int | None:
-    """These libraries all count in powers of two, even where they write GB."""
+    """Parse a size. These libraries all count in powers of two, even where they write GB."""
     match = re.match(rf"({_NUMBER}) ?([KMGTPE]?)", text or "")
     if not match:
         return None
@@ -142,21 +153,12 @@ def _bytes(text: str | None) -> int | None:
 
 
 def trace_of(error: BaseException) -> list[tuple[FrameType, int]]:
-    """Each frame and its line, outermost first."""
+    """Return each frame and its line, outermost first."""
     return list(traceback.walk_tb(_field(error, "__traceback__")))
 
 
 def _field(error: BaseException, name: str) -> Any:
     return vars(BaseException)[name].__get__(error)
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """Not __context__: an error in an `except MemoryError` block is a different problem."""
-    for _ in range(_MAX_CHAIN):
-        if error is None:
-            return
-        yield error
-        error = _field(error, "__cause__")
 
 
 def _shortage(error: BaseException, forms: Sequence[tuple[str, ErrorForm]]) -> Shortage | None:

@@ -97,4 +97,4 @@ def _next_epoch(runs: Runs, loop: Any, caller: FrameType) -> None:
 
 def _end(runs: Runs, trainer: Any, caller: FrameType) -> None:
     if caller.f_code.co_name == "_run":  # it is also called after an error
-        runs.end(runs.run_of(trainer))
+        runs.end_run_of(trainer, caller)

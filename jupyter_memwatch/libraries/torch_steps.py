@@ -12,14 +12,15 @@ from typing import Any
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage
-from jupyter_memwatch.model import Command, Gpu, Remedy
+from jupyter_memwatch.model import Gpu, Remedy
 from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.calls import Call, name_of
+from jupyter_memwatch.training.calls import FREE_FAILED_STEP, HALVE_BATCH, Call, name_of
 from jupyter_memwatch.training.runs import frame_module
 
 MIXED_PRECISION = "Train in mixed precision, which about halves the activations"
 CHECKPOINTING = "Compute the activations again for the backward pass, which takes about a third more time"
+_SHUFFLES = {"torch.RandomSampler": True, "torch.SequentialSampler": False}
 _TRAINERS = ("lightning", "pytorch_lightning", "transformers.trainer")
 
 
@@ -38,20 +39,17 @@ class TorchStep(Call):
         if self.batch_size != 1:
             remedies += self.smaller_batches()
         remedies += [*self.mixed_precision(device), *self.checkpointing()]
-        if device != "cpu":
-            text = "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
-            remedies.append(Command("free").remedy(text))
-        return remedies
+        return remedies if device == "cpu" else [*remedies, FREE_FAILED_STEP]
 
     def smaller_batches(self) -> list[Remedy]:
-        text, code = "Halve the batch size, which halves the activations.", None
+        code = None
         if self.loader and self.batch_size:
             code = (
                 f"from torch.utils.data import DataLoader\n\n{self.loader} = DataLoader(\n"
                 f"    {self.loader}.dataset, batch_size={self.batch_size // 2}, shuffle={self.shuffles},\n"
                 f"    collate_fn={self.loader}.collate_fn, num_workers={self.loader}.num_workers,\n)"
             )
-        return [Remedy(text, code)]
+        return [Remedy(HALVE_BATCH, code)]
 
     def mixed_precision(self, device: str) -> list[Remedy]:
         raise NotImplementedError
@@ -103,7 +101,7 @@ def defragment(shortage: Shortage) -> list[Remedy]:
 
 
 def own_step(trace: Trace, namespace: Mapping[str, Any]) -> OwnStep | None:
-    """The step of a loop that the user wrote, if the error came from its forward or backward pass."""
+    """Return the step of a loop that the user wrote, if the error came from its forward or backward pass."""
     if any(frame_module(frame).startswith(_TRAINERS) for frame, _ in trace):
         return None
     loops = [(frame, line) for frame, line in trace if _calls_backward(frame)]
@@ -129,19 +127,16 @@ def own_step(trace: Trace, namespace: Mapping[str, Any]) -> OwnStep | None:
 
 
 def loader_fields(loader: object, namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """A loader is named only if it is plain enough to be made again in a line."""
+    """Describe a loader. Name it only if it is plain enough to be made again in a line."""
     batch_size, sampler = safe.attribute(loader, "batch_size"), safe.attribute(loader, "sampler")
     if type(batch_size) is not int:
         return {}
-    order = safe.type_name(sampler)
-    is_plain = safe.type_name(loader) == "torch.DataLoader" and order in (
-        "torch.RandomSampler",
-        "torch.SequentialSampler",
-    )
+    shuffles = _SHUFFLES.get(safe.type_name(sampler))
+    is_plain = safe.type_name(loader) == "torch.DataLoader" and shuffles is not None
     return {
         "batch_size": batch_size,
         "loader": name_of(loader, namespace) if is_plain else None,
-        "shuffles": order == "torch.RandomSampler",
+        "shuffles": bool(shuffles),
     }
 
 

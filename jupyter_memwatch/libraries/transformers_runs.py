@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -24,9 +25,6 @@ def trainer_hooks(runs: Runs) -> list[Target]:
     def begin(kind: RunKind, owner: Any, caller: FrameType) -> None:
         runs.begin(OpenRun(kind, SameFrame.of(caller), "transformers", _STYLE, owner=id(owner)))
 
-    def begin_training(handler: Any, caller: FrameType) -> None:
-        begin("fit", handler, caller)
-
     def begin_evaluation(tracker: Any, caller: FrameType) -> None:
         if kind := _EVALUATIONS.get(caller.f_code.co_name):
             begin(kind, tracker, caller)
@@ -35,18 +33,15 @@ def trainer_hooks(runs: Runs) -> list[Target]:
         if run := runs.run_of(handler):
             runs.next_epoch(run)
 
-    def end(owner: Any, caller: FrameType) -> None:
-        runs.end(runs.run_of(owner))
-
     # Callbacks hear of an evaluation only once it is over. The memory tracker, even when off, hears of both.
     handler = ("transformers.trainer_callback", "CallbackHandler")
     tracker = ("transformers.trainer_utils", "TrainerMemoryTracker")
     return [
-        Target(*handler, "on_train_begin", begin_training),
+        Target(*handler, "on_train_begin", partial(begin, "fit")),
         Target(*handler, "on_epoch_begin", next_epoch),
-        Target(*handler, "on_train_end", end),
+        Target(*handler, "on_train_end", runs.end_run_of),
         Target(*tracker, "start", begin_evaluation),
-        Target(*tracker, "stop_and_update_metrics", end),
+        Target(*tracker, "stop_and_update_metrics", runs.end_run_of),
     ]
 
 

@@ -22,7 +22,7 @@ def gauges(snapshot: Snapshot) -> str:
 
 
 def summary(snapshot: Snapshot) -> Rendered:
-    """What the widget would show, for a terminal."""
+    """Show in a terminal what the widget would."""
     return stack(
         paragraph(gauges(snapshot), strong=True),
         *map(paragraph, snapshot.problems),
@@ -36,7 +36,7 @@ def notice(message: str) -> Rendered:
 
 
 def advice_card(snapshot: Snapshot) -> Rendered:
-    """With no findings, a large spike is still no sign that all is well."""
+    """Show the findings. With none, still mention a large spike."""
     spiked = max(snapshot.cells, key=lambda cell: cell.spike, default=None)
     if snapshot.findings or spiked is None or spiked.spike < _LARGE_SPIKE:
         return findings_card(snapshot.findings)
@@ -54,7 +54,7 @@ def findings_card(findings: Sequence[Finding]) -> Rendered:
 
 
 def warning_text(finding: Finding) -> str:
-    """For a warning in the middle of a cell."""
+    """Word a warning in the middle of a cell."""
     remedy = finding.remedies[0]
     return printable("\n".join(filter(None, [f"memwatch: {finding.message} {remedy.text}", remedy.code])))
 

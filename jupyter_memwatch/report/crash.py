@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from jupyter_memwatch.messages import Crash
-from jupyter_memwatch.model import NEAR_LIMIT, Value
+from jupyter_memwatch.model import NEAR_LIMIT
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.report import tables
 from jupyter_memwatch.report.cards import RED, findings_card
@@ -53,7 +53,7 @@ def _last_place(crash: Crash) -> list[Rendered]:
 
 
 def _inside(crash: Crash) -> list[Rendered]:
-    """The deepest line of the statement that was running, and the variables that it could see."""
+    """Show the deepest line of the statement that was running, and the variables that it could see."""
     cell = crash.cell
     peak = cell and cell.peak_at
     if not cell or not peak or peak.top_level_line != cell.line:  # an earlier statement's peak had passed
@@ -65,14 +65,11 @@ def _inside(crash: Crash) -> list[Rendered]:
     if peak.locals:
         age = "" if peak.looked_at is None else f", {_age(crash.died_at - peak.looked_at)} before the end"
         parts.append(paragraph(f"Largest variables of the running code{age}:"))
-        rows = [_local_row(local) for local in peak.locals[:_MAX_ROWS]]
+        rows = [
+            (one.name, one.type, tables.held_by(one), one.function or "") for one in peak.locals[:_MAX_ROWS]
+        ]
         parts.append(table(("Name", "Type", "Holds", "In"), rows, left=("Name", "Type", "In")))
     return parts
-
-
-def _local_row(local: Value) -> tuple[str, ...]:
-    size = f"{'~' if local.estimated else ''}{format_size(local.bytes)}"
-    return local.name, local.type, size, local.function or ""
 
 
 def _age(seconds: float) -> str:

@@ -11,12 +11,12 @@ from jupyter_memwatch.peaks.tracker import MIN_RISE
 from jupyter_memwatch.peaks.words import describe_line, describe_place
 from jupyter_memwatch.report.cards import findings_card
 from jupyter_memwatch.report.markup import Rendered, code, paragraph, stack, table
-from jupyter_memwatch.report.tables import cell_label
+from jupyter_memwatch.report.tables import NO_CELLS, cell_label, held_by
 from jupyter_memwatch.text import format_size
 
 
 def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
-    """Of that cell, or else of the one that set the highest peak."""
+    """Explain the peak of that cell, or else the highest one."""
     cells = [cell for cell in snapshot.cells if cell.status != "running"]
     if execution_count is not None:
         cells = [cell for cell in cells if cell.execution_count == execution_count]
@@ -25,7 +25,7 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
                 f"There is no record of cell {execution_count}. `%memwatch cells` lists those that have one."
             )
     if not cells:
-        return paragraph("No cell has been watched yet. Type `%memwatch on`, then run one.")
+        return paragraph(NO_CELLS)
     cell = peak_cell(cells)
     title = paragraph(
         f"Peak {format_size(cell.ram.peak)} in cell {cell_label(cell)}, "
@@ -33,24 +33,13 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
         strong=True,
     )
     if (peak := cell.peak_at) is None:
-        is_small = cell.ram.peak - cell.ram.start < MIN_RISE
-        why = (
-            "It added too little to look into."
-            if is_small
-            else "It is unexplained: no line was seen to add it."
-        )
-        return stack(title, paragraph(why))
+        if cell.ram.peak - cell.ram.start < MIN_RISE:
+            return stack(title, paragraph("It added too little to look into."))
+        return stack(title, paragraph("It is unexplained: no line was seen to add it."))
     call = f", in {peak.call}" if peak.call else ""
     did = "Memory ran out" if peak.failed else f"{format_size(peak.rise)} of it was added"
-    rows = [
-        (
-            one.name,
-            one.function or "global",
-            f"{one.type.rpartition('.')[2]} {_detail(one)}".strip(),
-            ("~" if one.estimated else "") + format_size(one.bytes),
-        )
-        for one in peak.locals
-    ]
+    rows = [(one.name, one.function or "global", _type_of(one), held_by(one)) for one in peak.locals]
+    alive = table(("Alive then", "In", "Type", "Holds"), rows, left={"Alive then", "In", "Type"})
     advice = [
         replace(one, message=one.cause or one.message)  # this card has just named the place
         for one in snapshot.findings
@@ -61,9 +50,7 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
         paragraph(f"{did} {describe_place(peak)}{call}:"),
         code(peak.source),
         *(paragraph(f"{format_size(other.rise)} by {describe_line(other.at)}") for other in peak.others),
-        table(("Alive then", "In", "Type", "Holds"), rows, left={"Alive then", "In", "Type"})
-        if rows
-        else None,
+        alive if rows else None,
         findings_card(advice) if advice else None,
     )
 
@@ -76,7 +63,8 @@ def peak_cell(cells: Sequence[Cell]) -> Cell:
     return close[0] if close[0].peak_at or not explained else explained[-1]
 
 
-def _detail(local: Value) -> str:
+def _type_of(local: Value) -> str:
+    name = local.type.rpartition(".")[2]
     if local.length is not None:
-        return f"of {local.length:,}"
-    return "" if local.shape is None else f"{local.dtype} {local.shape}".strip()
+        return f"{name} of {local.length:,}"
+    return name if local.shape is None else " ".join(filter(None, (name, local.dtype, str(local.shape))))

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jupyter_memwatch.model import Account, Cell, Snapshot, Span, Variable
+from jupyter_memwatch.model import Account, Cell, Snapshot, Span, Value, Variable
 from jupyter_memwatch.report.markup import Rendered, paragraph, shorten, stack, table
 from jupyter_memwatch.text import format_change, format_size
+
+NO_CELLS = "No cell has been watched yet. Type `%memwatch on`, then run one."
 
 _MAX_ROWS = 60
 _CODE_WIDTH = 60
@@ -37,8 +39,12 @@ def cell_label(cell: Cell) -> str:
     return f"[{' ' if cell.execution_count is None else cell.execution_count}]"
 
 
+def held_by(value: Value | Variable) -> str:
+    return ("~" if value.estimated else "") + format_size(value.bytes)
+
+
 def most_notable(all_cells: Sequence[Cell], count: int) -> list[Cell]:
-    """The latest cells and those that moved the most memory, in their order."""
+    """Return the latest cells and those that moved the most memory, in their order."""
     split = max(len(all_cells) - count // 3, 0)
     largest = sorted(all_cells[:split], key=lambda cell: cell.swing, reverse=True)[: count - count // 3]
     return [*sorted(largest, key=lambda cell: cell.started_at), *all_cells[split:]]
@@ -47,7 +53,7 @@ def most_notable(all_cells: Sequence[Cell], count: int) -> list[Cell]:
 def cells(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
     finished = [cell for cell in snapshot.cells if cell.status != "running"]
     if not finished:
-        return paragraph("No cell has been watched yet. Type `%memwatch on`, then run one.")
+        return paragraph(NO_CELLS)
     shown = finished if len(finished) <= max_rows else most_notable(finished, max_rows)
     figures = ("Change", "Peak", "Peak over start", "With children", "VRAM peak")
     header = ("Cell", "Time", *figures, "Note", "Peak line")
@@ -62,12 +68,8 @@ def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
     if not snapshot.variables:
         return stack(paragraph("No variable holds memory worth listing."), _account(snapshot.ram.account))
     shown = snapshot.variables[:max_rows]
-    header: tuple[str, ...] = ("Name", "Type", "Holds", "Freed if deleted", "On GPU", "Made by")
+    header = ("Name", "Type", "Holds", "Freed if deleted", "On GPU", "On workers", "Made by")
     rows = [_variable_row(variable) for variable in shown]
-    if any(variable.cluster_bytes for variable in shown):
-        header = (*header[:-1], "On workers", header[-1])
-        sizes = (format_size(one.cluster_bytes) if one.cluster_bytes else "" for one in shown)
-        rows = [(*row[:-1], size, row[-1]) for row, size in zip(rows, sizes, strict=True)]
     return stack(
         table(header, rows, left={"Name", "Type", "Made by"}),
         paragraph("~ is an estimate.") if any(variable.estimated for variable in shown) else None,
@@ -77,7 +79,7 @@ def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
 
 
 def lines(costs: Sequence[LineCost], *, title: str | None = None) -> Rendered:
-    """By statement; or with a title, by line of a function."""
+    """Tabulate statements, or with a title the lines of a function."""
     header = ("Line", "Runs", "Change", "Peak", "Peak over start", "Code")
     rows = [
         (
@@ -133,7 +135,7 @@ def _runs(cell: Cell) -> list[str]:
 
 
 def _workers(cell: Cell) -> list[str]:
-    """The clusters whose memory it moved."""
+    """Describe the clusters whose memory the cell moved."""
     return [
         f"workers {format_change(span.end - span.start)}, peak {'≥' * use.sampled}{format_size(span.peak)}"
         for use in cell.clusters.values()
@@ -146,9 +148,10 @@ def _variable_row(variable: Variable) -> tuple[str, ...]:
     return (
         shorten(variable.name, _CODE_WIDTH),
         shorten(f"{variable.type.rpartition('.')[2]} {variable.detail}".strip(), _CODE_WIDTH),
-        ("~" if variable.estimated else "") + format_size(variable.bytes),
+        held_by(variable),
         format_size(variable.reclaimable),
         format_size(variable.gpu_bytes) if variable.gpu_bytes else "",
+        format_size(variable.cluster_bytes) if variable.cluster_bytes else "",
         shorten(f"[{origin.execution_count or ' '}] {origin.source}", _CODE_WIDTH) if origin else "",
     )
 

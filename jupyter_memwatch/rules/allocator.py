@@ -44,9 +44,8 @@ class Allocator(Rule):
             started = clock.thread_time()
             self._malloc, self._arenas = malloc.read_malloc() or self._malloc, malloc.read_arenas() or (0, 0)
             self._slow_at = memory.rss if clock.thread_time() - started > _QUICK else None
-        worth_telling = max(
-            4 * facts.min_bytes, memory.rss // 10
-        )  # every process has some, and soon uses it again
+        # Every process has some, and soon uses it again.
+        worth_telling = max(4 * facts.min_bytes, memory.rss // 10)
         idle = self._idle(scan, memory.firm)
         if (total := sum(idle.values())) >= worth_telling:
             parts = [

@@ -83,10 +83,11 @@ def data_finding(
     *remedies: Remedy,
     fixes: Iterable[Offer] = (),
     gain: float,
+    cause: str = "",
 ) -> Finding:
-    """Make a finding about variables. The first name gives it its id and its origin."""
+    """Make a finding about variables. Its id is made of the kind, any cause, and the first name."""
     return Finding(
-        id=f"{kind}:{names[0]}",
+        id=":".join(filter(None, (kind, cause, names[0]))),
         kind=kind,
         names=tuple(names),
         message=message,

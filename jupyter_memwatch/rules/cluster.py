@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from jupyter_memwatch.clusters.pins import Pin
 from jupyter_memwatch.model import Cell, Finding, Remedy
@@ -74,8 +73,7 @@ def _leftover(facts: Facts, pin: Pin, evidence: str) -> Finding:
     name, own = pin.label, facts.clusters.own_sizes[pin]
     message = f"{name}, {format_size(own)} on the workers, {evidence}."
     fixes = [offer(DELETE, "free", [name], own)]
-    finding = data_finding(facts, "cluster", [name], message, fixes=fixes, gain=own)
-    return replace(finding, id=f"cluster:leftover:{name}")
+    return data_finding(facts, "cluster", [name], message, fixes=fixes, gain=own, cause="leftover")
 
 
 def _float64(facts: Facts, pin: Pin) -> Finding:
@@ -88,8 +86,7 @@ def _float64(facts: Facts, pin: Pin) -> Finding:
     if others:
         message += f" The old chunks stay while {_labels(others)} can reach them."
     remedy = Remedy("If seven digits are enough:", pin.float32_code)
-    finding = data_finding(facts, "cluster", [name], message, remedy, gain=size // 2)
-    return replace(finding, id=f"cluster:float64:{name}")
+    return data_finding(facts, "cluster", [name], message, remedy, gain=size // 2, cause="float64")
 
 
 def _hidden(facts: Facts) -> Iterator[Finding]:

@@ -64,7 +64,7 @@ def _excess(gpu: Gpu, reserved: int | None) -> int:
 
 
 def _imported(facts: Facts) -> Iterator[str]:
-    """The packages whose modules, functions or classes the notebook has a name for."""
+    """Yield the packages whose modules, functions or classes the notebook has a name for."""
     for value in tuple(facts.namespace.values()):
         if safe.is_a(value, type):
             yield safe.package_of(value)

@@ -49,32 +49,22 @@ def _vram_is_short(gpu: Gpu) -> bool:
 
 
 def find_neighbours(ram: Ram, gpus: Sequence[Gpu], neighbours: Sequence[Neighbour]) -> list[Finding]:
-    findings, remedy = [], remedy_for_others(neighbours)
+    def finding(memory: str, message: str, gain: int, *more: Remedy) -> Finding:
+        remedies = (remedy_for_others(neighbours), *more)
+        return Finding(
+            id=f"neighbours:{memory}", kind="neighbours", message=message, remedies=remedies, gain=gain
+        )
+
+    findings = []
     if _ram_is_short(ram) and (others := describe_others(neighbours, ram, None, on_gpu=False)):
         message = f"Only {format_size(ram.available)} of {format_size(ram.limit)} of RAM is free. {others}"
-        findings.append(
-            Finding(
-                id="neighbours:ram",
-                kind="neighbours",
-                message=message,
-                remedies=(remedy,),
-                gain=others_in_ram(ram),
-            )
-        )
-    for gpu in gpus:
-        if _vram_is_short(gpu) and (others := describe_others(neighbours, ram, gpu, on_gpu=True)):
+        findings.append(finding("ram", message, others_in_ram(ram)))
+    for gpu in filter(_vram_is_short, gpus):
+        if others := describe_others(neighbours, ram, gpu, on_gpu=True):
             message = (
                 f"GPU {gpu.index} has {format_size(gpu.now.free)} of {format_size(gpu.total)} free. {others}"
             )
-            findings.append(
-                Finding(
-                    id=f"neighbours:{gpu.uuid}",
-                    kind="neighbours",
-                    message=message,
-                    remedies=(remedy, *_move(gpu, gpus)),
-                    gain=others_in_vram(gpu, neighbours),
-                )
-            )
+            findings.append(finding(gpu.uuid, message, others_in_vram(gpu, neighbours), *_move(gpu, gpus)))
     return findings
 
 

@@ -13,7 +13,7 @@ _NOTABLE = 0.05  # of the whole is held by one process
 
 
 def others_in_ram(ram: Ram) -> int:
-    """What the rest of the machine or container holds, where that is a fifth of it or more."""
+    """Return what the rest of the machine or container holds, where that is a fifth of it or more."""
     if ram.limit is None or ram.available is None or ram.limit_source not in ("host", "cgroup"):
         return 0
     others = ram.limit - ram.available - ram.rss - (ram.children or 0)
@@ -33,7 +33,7 @@ def others_in_vram(gpu: Gpu, neighbours: Sequence[Neighbour] = ()) -> int:
 def describe_others(
     neighbours: Sequence[Neighbour], ram: Ram, gpu: Gpu | None, *, on_gpu: bool
 ) -> str | None:
-    """A sentence on who else holds the GPU's memory, or the RAM; None if they hold little."""
+    """Say who else holds the GPU's memory, or the RAM; return None if they hold little."""
     if not on_gpu:
         others, whole, sizes = others_in_ram(ram), ram.limit, [neighbour.ram for neighbour in neighbours]
     elif gpu is not None:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from jupyter_memwatch.model import Cell, Finding, Remedy, Variable
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, peak_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Holds, Rule, data_finding, peak_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, in_cell
 
@@ -42,13 +42,9 @@ def _finding(facts: Facts, cell: Cell, old: Variable, new: Variable) -> Finding 
         return None
     if not facts.matters(overlap, facts.readings.ram().available):
         return None
-    return Finding(
-        id=f"growth:rerun:{name}",
-        kind="growth",
-        names=(name,),
-        message=f"The old {name}, {format_size(old.bytes)}, stayed in memory while the new one was made"
-        f"{in_cell(now)}, so running it again peaked at {format_size(cell.ram.peak)}.",
-        origin=now,
-        remedies=(Remedy("Let go of the old value first:", f"{name} = None\n{text}"),),
-        gain=overlap,
+    message = (
+        f"The old {name}, {format_size(old.bytes)}, stayed in memory while the new one was made"
+        f"{in_cell(now)}, so running it again peaked at {format_size(cell.ram.peak)}."
     )
+    remedy = Remedy("Let go of the old value first:", f"{name} = None\n{text}")
+    return data_finding(facts, "growth", [name], message, remedy, gain=overlap, cause="rerun")

@@ -48,12 +48,12 @@ class Scan:
 
     @property
     def is_exact(self) -> bool:
-        """Whether nothing was skipped, so that whatever the rules didn't find isn't there."""
+        """Tell whether nothing was skipped, so that whatever the rules didn't find isn't there."""
         return self.is_finished and self.heap.graph.complete and not self.heap.graph.is_sampled
 
     @cached_property
     def read_in_full(self) -> set[str]:
-        """The labels of the roots that the walk finished."""
+        """Return the labels of the roots that the walk finished."""
         graph, ownership = self.heap.graph, self.heap.ownership
         if graph.complete:
             return {root.label for root in graph.roots}
@@ -61,12 +61,12 @@ class Scan:
         return {root.label for root in ownership.bits} - {root.label for root in ownership.roots_in(unread)}
 
     def has_time(self) -> bool:
-        """A rule asks before each further step, and stops if not."""
+        """Tell a rule whether it may take a further step."""
         self.is_finished &= not (late := self._deadline.passed)
         return not late
 
     def largest(self, wanted: Callable[[Node], bool]) -> Iterator[Node]:
-        """Objects that hold `min_bytes` or more, largest first, for as long as there is time."""
+        """Yield objects that hold `min_bytes` or more, largest first, for as long as there is time."""
         totals = self.heap.ownership.totals
         found = [node for node in self._large_nodes if wanted(node)]
         for node in sorted(found, key=totals.__getitem__, reverse=True)[:_MAX_LARGEST]:
@@ -74,13 +74,13 @@ class Scan:
                 yield node
 
     def subjects(self) -> Iterator[list[Subject]]:
-        """In groups that one statement made. What the last cell touched comes first, and in any case."""
+        """Yield groups that one statement made: first what the last cell touched, even with no time left."""
         for index, group in enumerate(self._groups):
             if not index or self.has_time():
                 yield group
 
     def names(self, subject: Subject, buffers: Sequence[SharedBuffer]) -> tuple[str, ...]:
-        """Its name, then others that share its buffer."""
+        """Return its name, then others that share its buffer."""
         others = self.heap.names_of(buffers[0].users) if len(buffers) == 1 else []
         inside = f"{subject.name}[", f"{subject.name}."
         return tuple(
@@ -88,7 +88,7 @@ class Scan:
         )
 
     def holders(self, buffers: Iterable[SharedBuffer]) -> frozenset[str]:
-        """Every variable that keeps one of them alive."""
+        """Return every variable that keeps one of them alive."""
         return self.heap.variables_holding(buffer.allocations[0] for buffer in buffers)
 
     @cached_property
@@ -131,7 +131,7 @@ class Scan:
         return sorted(nodes, key=lambda node: (not ownership.masks[node] & touched, -sizes[node]))
 
     def _holder_to_name(self, buffer: SharedBuffer) -> Node | None:
-        """What a finding would name: the array, or the frame or collection that it is one part of."""
+        """Return what a finding would name: the array, or the frame or collection that it is one part of."""
         scan = self.heap
         users = [user for user in buffer.users[:_CROWD] if scan.paths.root(user).kind == "variable"]
         for user in sorted(users, key=partial(self._precedence, buffer)) if users[1:] else users:

@@ -15,6 +15,7 @@ from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
 
 _TYPES = (("int8", 1, -128, 127), ("uint8", 1, 0, 255), ("int16", 2, -32768, 32767))
+_NARROW = "Narrow it only if later arithmetic stays in range, since it would wrap around:"
 _MAX_SAMPLED = 24  # arrays of one subject
 
 
@@ -33,14 +34,11 @@ class WideInt(Rule):
                 continue
             size, names = int(sum(buffer.resident for buffer in ranges)), scan.names(subject, list(ranges))
             gain = size - size * width // 8
-            remedy = Remedy(
-                "Narrow it only if later arithmetic stays in range, since it would wrap around:", code
-            )
             message = (
                 f"{subject.name} holds {format_size(size)} of int64, and a sample of it runs only from "
                 f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} less."
             )
-            finding = data_finding(facts, "wide-int", names, message, remedy, gain=gain)
+            finding = data_finding(facts, "wide-int", names, message, Remedy(_NARROW, code), gain=gain)
             yield Claim(finding, while_unchanged(facts, names), about=scan.holders(ranges))
 
 

@@ -18,9 +18,8 @@ class Allowance:
         self._thread: int | None = None
         self._earned_at = 0.0  # the thread's processor time at which it is in credit again
         self._spent_at = 0.0
-        self.spent_until = (
-            0.0  # at least; by the wall clock, which is far cheaper to read and never runs slower
-        )
+        # It is spent at least until then. The wall clock is far cheaper to read, and never runs slower.
+        self.spent_until = 0.0
 
     @property
     def is_spent(self) -> bool:

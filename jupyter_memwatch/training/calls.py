@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from jupyter_memwatch.model import Gpu, Remedy, RunKind
+from jupyter_memwatch.model import Command, Gpu, Remedy, RunKind
 from jupyter_memwatch.text import format_size, listing
 
 IMPORT_BATCHES = "from jupyter_memwatch import batches"
+HALVE_BATCH = "Halve the batch size, which halves the activations."
+FREE_FAILED_STEP = Command("free").remedy(
+    "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
+)
 
 _MAX_ARRAYS = 256
 
@@ -44,22 +48,22 @@ class Call:
 
     @property
     def copy_bytes(self) -> int:
-        """An estimate of the extra RAM that copying the inputs takes at its peak."""
+        """Estimate the extra RAM that copying the inputs takes at its peak."""
         return 0
 
     def feed_remedy(self) -> Remedy:
-        """How to feed the inputs a batch at a time."""
+        """Say how to feed the inputs a batch at a time."""
         return Remedy("Feed it a batch at a time, which copies nothing else.")
 
     def step_remedies(
         self, shortage: Any, free: int | None, gpus: Sequence[Gpu], full: Gpu | None
     ) -> list[Remedy]:
-        """For when a step of the model doesn't fit, though its input did. `full` is the GPU that ran out."""
-        return [Remedy("Halve the batch size, which halves the activations.")]
+        """Advise on a step that doesn't fit, though its input did. `full` is the GPU that ran out."""
+        return [Remedy(HALVE_BATCH)]
 
 
 def names_of(arrays: tuple[Array, ...]) -> tuple[str, ...]:
-    """The names of the arrays that are large enough to mention, largest first."""
+    """Return the names of the arrays that are large enough to mention, largest first."""
     ranked = sorted(arrays, key=lambda array: -array.bytes)
     return tuple(dict.fromkeys(a.name for a in ranked if a.name and a.bytes * 10 >= ranked[0].bytes))
 

@@ -148,12 +148,12 @@ class Runs:
         return self.current is not None
 
     def is_busy(self) -> bool:
-        """Whether a run is open, or has begun since this was last asked."""
+        """Tell whether a run is open, or has begun since this was last asked."""
         has_been_asked, self._has_been_asked = self._has_been_asked, False
         return has_been_asked or self.current is not None
 
     def would_skip_a_quick_run(self) -> bool:
-        """Lets a hook that fires for each small fit return at once."""
+        """Let a hook that fires for each small fit return at once."""
         self._has_been_asked = True
         is_rationed = self.current is None and self._measured_runs >= _FIRST_RUNS
         return is_rationed and clock.monotonic() < self._allowance.spent_until
@@ -178,7 +178,7 @@ class Runs:
         return run is not None and self.current is run and self.is_on
 
     def is_outranked(self, style: Style) -> bool:
-        """A quick check for hooks that fire at each step."""
+        """Tell whether a run of a higher rank is open. It is quick, for hooks that fire at each step."""
         run = self.current
         return run is not None and run.style.rank > style.rank
 
@@ -187,7 +187,7 @@ class Runs:
         return run if run and run.owner == id(owner) else None
 
     def begin(self, run: OpenRun) -> None:
-        """For evaluate and predict, this also begins their only epoch."""
+        """Begin a run, and for evaluate and predict also its only epoch."""
         if not self.is_on:
             return
         with self._lock:
@@ -217,7 +217,7 @@ class Runs:
             self._listener(EpochEnds(run.kind, epoch, run.epoch - run.measured_from + 1))
 
     def next_epoch(self, run: OpenRun, number: int | None = None) -> None:
-        """Ends one epoch and begins another, so that each includes the evaluation that follows it."""
+        """End one epoch and begin another, so that each includes the evaluation that follows it."""
         number = run.epoch + 1 if number is None else number
         if number == run.epoch or self.current is not run:
             return
@@ -229,7 +229,7 @@ class Runs:
             self.begin_epoch(run, number)
 
     def next_round(self, owner: object, _caller: FrameType) -> None:
-        """`next_epoch` as a listener. Most rounds need no further call, which would show in their time."""
+        """Call `next_epoch` as a listener, but only if it is due: a call would show in a round's time."""
         run = self.current
         if run and run.owner == id(owner):
             if run.epoch + 1 < run.next_due and clock.monotonic() < self._allowance.spent_until:
@@ -245,13 +245,17 @@ class Runs:
                 self._close()
                 self._listener(RunEnds(run.kind, run.style))
 
+    def end_run_of(self, owner: object, _caller: FrameType) -> None:
+        """Do as `end` does, as a listener."""
+        self.end(self.run_of(owner))
+
     def end_statement(self) -> None:
         self.close_abandoned()
         self._allowance.renew()
         self._measured_runs = 0
 
     def close_abandoned(self) -> None:
-        """A framework says nothing when an error or an interrupt ends a run, so look for its frame."""
+        """Close a run whose frame has gone. A framework says nothing when an error or interrupt ends one."""
         if self.current and self.is_on:
             with self._lock:
                 if self.current and not self.current.may_be_alive():
@@ -269,20 +273,20 @@ class Runs:
 
 
 def _contains(outer: OpenRun, run: OpenRun) -> bool:
-    """Whether `run` counts as a part of `outer`."""
+    """Tell whether `run` counts as a part of `outer`."""
     # With the same frame, it is the next call: the last one failed, or had no way to report its end.
     takes_over = run.is_run_frame == outer.is_run_frame or run.style.rank > outer.style.rank
     return not (takes_over and run.thread == outer.thread) and outer.may_be_alive()
 
 
 def statement_frame(frame: FrameType, namespace: Mapping[str, Any]) -> FrameType:
-    """The outermost frame of the notebook's code on this stack, or else of the thread."""
+    """Return the outermost frame of the notebook's code on this stack, or else of the thread."""
     stack = list(frames(frame))
     return next((one for one in reversed(stack) if one.f_globals is namespace), stack[-1])
 
 
 def frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """`frame` and its callers, innermost first."""
+    """Yield `frame` and its callers, innermost first."""
     while frame is not None:
         yield frame
         frame = frame.f_back
@@ -294,7 +298,7 @@ def frame_module(frame: FrameType) -> str:
 
 
 def stack_of(thread: int) -> list[FrameType] | None:
-    """The thread's frames, innermost first, or None if the outer ones were lost.
+    """Return the thread's frames, innermost first, or None if the outer ones were lost.
 
     The thread runs on while we look, and a generator's frame forgets its caller when it yields.
     """

@@ -46,7 +46,7 @@ class Dask(Engine):
         return [Scheduler(address) for address in sorted(addresses) if address]
 
     def work_mark(self) -> object:
-        """Dask numbers its futures. In a release that doesn't, any cell may have made one."""
+        """Return Dask's count of futures. In a release that has none, any cell may have made one."""
         future = getattr(sys.modules.get("distributed.client"), "Future", None)
         return repr(future._counter) if future and hasattr(future, "_counter") else object()
 
@@ -54,12 +54,13 @@ class Dask(Engine):
         return obj.key if _is(obj, "distributed.client", "Future") else None
 
     def stored_float32_code(self, obj: Any, name: str) -> str | None:
-        if _is_array(obj) and obj.dtype == "float64" and self._is_stored(obj):
-            return f'{name} = {name}.astype("float32").persist()'
+        whole = f'{name} = {name}.astype("float32").persist()'
+        if _is_array(obj):
+            return whole if obj.dtype == "float64" and self._is_stored(obj) else None
         if not _is_stored_table(obj):
             return None
         if obj._meta.ndim == 1:
-            return f'{name} = {name}.astype("float32").persist()' if obj.dtype == "float64" else None
+            return whole if obj.dtype == "float64" else None
         if 2 * sum(dtype == "float64" for dtype in obj.dtypes) < max(1, len(obj.dtypes)):
             return None
         columns = f'{name}.select_dtypes("float64").columns'
@@ -80,8 +81,7 @@ class Dask(Engine):
             return None
         message = "Out of RAM on a Dask worker, not in the kernel."
         if shortage.size:
-            shape = f" for {shortage.dtype or 'shape'} {shortage.shape}" if shortage.shape else ""
-            message += f" A task asked for {format_size(shortage.size)}{shape}."
+            message += f" A task asked for {shortage.request}."
         if len(facts.limits) == 1:
             message += f" The worker's limit is {format_size(min(facts.limits))}."
         elif facts.limits:
@@ -90,7 +90,7 @@ class Dask(Engine):
         return Failure(message, _SMALLER_TASKS)
 
     def _is_stored(self, array: Any) -> bool:
-        """As opposed to a recipe that starts from stored chunks."""
+        """Tell stored chunks from a lazy array that starts from them."""
         layers = list(array.dask.layers.values())
         if len(layers) != 1 or not _is(layers[0], "dask.highlevelgraph", "MaterializedLayer"):
             return False
@@ -98,7 +98,7 @@ class Dask(Engine):
 
 
 def _is(obj: object, module: str, name: str) -> bool:
-    """Never a subclass, whose methods may be the user's."""
+    """Match this class and no subclass, whose methods may be the user's."""
     return type(obj) is getattr(sys.modules.get(module), name, None)
 
 

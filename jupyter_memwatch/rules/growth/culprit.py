@@ -62,13 +62,13 @@ class Culprit:
 
 
 def large_holders(heap: HeapScan, min_bytes: int) -> dict[int, float]:
-    """Sizes by object id, so that a later scan can tell a list that grew from one that was always large."""
+    """Return sizes by id, so that a later scan can tell a list that grew from one that was always large."""
     totals = heap.ownership.totals.items()
     return {id(node.obj): size for node, size in totals if size >= min_bytes / 4 and _can_grow(node)}
 
 
 def find_culprit(facts: Facts, source: str, risen: int, sizes_before: Mapping[int, float]) -> Culprit | None:
-    """The variable whose growth comes nearest to the rise, if it explains a good part of it."""
+    """Return the variable whose growth comes nearest to the rise, if it explains a good part of it."""
     if source == WORKERS:
         return None
     growths = [pair for pair in _growths(facts, source) if pair[1] >= 0.3 * risen]
@@ -107,7 +107,7 @@ def _growths(facts: Facts, source: str) -> Iterator[tuple[Variable, int]]:
 
 
 def _parts(heap: HeapScan, top: Node, grown: float, sizes_before: Mapping[int, float]) -> tuple[Part, ...]:
-    """The outermost collections under `top` that explain a share of its growth, or else its arrays."""
+    """Find the outermost collections under `top` that explain a share of its growth, or else its arrays."""
     totals = heap.ownership.totals
     growths = {
         node: growth
@@ -136,7 +136,7 @@ def _can_grow(node: Node) -> bool:
 
 
 def _has_collected(heap: HeapScan, node: Node) -> bool:
-    """False for an object's own dictionary, and for a few named lists, each of which is judged alone."""
+    """Rule out an object's own dictionary, and a few named lists, each of which is judged alone."""
     if node.adapter.is_array:
         return True
     if any(is_instance_dict(holder.obj, node.obj) for holder in node.holders):
@@ -147,7 +147,7 @@ def _has_collected(heap: HeapScan, node: Node) -> bool:
 
 
 def _is_users(heap: HeapScan, node: Node, name: Name) -> bool:
-    """False for what a library keeps for itself, such as a model's layers or an optimizer's state."""
+    """Rule out what a library keeps for itself, such as a model's layers or an optimizer's state."""
     chain = without_instance_dicts(heap.paths.chain(node))
     attributes = [(at, str(step.key)) for at, step in enumerate(name.steps) if step.is_attribute]
     if not attributes:
@@ -160,7 +160,7 @@ def _is_users(heap: HeapScan, node: Node, name: Name) -> bool:
 
 
 def _class_mentions(cls: type, attribute: str) -> bool:
-    """Whether a method that the user wrote uses this attribute."""
+    """Tell whether a method that the user wrote uses this attribute."""
     return any(
         type(member) is FunctionType and attribute in member.__code__.co_names
         for base in safe.bases(cls)

@@ -71,7 +71,7 @@ class Workers:
         self._due = 0.0
 
     def read(self, known: int) -> dict[str, int]:
-        """Empty while it rests, which is briefly until the `known` readings are enough for a trend."""
+        """Return nothing while resting. Rests are brief until the `known` readings suffice for a trend."""
         if clock.monotonic() < self._due:
             return {}
         started = clock.thread_time()

@@ -27,7 +27,7 @@ class Trend:
 
 
 def steady_rise(points: Sequence[Point], least: int) -> Trend | None:
-    """The longest stretch, up to the last point, in which the level rose steadily by `least` or more.
+    """Find the longest stretch, up to the last point, in which the level rose steadily by `least` or more.
 
     Blocks that malloc keeps and reuses move the resident size in leaps, which can hide a leak or double
     its rate. Its count of bytes in use has no such noise, so that decides where it explains the rise.
@@ -78,5 +78,5 @@ def _window_lengths(count: int) -> Iterator[int]:
 
 
 def _has_been_here(earlier: Sequence[Point], level: int) -> bool:
-    """A climb back to an earlier height is garbage between two collections."""
+    """Recognise a climb back to an earlier height, which is garbage between two collections."""
     return any(point.level >= level for point in earlier)

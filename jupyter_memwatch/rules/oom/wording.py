@@ -6,13 +6,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from jupyter_memwatch import libraries
+from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.errors import Shortage
 from jupyter_memwatch.libraries.sites import Diagnosis
 from jupyter_memwatch.model import Command, Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.rules.others import describe_others, remedy_for_others
 from jupyter_memwatch.text import format_size, listing
-from jupyter_memwatch.training.calls import Call, describe_arrays
+from jupyter_memwatch.training.calls import FREE_FAILED_STEP, Call, describe_arrays
 
 _FAR = 8  # times the whole of the memory that ran out
 _NEVER_FAR = 32 * 10**9  # a small limit doesn't make a plausible array a mistake
@@ -85,7 +86,7 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
             cause, remedy = _OTHER_LIMITS[shortage.limit]
             remedies, free = [remedy], None  # what is free would only mislead
         elif far:
-            cause, remedies = _wrong_shape(shortage, scene, total)
+            cause, remedies = _wrong_shape(shortage, total), [_likely_mistake(shortage, scene)]
         else:
             cause, remedies = _cause(shortage, scene, gpu, free)
         freeing_helps = not far and shortage.limit != "buffer"
@@ -116,7 +117,7 @@ def _gpu_of(shortage: Shortage, scene: Scene) -> Gpu | None:
 
 
 def _room(shortage: Shortage, scene: Scene, gpu: Gpu | None) -> tuple[int | None, int | None]:
-    """The size of the memory that ran out, and what was free. The message knew both best."""
+    """Return the size of the memory that ran out, and what was free. The error's own figures come first."""
     total, free = scene.ram.limit, scene.ram.available
     if shortage.where == "vram" and gpu is None:
         total = free = None
@@ -132,63 +133,46 @@ def _headline(shortage: Shortage, gpu: Gpu | None, total: int | None, free: int 
     else:
         pool = "RAM" if shortage.where == "ram" else "the memory that the GPU shares with RAM"
     room = f"{format_size(free)} of {format_size(total)} free" if free is not None and total else None
-    if shortage.size is None:
-        what = f"an array of shape {shortage.shape}" if shortage.shape else None
-    else:
-        shape = f" for {shortage.dtype or 'shape'} {shortage.shape}" if shortage.shape else ""
-        what = f"{format_size(shortage.size)}{shape}"
-    if shortage.too_big:
-        what = "more bytes than an address can count"
+    what = "more bytes than an address can count" if shortage.too_big else shortage.request
     if what:
         return f"Out of {pool}: it asked for {what}{f', with {room}' if room else ''}."
     return f"Out of {pool}. The error gives no size{f'; there is now {room}' if room else ''}."
 
 
-def _wrong_shape(shortage: Shortage, scene: Scene, total: int | None) -> tuple[str, list[Remedy]]:
+def _wrong_shape(shortage: Shortage, total: int | None) -> str:
     times = f"{shortage.size / total:,.0f} times all that there is" if shortage.size and total else None
-    cause = (
+    return (
         f"That is {times or 'more than any machine has'}, so a shape is most likely wrong; "
         "freeing memory won't help."
     )
-    shape, remedies = shortage.shape or (), []
+
+
+def _likely_mistake(shortage: Shortage, scene: Scene) -> Remedy:
+    shape = shortage.shape or ()
     if scene.functions & {"merge", "get_join_indexers"}:
-        remedies.append(
-            Remedy(
-                "A merge pairs every left row with every right row that has its key. "
-                "Drop the duplicate keys first; "
-                'validate="many_to_one" makes merge check.'
-            )
+        return Remedy(
+            "A merge pairs every left row with every right row that has its key. "
+            'Drop the duplicate keys first; validate="many_to_one" makes merge check.'
         )
-    elif len(shape) == 2 and _is_weight(shortage, scene):
-        remedies.append(
-            Remedy(
-                f"These look like the weights of a layer with {shape[0]:,} inputs and {shape[1]:,} units. "
-                "Pool before you flatten, use an Embedding for categories, or narrow the layer."
-            )
+    if len(shape) == 2 and _is_weight(shortage, scene):
+        return Remedy(
+            f"These look like the weights of a layer with {shape[0]:,} inputs and {shape[1]:,} units. "
+            "Pool before you flatten, use an Embedding for categories, or narrow the layer."
         )
-    elif scene.call and len(shape) > 1 and shortage.size and shape[0]:
-        remedies.append(
-            Remedy(
-                f"One sample alone takes {format_size(shortage.size / shape[0])} there. "
-                f"Look for the layer whose output is {shape[1:]}.",
-                scene.call.model and f"{scene.call.model}.summary()",
-            )
+    if scene.call and len(shape) > 1 and shortage.size and shape[0]:
+        return Remedy(
+            f"One sample alone takes {format_size(shortage.size / shape[0])} there. "
+            f"Look for the layer whose output is {shape[1:]}.",
+            scene.call.model and f"{scene.call.model}.summary()",
         )
-    elif len(shape) >= 2 and shape[0] == shape[1]:
-        remedies.append(
-            Remedy(
-                f"If shapes ({shape[0]},) and ({shape[0]}, 1) meet here, they broadcast to this: flatten the "
-                "column with .ravel(). If you do mean every pair, work through the rows in chunks."
-            )
+    if len(shape) >= 2 and shape[0] == shape[1]:
+        return Remedy(
+            f"If shapes ({shape[0]},) and ({shape[0]}, 1) meet here, they broadcast to this: flatten the "
+            "column with .ravel(). If you do mean every pair, work through the rows in chunks."
         )
-    else:
-        remedies.append(
-            Remedy(
-                "Check the sizes that go into this line. If they are meant, "
-                "use a sparse array or work in chunks."
-            )
-        )
-    return cause, remedies
+    return Remedy(
+        "Check the sizes that go into this line. If they are meant, use a sparse array or work in chunks."
+    )
 
 
 def _is_weight(shortage: Shortage, scene: Scene) -> bool:
@@ -213,16 +197,11 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
     elif call:
         remedies += call.step_remedies(shortage, free, scene.gpus, gpu)
     elif on_gpu:
-        own = [
-            one
-            for library in libraries.LIBRARIES
-            if library.name == shortage.library
-            for one in library.gpu_oom_remedies(shortage)
-        ]
+        library = next((one for one in libraries.LIBRARIES if one.name == shortage.library), Library())
+        own = library.gpu_oom_remedies(shortage)
         urgent = [remedy for remedy in own if remedy.code]  # a setting beats a change to the training
-        text = "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
         smaller = _CHUNKS if shortage.library == "cupy" else _HALVE  # its work is seldom training
-        remedies += [*urgent, smaller, *own[len(urgent) :], Command("free").remedy(text)]
+        remedies += [*urgent, smaller, *own[len(urgent) :], FREE_FAILED_STEP]
     elif scene.diagnosis and scene.diagnosis.remedies:
         causes.append(scene.diagnosis.cause)
         remedies += scene.diagnosis.remedies
@@ -251,14 +230,13 @@ def _was_copying(shortage: Shortage, scene: Scene, call: Call) -> bool:
         return False
     if shortage.shape:  # the copy has about as many rows as the data, which no weight or activation has
         rows = [array.rows for array in call.inputs if array.rows > (call.batch_size or 0)]
-        return any(count // 2 <= shortage.shape[0] <= count for count in rows) and not _is_weight(
-            shortage, scene
-        )
+        has_its_rows = any(count // 2 <= shortage.shape[0] <= count for count in rows)
+        return has_its_rows and not _is_weight(shortage, scene)
     return not scene.in_batches and shortage.where == "ram"
 
 
 def _holders(scene: Scene, shortage: Shortage) -> dict[str, int]:
-    """The largest variables in the memory that ran out, with their sizes there."""
+    """Return the largest variables in the memory that ran out, with their sizes there."""
     in_ram, on_gpu = shortage.where != "vram", shortage.where != "ram"
     sizes = {one.name: one.bytes * in_ram + one.gpu_bytes * on_gpu for one in scene.variables}
     return {name: size for name, size in Counter(sizes).most_common(3) if size}
