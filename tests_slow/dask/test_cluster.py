@@ -87,6 +87,16 @@ def test_deleting_a_leftover_keeps_its_promise_though_out_holds_it_too(cluster):
     assert not cluster.findings("cluster")
 
 
+def test_a_collection_that_a_function_from_a_script_reads_is_no_leftover(cluster):
+    (cluster.folder / "helpers.py").write_text("def total():\n    return raw.sum()")
+    cluster.run("%run -i helpers.py")
+    cluster.run(f"{persist('raw')}; wait(raw);")
+    cluster.run("scaled = (raw * 2).astype('float32').persist(); wait(scaled);")
+    finding(cluster, "float64:raw")  # which a leftover would not get
+    cluster.run("del total")
+    finding(cluster, "leftover:raw")
+
+
 @pytest.mark.parametrize(
     ("cell", "holder"),
     [
