@@ -8,13 +8,14 @@ from itertools import chain
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_block
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.sampling import sample_values
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, while_unchanged
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
 
 _TYPES = (("int8", 1, -128, 127), ("uint8", 1, 0, 255), ("int16", 2, -32768, 32767))
+_NARROW = "Narrow it only if later arithmetic stays in range, since it would wrap around:"
 _MAX_SAMPLED = 24  # arrays of one subject
 
 
@@ -33,22 +34,11 @@ class WideInt(Rule):
                 continue
             size, names = int(sum(buffer.resident for buffer in ranges)), scan.names(subject, list(ranges))
             gain = size - size * width // 8
-            finding = Finding(
-                id=f"wide-int:{subject.name}",
-                kind="wide-int",
-                names=names,
-                message=f"{subject.name} holds {format_size(size)} of int64, "
-                "and a sample of it runs only from "
-                f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} "
-                "less.",
-                origin=subject.origin,
-                remedies=(
-                    Remedy(
-                        "Narrow it only if later arithmetic stays in range, since it would wrap around:", code
-                    ),
-                ),
-                gain=gain,
+            message = (
+                f"{subject.name} holds {format_size(size)} of int64, and a sample of it runs only from "
+                f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} less."
             )
+            finding = data_finding(facts, "wide-int", names, message, Remedy(_NARROW, code), gain=gain)
             yield Claim(finding, while_unchanged(facts, names), about=scan.holders(ranges))
 
 
