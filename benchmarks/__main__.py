@@ -15,6 +15,7 @@ from benchmarks import (
     peaks,
     pieces,
     plan,
+    plan_size,
     proof,
     returned,
     scan,
@@ -40,6 +41,7 @@ PARTS = {
         pieces,
         slim,
         plan,
+        plan_size,
         proof,
     )
 }

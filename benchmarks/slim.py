@@ -33,7 +33,7 @@ def measure(names: tuple[str, ...] = (*WITHIN_REACH, *OTHERS)) -> Table:
         *(
             "Notebook",
             "As written, MB",
-            "Twin, MB",
+            "Tuned, MB",
             "slim, MB",
             "Share",
             "With --tolerance 0.001, MB",

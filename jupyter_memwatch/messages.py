@@ -175,7 +175,6 @@ class Plan:
     cells: tuple[CellPeak, ...] = ()  # those that ran, in the notebook's order; if none, `notes` says why
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()  # what the plan could not see
-    may_stay: int = 0
     is_rough: bool = False  # the system can't say which pages are resident, so no gain is promised
 
 

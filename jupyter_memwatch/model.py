@@ -363,6 +363,7 @@ class Finding:
     origin: Origin | None = None
     remedies: tuple[Remedy, ...] = ()
     cause: str = private("")  # the message without the place, for a view that has named the place
+    peaked_in: int | None = private(None)  # the serial of the cell whose peak it explains
     in_hindsight: str = private("")  # the message for a crash record, if it speaks of what is under way
     caution: str = private("")  # what its fix would do to the values; the message has it too
     gain: int = private(0)  # the bytes at stake, which rank it

@@ -68,10 +68,6 @@ class Library:
         """The methods to watch, whose listeners tell `runs` of calls and epochs."""
         return []
 
-    def records_runs_in(self, frame: FrameType) -> bool:
-        """Whether this frame is its own code, whose loops its hooks already report as runs."""
-        return False
-
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
         """The call of a model that an error passed through."""
         return None

@@ -36,20 +36,21 @@ def explain(
     found = {line: mistakes.diagnose(evidence, line, namespace) for line in dict.fromkeys(lines)}
     own = [one for one in found.get(placed.blamed, ()) if one.blame] if placed and placed.blamed else []
     chief = max(own, key=lambda one: one.blame, default=Diagnosis(alive_together(step, min_bytes), []))
-    remedies = {one: _remedy(evidence, one, whole_if_short=True) for one in chief.suggestions}
     parts = {
         suggestion: diagnosis.cause
         for diagnoses in found.values()
         for diagnosis in diagnoses
         for suggestion in diagnosis.suggestions
-        if placed and chief.blame < Blame.WASTE and suggestion not in remedies and _lowers(suggestion, placed)
-        if knows_later_cells
-        or suggestion.at.scope
-        or not any(isinstance(one, Ending) for one in suggestion.claims)
+        if placed and chief.blame < Blame.WASTE and _lowers(suggestion, placed)
     }
     distinct = {tuple(one.replacements): one for one in parts}
-    for suggestion in sorted(distinct.values(), key=lambda one: one.safety)[:_MAX_PARTS]:
-        remedies[suggestion] = _remedy(evidence, suggestion, cause=parts[suggestion])
+    remedies = {
+        one: _remedy(evidence, one, whole_if_short=True)
+        if one in chief.suggestions
+        else _remedy(evidence, one, parts[one])
+        for one in (*chief.suggestions, *sorted(distinct.values(), key=lambda one: one.safety)[:_MAX_PARTS])
+        if knows_later_cells or not _unbinds_a_global(one)
+    }
     shown = Diagnosis(chief.cause, list(remedies), chief.blame, chief.kind, chief.names)
     return Explanation(shown, tuple(remedies.values()))
 
@@ -71,6 +72,10 @@ def trace_float64(
         if any(narrow in origin.source for narrow in ("float32", "float16", "int8")):
             break  # whatever came before was narrowed here
     return None
+
+
+def _unbinds_a_global(suggestion: Suggestion) -> bool:
+    return not suggestion.at.scope and any(isinstance(one, Ending) for one in suggestion.claims)
 
 
 def _lowers(suggestion: Suggestion, placed: PlacedStep) -> bool:

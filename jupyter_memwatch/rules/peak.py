@@ -59,6 +59,7 @@ def _claim(facts: Facts, cell: Cell, peak: PeakAt, explanation: Explanation) -> 
             f"{peak.source}\n{diagnosis.cause}"
         ),
         cause=diagnosis.cause,
+        peaked_in=cell.serial,
         origin=origin_of(peak, cell),
         remedies=explanation.remedies or (_PLAN,),
         gain=peak.rise if is_waste else cell.spike,

@@ -21,6 +21,7 @@ _LIBRARIES = {
     *("matplotlib", "mpl_toolkits", "seaborn", "plotly", "altair", "bokeh", "PIL", "cv2", "skimage"),
     *("imageio", "librosa", "h5py", "zarr", "netCDF4", "geopandas", "shapely", "networkx", "dask"),
     *("distributed", "joblib", "tqdm", "requests", "yaml", "psutil", "ipywidgets", "jupyter_memwatch"),
+    "nbformat",
     *sys.stdlib_module_names,
 } - {"inspect", "ctypes", "importlib", "builtins", "runpy", "code", "pdb", "doctest", "cProfile", "profile"}
 _DISPLAY_MODULES = ("IPython.display", "IPython.core.display")

@@ -7,6 +7,7 @@ import pytest
 
 from jupyter_memwatch.mistakes import MISTAKES, general, libraries, propose
 from jupyter_memwatch.mistakes.base import Safety, edited
+from jupyter_memwatch.mistakes.general import second_copy
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.plan.cards import explain
 from jupyter_memwatch.plan.make import make_plan
@@ -66,12 +67,20 @@ def test_a_card_and_the_plan_agree(mistake, example):
         assert proposed.get(cell) == ((suggestion.text, suggestion.safety) if is_ranked else None)
         assert (suggestion.safety.words in remedy.text) == is_ranked
         lines = [line.strip() for line in cell.split("\n")]
-        assert all(line.strip() in lines for line in (remedy.code or "").split("\n") if line)
+        code = "" if remedy.action else remedy.code or ""
+        assert all(line.strip() in lines for line in code.split("\n") if line)
     for edit in make_plan(other).edits:
         changed = {change.cell_id: change.new_source for change in edit.changes_alone}
         cells = "\n".join(changed.get(one.cell.cell_id, one.text) for one in other.script.cells)
         assert (proposed[cells][0], proposed[cells][1].words) == (edit.summary, edit.safety)
         assert shown.get(cells, edit.summary) == edit.summary
+
+
+def test_a_card_unbinds_no_global_unless_the_later_cells_are_known():
+    evidence, step, _ = recorded(second_copy.EXAMPLES[1])
+    for is_known in (True, False):
+        remedies = explain(evidence, step, {}, min_bytes=0, knows_later_cells=is_known).remedies
+        assert [one.code for one in remedies if one.action] == ["%memwatch free parts"] * is_known
 
 
 def test_the_examples_put_edits_of_every_safety_on_cards():

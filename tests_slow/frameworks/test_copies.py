@@ -57,7 +57,8 @@ def test_the_offered_call_takes_under_40_mb_and_clears_the_finding(tf):
     (finding,) = raised(tf, result)
     code = snippet(finding, "batches")
     assert code.endswith(
-        "history = model.fit(batches(X, y, batch_size=512, shuffle=True), epochs=2, verbose=0)"
+        'history = model.fit(batches(X, y, batch_size=512, shuffle="keras"), '
+        "epochs=2, verbose=0, shuffle=False)"
     )
     assert extra_peak(tf, code) < 40 * MB
     assert raised(tf, tf.run(code)) == []

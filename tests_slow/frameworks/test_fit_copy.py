@@ -14,20 +14,20 @@ __all__ = ["shared", "tf"]
 @pytest.mark.parametrize(
     ("setup", "call", "expected"),
     [
-        ("", "model.fit(X, y, batch_size=500, validation_split=0.2, verbose=0)", "X[n_train:], y[n_train:]"),
+        ("", "model.fit(X, y, batch_size=500, validation_split=0.2, verbose=0)", "X[n_fit:], y[n_fit:]"),
         ("", "model.fit(x=X, y=y, validation_data=(few, few_y), batch_size=500)", "=batches(few, few_y,"),
         ("pair = few, few_y", "model.fit(X, y, 500, validation_data=pair, shuffle=False)", "batches(*pair"),
         ("", "model.evaluate(X, y, batch_size=500)", "model.evaluate(batches(X, y, batch_size=500))"),
         (
             "import pandas as pd; X = pd.DataFrame(X)",
             "model.fit(X, y, 500, validation_split=0.1)",
-            "X[:n_train]",
+            "X[:n_fit]",
         ),
         ("def train(net, a, b):\n    net.fit(a, b, 500)", "train(model, X, y)", "net.fit(batches(a, b,"),
         (
             "",
             "%time model.fit(X, y, batch_size=500)",
-            "model.fit(batches(X, y, batch_size=500, shuffle=True))",
+            'model.fit(batches(X, y, batch_size=500, shuffle="keras"), shuffle=False)',
         ),
         (
             (

@@ -10,8 +10,8 @@ NOTEBOOKS = Path(__file__).parents[2] / "benchmarks" / "notebooks"
 CAUSES = {
     "tabular": ["%memwatch free df2", "%memwatch free train_tr", "n_jobs=2 in GridSearchCV"],
     "keras_images": ["X = X / 255", "to make X_test and X_train", "copied X_train"],
-    "keras_in_a_class": ["in Pipeline.train", "data /= 255", "data -= data.mean()"],
-    "torch_loop": ["in validate", "with torch.no_grad():", "oof"],
+    "keras_in_a_class": ["in Pipeline.train", '255, dtype="float32")', "data -= data.mean()"],
+    "torch_loop": ["in validate", "torch.no_grad()", "oof"],
     "lightning_leak": ["model.training_step_outputs"],
     "trainer_logits": ["gathers the logits"],
     "polars_duckdb": ["pl.scan_parquet", "a second copy of the frame, for pandas", "CREATE VIEW"],

@@ -12,7 +12,7 @@ from typing import Any
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Role
 from jupyter_memwatch.libraries.base import Library, Trace
-from jupyter_memwatch.libraries.keras.calls import call_in_traceback, call_on_stack, in_keras, run_kind
+from jupyter_memwatch.libraries.keras.calls import call_in_traceback, call_on_stack, run_kind
 from jupyter_memwatch.libraries.keras.weights import measure_weights
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
@@ -40,9 +40,6 @@ class Keras(Library):
             Target("tf_keras.src.engine.training", "Model", "_assert_compile_was_called", announce),
             Target("tf_keras.src.callbacks", "CallbackList", "set_params", join),
         ]
-
-    def records_runs_in(self, frame: FrameType) -> bool:
-        return in_keras(frame)
 
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
         return call_in_traceback(trace, namespace)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
-from jupyter_memwatch.mistakes.base import Blame, Diagnosis
+from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Suggestion
+from jupyter_memwatch.mistakes.checks.ending import deleting
 from jupyter_memwatch.mistakes.example import Example
 from jupyter_memwatch.mistakes.site import Site
+from jupyter_memwatch.model import Command
 from jupyter_memwatch.source.names import argument
 
 EXAMPLES = [
     Example("X = np.stack(rows)", "", "numpy.stack"),
-    Example("table = pd.concat(parts)", "", "pandas.concat"),
+    Example("parts = load()\ntable = pd.concat(parts)", "", "pandas.concat"),
     Example("A, B = train_test_split(X)", "", "sklearn.model_selection.train_test_split"),
 ]
 
@@ -36,4 +39,12 @@ def check(site: Site) -> Iterator[Diagnosis]:
     for functions, (copy, instead) in _CALLS.items():
         if (call := site.call(*functions)) and (data := argument(call, 0, "objs")):
             cause = f"{getattr(data, 'id', 'The input')} and {copy} are alive together."
-            yield Diagnosis(cause, [site.suggest(instead)], Blame.COST)
+            yield Diagnosis(cause, [site.suggest(instead), *_freeing(site, data)], Blame.COST)
+
+
+def _freeing(site: Site, data: ast.expr) -> Iterator[Suggestion]:
+    name, statement = getattr(data, "id", ""), site.statement
+    is_finished = name in site.evidence.liveness.ending_after(statement) and not statement.scope
+    if is_finished and site.peak and not site.peak.failed:
+        text, action = f"Free {name} now, so that later cells have the room", Command("free", (name,))
+        yield Suggestion(text=text, at=statement, action=action, claims=deleting(name, statement))

@@ -79,8 +79,8 @@ export function peakBehind({ cells }: History, finding: Finding): Cell | undefin
   const isOrigin = (at: CodeLine | PeakAt): boolean =>
     at.execution_count === origin.execution_count && at.line === origin.line;
   const matches = cells.filter(({ peak_at: at }) => at && (isOrigin(at) || at._view.callers.some(isOrigin)));
-  // Several cells can peak in one function. An id that holds a cell's serial says which is meant.
-  return matches.find(({ _view }) => finding.id.split(":")[1] === String(_view.serial)) ?? matches.at(-1);
+  // Several cells can peak in one function. The finding may say which is meant.
+  return matches.find(({ _view }) => _view.serial === finding._view.peaked_in) ?? matches.at(-1);
 }
 
 /** Gives back `known` itself if the update holds nothing new. */

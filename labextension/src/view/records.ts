@@ -259,6 +259,7 @@ export interface Remedy {
 
 export interface FindingView {
   readonly cause: string;
+  readonly peaked_in: number | null;
   readonly in_hindsight: string;
   readonly caution: string;
   readonly gain: number;
@@ -373,6 +374,7 @@ export interface Splice {
 export interface PlannedEdit {
   readonly kind: string;
   readonly summary: string;
+  readonly names: ReadonlyArray<string>;
   readonly exact: boolean;
   readonly safety: string;
   readonly caution: string;
@@ -414,6 +416,7 @@ export interface Plan {
 export interface Outcome {
   readonly message: string;
   readonly ok: boolean;
+  readonly action: Command | null;
   readonly code: string | null;
   readonly after_cell: string | null;
   readonly plan: Plan | null;

@@ -36,7 +36,7 @@ export interface Result {
 }
 
 export function failure(message: string): Outcome {
-  return { ok: false, message, code: null, after_cell: null, plan: null, unmasked: null };
+  return { ok: false, message, action: null, code: null, after_cell: null, plan: null, unmasked: null };
 }
 
 export function request(op: Request["op"], more?: Partial<Request>): Request {
