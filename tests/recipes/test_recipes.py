@@ -1,11 +1,14 @@
-"""A rule and a library are each one file and one line in a list."""
+"""A mistake, a rule and a library are each one file and one line in a list."""
 
+import pkgutil
 import re
 from pathlib import Path
 
 from tests.fixes.kernels import click, finding, refusal
 
 HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+PAGE = (ROOT / "docs" / "architecture.md").read_text()
 
 
 def extended(start_kernel, lines):
@@ -39,11 +42,16 @@ def test_a_library_with_a_cast(start_kernel):
     assert "no way is known to convert" in refusal(kernel, "%memwatch float32 a")
 
 
-def test_the_page_shows_the_code_that_is_tested():
-    page = (HERE.parents[1] / "docs" / "architecture.md").read_text()
-    shown = [block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class " in block]
-    tested = [
-        (HERE / name).read_text().replace("  # noqa: RUF012", "")
-        for name in ("blank_rule.py", "doubles_library.py")
-    ]
-    assert [block in text for block, text in zip(shown, tested, strict=True)] == [True, True]
+def test_the_page_shows_a_real_mistake():
+    (shown,) = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    assert (ROOT / "jupyter_memwatch/mistakes/libraries/scipy_dense.py").read_text().endswith(f"\n\n{shown}")
+
+
+def test_the_diagram_has_every_folder_in_the_order_that_is_enforced():
+    diagram = [re.findall(r"\w+", line[:24]) for line in PAGE.split("```")[1].strip().split("\n")]
+    layers = re.search(
+        r"^layers = \[(.*?)^\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL | re.MULTILINE
+    )
+    assert diagram == [layer.split(" | ") for layer in re.findall(r'"(.*?)"', layers[1])]
+    modules = [one.name for one in pkgutil.iter_modules([str(ROOT / "jupyter_memwatch")])]
+    assert sorted(name for layer in diagram for name in layer) == sorted(modules)
