@@ -31,6 +31,7 @@ from jupyter_memwatch.mistakes.libraries import (
     polars_eager,
     scipy_dense,
     sklearn_one_hot,
+    sklearn_split,
     sklearn_workers,
     torch_graphs,
     transformers_logits,
@@ -52,7 +53,7 @@ class Mistake(Protocol):
 # Where two are as much to blame, a card leads with the earlier, so the more specific come first.
 MISTAKES: list[Mistake] = [
     *(xarray_chunks, transformers_logits, torch_graphs, keras_predict, keras_copy, polars_eager),
-    *(sklearn_one_hot, sklearn_workers, scipy_dense),
+    *(sklearn_one_hot, sklearn_split, sklearn_workers, scipy_dense),
     *(pandas_merge, pandas_dummies, pandas_pivot, pandas_groupby, pandas_columns, pandas_values),
     *(all_pairs, broadcast, second_copy, kept_items, unused, shown_result, pinned_slice, in_place, float64),
 ]

@@ -118,7 +118,7 @@ def test_types_where_a_file_is_read(bench):
     assert '"id"' not in edited[0]
 
 
-def test_pixels_that_are_scaled_and_split(bench):
+def test_integers_are_split_before_they_are_scaled(bench):
     split = "from sklearn.model_selection import train_test_split"
     bench.watched.run(split)
     bench.plain.run(split)  # so that its modules are in neither peak
@@ -131,8 +131,8 @@ def test_pixels_that_are_scaled_and_split(bench):
     check(
         bench,
         cells,
-        writes=['X = np.divide(X, 255, dtype="float32")'],
-        saves=70,  # both copies are halved
+        writes=["# X is scaled after", 'B = B.astype("float32") / 255'],
+        saves=90,
         safety=Safety.CHANGES_VALUES,
     )
 

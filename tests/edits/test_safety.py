@@ -22,6 +22,7 @@ LARGER = "A = rng.random((5000, 1000))"  # a peak inside a function is only seen
 USE = "n = float(A.sum())"
 END = ("later = np.ones(1_500_000).sum()", "done = 1")  # the last two cells' results are never deleted
 PIXELS = "A = rng.integers(0, 256, (1200, 1000), dtype='uint8')"
+SPLIT = "from sklearn.model_selection import train_test_split"
 READ = "df = pd.read_csv('shop.csv')"
 FILES = {
     "tools.py": "def tidy(x): pass\nif __name__ == '__main__': pass",
@@ -89,6 +90,17 @@ COPY = {
     "rows of an earlier cell's array": (RUN_ALL, NEW, "top = A[:5]"),
     "columns, which are laid out afresh": (UNSURE, f"{NEW}\ntop = A[:, :5]"),
 }
+SCALE_LATER = {
+    "scikit-learn's split": (UNSURE, SPLIT, PIXELS, "A = A / 255", "a, b = train_test_split(A)"),
+    "the user's split": (
+        None,
+        "def train_test_split(x): return x[:9] + 0, x[9:] + 0",
+        PIXELS,
+        "A = A / 255",
+        "a, b = train_test_split(A)",
+    ),
+    "a rerun would scale twice": (None, SPLIT, PIXELS, "A = A / 255", "A, b = train_test_split(A)"),
+}
 FLOAT32 = {
     "measurements": (CHANGES_VALUES, NEW),
     "missing so far": (None, "A = np.full(1_200_000, np.nan)"),
@@ -118,6 +130,7 @@ TABLES = {
     ("display", ""): DISPLAY,
     ("in-place", ""): IN_PLACE,
     ("copy", ""): COPY,
+    ("scale-later", ""): SCALE_LATER,
     ("float32", ""): FLOAT32,
     ("float32", "Make x"): FLOAT32_LOCAL,
     ("dtype", "category"): CATEGORY,
@@ -131,7 +144,7 @@ CASES = [
 
 @pytest.fixture(scope="module")
 def recording(start_shared_kernel):
-    kernel = start_shared_kernel("import pandas", env=STEADY)
+    kernel = start_shared_kernel("import pandas, sklearn.model_selection", env=STEADY)
     for name, text in FILES.items():
         (kernel.folder / name).write_text(text)
     rng, count = np.random.default_rng(0), 120_000
@@ -162,6 +175,12 @@ def of_kind(evidence, kind):
 def test_the_safest_edit_of_a_kind(record, kind, says, safety, cells):
     edits = [edit for edit in of_kind(record(*cells), kind) if says in edit.text]
     assert min((edit.safety for edit in edits), default=None) is safety
+
+
+def test_scaling_later_leaves_no_name_unscaled(record):
+    evidence = record(SPLIT, PIXELS, "A = A / 255", "a, b = train_test_split(A)")
+    for edit in of_kind(evidence, "scale-later"):
+        assert "train_test_split(A)\ndel A\n" in edited(evidence, [edit])
 
 
 @pytest.mark.parametrize(
