@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from jupyter_memwatch.source.script import Script, Statement
+from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.script import CellText, Script, Statement
 
 _SHORT_CELL = 12  # lines
 
@@ -41,15 +42,33 @@ def applied(sources: Sequence[str], every: Iterable[Replacement]) -> list[str]:
 
 def excerpt(script: Script, replacements: Sequence[Replacement], *, whole_if_short: bool = False) -> str:
     """Return the statements that change, as they then read. A short cell, given whole, is easier to paste."""
-    cell = script.cells[replacements[0].cell]
+    cells = [script.cells[index] for index in sorted({one.cell for one in replacements})]
+    parts = []
+    for cell in cells:
+        own = [one for one in replacements if one.cell == cell.index]
+        is_whole = whole_if_short and len(cell.lines) <= _SHORT_CELL
+        code = _lines_with(cell, own, [1, len(cell.lines)]) if is_whole else _least_code(script, cell, own)
+        parts.append(f"# In {cell.cell.label}:\n{code}" if cells[1:] else code)
+    return "\n\n".join(parts)
+
+
+def _least_code(script: Script, cell: CellText, replacements: Sequence[Replacement]) -> str:
+    """Take in the blocks around the first change until the lines can stand alone."""
     lines = [cell.text.count("\n", 0, offset) + 1 for one in replacements for offset in (one.start, one.end)]
-    changed = [one for line in lines for one in script.on_line(cell, line)]
-    start = cell.line_start(min(*lines, *(one.first_line for one in changed)))
-    end = cell.line_end(max(*lines, *(one.last_line for one in changed)))
-    if whole_if_short and len(cell.lines) <= _SHORT_CELL:
-        start, end = 0, len(cell.text)
+    changed = [one for line in sorted(lines) for one in script.on_line(cell, line)]
+    lines += (line for one in changed for line in (one.first_line, one.last_line))
+    code = _lines_with(cell, replacements, lines)
+    for outer in changed[0].ancestors if changed else ():
+        if not code[:1].isspace() and Source(code).statements:
+            break
+        code = _lines_with(cell, replacements, [*lines, outer.first_line, outer.last_line])
+    return code
+
+
+def _lines_with(cell: CellText, replacements: Sequence[Replacement], lines: Sequence[int]) -> str:
+    start, end = cell.line_start(min(lines)), cell.line_end(max(lines))
     moved = (replace(one, cell=0, start=one.start - start, end=one.end - start) for one in replacements)
-    return textwrap.dedent(applied([cell.text[start:end]], moved)[0]).strip()
+    return textwrap.dedent(applied([cell.text[start:end]], moved)[0].replace("\r\n", "\n")).strip("\n")
 
 
 def replacing(statement: Statement, node: ast.stmt | ast.expr | ast.keyword, text: str) -> Replacement:
