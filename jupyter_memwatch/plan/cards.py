@@ -92,13 +92,14 @@ def _remedy(
     evidence: Evidence, suggestion: Suggestion, cause: str = "", *, whole_if_short: bool = False
 ) -> Remedy:
     text, cell = f"{cause} {suggestion.text}".strip(), suggestion.at.cell
+    for index in {cell.index, *(one.cell for one in suggestion.replacements)}:
+        privacy.learn(evidence.script.cells[index].text)  # the cause, text and code may quote any line of it
     if suggestion.safety < Safety.JUDGEMENT:
         text += f" ({cell.cell.label}; {suggestion.safety.words})"
     if suggestion.action:
         return suggestion.action.remedy(f"{text}:")
     if not suggestion.replacements:
         return Remedy(f"{text}.")
-    privacy.learn(cell.text)  # the code may quote any line of it
     return Remedy(
         f"{text}:", excerpt(evidence.script, suggestion.replacements, whole_if_short=whole_if_short)
     )

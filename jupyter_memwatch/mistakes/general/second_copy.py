@@ -45,6 +45,9 @@ def check(site: Site) -> Iterator[Diagnosis]:
 def _freeing(site: Site, data: ast.expr) -> Iterator[Suggestion]:
     name, statement = getattr(data, "id", ""), site.statement
     is_finished = name in site.evidence.liveness.ending_after(statement) and not statement.scope
-    if is_finished and site.peak and not site.peak.failed:
+    # After `X = np.array(X)`, freeing X would delete the result.
+    onward = (one for one in statement.cell.statements if one.position >= statement.position)
+    is_rebound = any(name in site.evidence.flows[one.position].binds for one in onward)
+    if is_finished and not is_rebound and site.peak and not site.peak.failed:
         text, action = f"Free {name} now, so that later cells have the room", Command("free", (name,))
         yield Suggestion(text=text, at=statement, action=action, claims=deleting(name, statement))
