@@ -28,6 +28,10 @@ _READ, _READS = "df = pd.read_csv(path)", "pandas.read_csv"
 EXAMPLES = [
     Example(_READ, 'read_csv(path, dtype={"x": "float32", "town": "category"})', _READS, df=_SHOP),
     Example(f"{_READ}  # peak\ndf.groupby('town').size()", 'dtype={"town": "category"})', _READS, df=_SHOP),
+    Example(_READ, "first_rows = pd.read_csv(path, nrows=50_000)", _READS),
+    Example("df = pd.concat([pd.read_csv(path) for path in paths])", "", _READS),  # path is unknown above
+    Example(f"first_rows = 9\n{_READ}", "", _READS),
+    Example("df = next(pd.read_csv(path, chunksize=n))", None, _READS),
     Example("df = load()", 'df = load().astype({"x": "float32",', df=_SHOP),
     Example("df = load()", None, df=TABLE),
 ]
@@ -49,7 +53,8 @@ def check(site: Site) -> Iterator[Diagnosis]:
         # Either part may be what a run rejects, so each is offered alone too.
         lists = (tuple(one for one in columns if one.part in parts) for parts in (_LEFT, [FLOAT64], [TEXT]))
         edits = [_narrowing(site, placed, frame, value, chosen) for chosen in dict.fromkeys(lists) if chosen]
-    if call := site.call("pandas", "read_csv", "read_table"):
+    call = site.call("pandas", "read_csv", "read_table")
+    if call and not keyword(call, "chunksize", "iterator"):
         yield _of_reading(site, call, frame, edits)
     elif edits:
         yield Diagnosis(f"{name} has columns that a narrower type would hold.", edits)
@@ -105,14 +110,22 @@ def _of_reading(site: Site, call: ast.Call, frame: Value | None, edits: list[Sug
         names = listing([repr(one.name) for one in repeated])
         cause = f"{names} hold few distinct texts, and each row stores its own."
         return Diagnosis(cause, [*edits, fewer], Blame.WASTE, kind="strings")
-    if frame is None and can_add_dtype:
+    if frame is None and can_add_dtype and _can_sample(site):
         first_rows = site.call_with(call, site.code(call.func), "nrows=50_000")
         sampling = site.add_above(
-            f'text = {first_rows}.select_dtypes(["object", "string"])',
-            'types = {name: "category" for name in text if text[name].nunique() < len(text) / 2}',
+            f'first_rows = {first_rows}.select_dtypes(["object", "string"])',
+            "repeated = first_rows.columns[first_rows.nunique() < len(first_rows) / 2]",
         )
-        edits = [site.suggest(f"{text}, if it has any", sampling, *site.set_keywords(call, dtype="types"))]
+        typed = site.set_keywords(call, dtype='dict.fromkeys(repeated, "category")')
+        edits = [site.suggest(f"{text}, if it has any", sampling, *typed)]
     return Diagnosis("It reads the whole file at once.", [*edits, fewer], Blame.COST)
+
+
+def _can_sample(site: Site) -> bool:
+    """Tell whether the call can be repeated above its line, into names that the notebook doesn't use."""
+    has_own_names = any(isinstance(one, ast.comprehension | ast.Lambda) for one in ast.walk(site.node))
+    is_taken = any(flow.binds & {"first_rows", "repeated"} for flow in site.evidence.flows)
+    return site.statement.starts_line and not has_own_names and not is_taken
 
 
 def _reader(evidence: Evidence, statement: Statement, node: ast.expr) -> ast.Call | None:

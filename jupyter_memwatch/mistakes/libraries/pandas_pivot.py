@@ -9,10 +9,12 @@ from jupyter_memwatch.mistakes.base import Blame, Diagnosis
 from jupyter_memwatch.mistakes.example import Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.source.names import keyword, receiver
+from jupyter_memwatch.source.replace import as_operand
 
 _PIVOT = "wide = df.pivot_table(index='a', columns='b', values='n')"
 EXAMPLES = [
     Example(_PIVOT, "df.groupby(['a', 'b'], observed=True)['n'].agg('mean')", "pandas.DataFrame.pivot_table"),
+    Example(_PIVOT.replace("df", "(df / 2)"), "(df / 2).groupby(", "pandas.DataFrame.pivot_table"),
     Example("wide = counts.unstack()", "", "pandas.Series.unstack"),
 ]
 
@@ -25,7 +27,7 @@ def check(site: Site) -> Iterator[Diagnosis]:
     if frame and not call.args and all(isinstance(part, ast.Constant) for part in parts):
         index, columns, values = (site.code(part) for part in parts if part)
         how = keyword(call, "aggfunc")
-        long = f"{site.code(frame)}.groupby([{index}, {columns}], observed=True)[{values}]"
+        long = f"{as_operand(site.statement, frame)}.groupby([{index}, {columns}], observed=True)[{values}]"
         changes = [site.replace(call, f"{long}.agg({site.code(how) if how else repr('mean')})")]
     cause = f"It makes a cell for every pair of row and column, mostly empty: {site.against_inputs()}."
     suggestion = site.suggest("Keep it long, with a row only for each pair that occurs", *changes)

@@ -8,11 +8,13 @@ from jupyter_memwatch.mistakes.base import Blame, Diagnosis
 from jupyter_memwatch.mistakes.example import Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.source.names import calls_in, receiver
+from jupyter_memwatch.source.replace import as_operand
 from jupyter_memwatch.text import format_size
 
 EXAMPLES = [
     Example("E = M.toarray()", "E = M", "scipy.sparse.csr_matrix.toarray"),
     Example("model.fit(M.todense(), y)", "model.fit(M, y)", "scipy.sparse.csr_matrix.todense"),
+    Example("E = (A\n  @ B).toarray()", "E = (A\n  @ B)", "scipy.sparse.csr_matrix.toarray"),
     Example("E = M.toarray() + 1", "", "scipy.sparse.csr_matrix.toarray"),  # M + 1 would raise
     Example("E = M.toarray()", None, "cupy.ndarray.toarray"),
 ]
@@ -26,6 +28,6 @@ def check(site: Site) -> Iterator[Diagnosis]:
         # Arithmetic and most functions treat a sparse matrix differently, or refuse it.
         fed = [one.args[0] for one in calls_in(site.node, "fit", "predict", "predict_proba") if one.args]
         is_passed_on = call in (getattr(site.node, "value", None), *fed)
-        changes = [site.replace(call, site.code(matrix))] if is_passed_on else []
+        changes = [site.replace(call, as_operand(site.statement, matrix))] if is_passed_on else []
         text = "Keep it sparse, as most of scikit-learn, XGBoost and LightGBM take it"
         yield Diagnosis(cause, [site.suggest(text, *changes)], Blame.WASTE, kind="sparse")
