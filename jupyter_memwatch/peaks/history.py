@@ -65,7 +65,9 @@ class History:
             steps.pop()
         size = 0
         if step.heap:
-            size = step.ram.end - step.ram.start if self._held is None else step.heap.bytes - self._held
+            size = step.heap.bytes - (self._held or 0)
+            if self._held is None:  # the variables may be from before watching began
+                size = min(size, step.ram.end - step.ram.start)
             self._held = step.heap.bytes
         self.changes.append(Change(step.started_at, size, step.execution_count))
         if len(steps) == _MAX_STEPS:

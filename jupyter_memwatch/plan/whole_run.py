@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -12,10 +13,11 @@ from jupyter_memwatch.peaks.history import CellRun, History
 from jupyter_memwatch.peaks.steps import RAM, Step
 from jupyter_memwatch.plan.choice import NOISE
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import stored, words
+from jupyter_memwatch.source.names import Function, stored, words
 from jupyter_memwatch.source.script import CodeCell
 
 Runs = list[CellRun | None]  # one for each cell; None if it has not run as it now reads
+_Setting = ast.Assign | ast.AnnAssign | Function | ast.ClassDef
 
 
 class Misfit(Exception):
@@ -26,27 +28,45 @@ def whole_run(history: History, cells: Sequence[CodeCell], latest: Runs) -> Runs
     """Prefer each cell's latest run. A rerun starts with old results in memory, so try its first run next."""
     for cell, run in zip(cells, latest, strict=True):
         old = None if run or cell.is_fixed else history.latest.get(cell.cell_id or "")
-        if old and any(max(step.rise, step.ram.start - step.ram.end) >= NOISE for step in old.steps):
+        if old and _has_moved(old):
             raise Misfit(f"Cell {old.execution_count} was edited after it ran")
     first = [run and (run.first or run) for run in latest]
     earliest = {run.source: run for run in reversed(first) if run}
     unrepeated = [run if run and earliest[run.source] is run else None for run in first]
-    for runs in (latest, first, unrepeated):
+    for runs in (latest, first, unrepeated, _without_late_levels(history, unrepeated)):
         ran = list(filter(None, runs))
         if not (reason := _out_of_order(ran) or _disturbed(history, ran)):
             return _with_stand_ins(cells, runs)
     raise Misfit(reason)
 
 
+def _has_moved(run: CellRun) -> bool:
+    """Tell whether a run took or freed memory. One that was merely slow has steps too."""
+    return any(max(step.rise, step.ram.start - step.ram.end) >= NOISE for step in run.steps)
+
+
+def _without_late_levels(history: History, runs: Runs) -> Runs:
+    """Drop the steps of a cell that ran after one below it and changed nothing. Only its level is wrong."""
+    changing = {one.execution_count for one in history.changes if abs(one.size) >= NOISE}
+    found, earliest_below = list(runs), sys.maxsize
+    for index, run in reversed(list(enumerate(runs))):
+        if run and run.steps and (count := run.execution_count or 0) < earliest_below:
+            earliest_below = count
+        elif run and not _has_moved(run) and run.execution_count not in changing:
+            found[index] = replace(run, steps=[])
+    return found
+
+
 def _out_of_order(runs: Sequence[CellRun]) -> str | None:
-    latest_above = 0  # of the cells that moved memory
-    assigned: dict[str, int] = {}  # when a cell above last assigned each name
+    latest_above = 0  # of the cells with steps
+    assigned: dict[str, int] = {}  # when a cell above last assigned or defined each name
     for run in runs:
         count = run.execution_count or 0
-        if run.steps and count < max(latest_above, *(assigned.get(word, 0) for word in words(run.source)), 0):
+        inputs = words(run.source) if _has_moved(run) else ()
+        if run.steps and count < max([latest_above, *(assigned.get(word, 0) for word in inputs)]):
             return f"Cell {count} ran before a cell above it"
         latest_above = count if run.steps else latest_above
-        assignments = (one for one in Source(run.source).statements if isinstance(one, ast.Assign))
+        assignments = (one for one in Source(run.source).statements if isinstance(one, _Setting))
         assigned |= dict.fromkeys(stored(*assignments), count)
     return None
 

@@ -82,6 +82,34 @@ def test_a_setting_that_changed_after_the_data_was_made(kernel):
     assert_asks_for_run_all(plan_of(kernel, cells), "ran before a cell above it")
 
 
+def test_a_function_that_changed_after_it_made_the_data(kernel):
+    cells = CELLS | {"def": "def make():\n    return np.arange(9_000_000)", "call": "Y = make()"}
+    for cell_id in ("def", "call"):
+        kernel.run(cells[cell_id], cell_id=cell_id)
+    cells["def"] = cells["def"].replace("9", "99")
+    kernel.run(cells["def"], cell_id="def")
+    assert_asks_for_run_all(plan_of(kernel, cells), "ran before a cell above it")
+
+
+def test_a_slow_cell_that_was_added_above_and_moved_no_memory(kernel):
+    first, cells = plan_of(kernel, CELLS), {"wait": "import time; time.sleep(0.1)"} | CELLS
+    kernel.run(cells["wait"], cell_id="wait")
+    second = plan_of(kernel, cells)
+    assert applied(second, cells)[1:] == applied(first, CELLS)
+    assert (second["recorded_peak"], second["notes"]) == (first["recorded_peak"], [])
+    assert second["cells"][0]["recorded"] < first["recorded_peak"] - 150 * MB
+
+
+def test_an_import_is_added_to_the_first_cell(start_kernel):
+    kernel = start_kernel()
+    kernel.run("%memwatch on")
+    for cell_id, source in CELLS.items():
+        kernel.run(source, cell_id=cell_id)
+    cells = CELLS | {"imports": f"{IMPORTS}, json"}
+    kernel.run(cells["imports"], cell_id="imports")
+    assert applied(plan_of(kernel, cells), cells)[3] == "total = int(X.sum())\ndel X"
+
+
 def test_moved_cells(kernel):
     assert_asks_for_run_all(plan_of(kernel, {"spike": ""} | CELLS), "ran before a cell above it")
 
