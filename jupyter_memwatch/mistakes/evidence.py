@@ -67,6 +67,9 @@ class Evidence:
         for placed in self.steps:
             for statement, values in dict(placed.stack).items():
                 self._peaks[statement].append((placed, values))
+        self._peak_lines = defaultdict[tuple[Statement | None, int], list[Statement]](list)
+        for line in filter(self._peaks.__contains__, script.statements.values()):
+            self._peak_lines[line.scope, line.position].append(line)
         self._binders = defaultdict[str, list[int]](list)  # by position
         for position, flow in enumerate(self.flows):
             for name in flow.binds:
@@ -142,9 +145,8 @@ class Evidence:
         self, statement: Statement
     ) -> Iterator[tuple[PlacedStep, Statement, Mapping[str, Value]]]:
         """Yield the peaks in a statement's function or top-level block, each with its line and values."""
-        for line in statement.cell.statements:
-            if line.scope is statement.scope and line.position == statement.position:
-                yield from ((placed, line, values) for placed, values in self.peaks_at(line))
+        for line in self._peak_lines.get((statement.scope, statement.position), ()):
+            yield from ((placed, line, values) for placed, values in self.peaks_at(line))
 
     def value_before(self, name: str, statement: Statement) -> Value | None:
         """Return what a global meant when a top-level statement began."""
@@ -174,12 +176,14 @@ class Evidence:
         found = {one.node: None for one in (*placed.statements, *(line for line, _ in placed.stack))}
         pending = [node for node in found if not isinstance(node, Function | ast.ClassDef)]
         reached: dict[ast.stmt, None] = {}
+        entered: set[Function] = set()
         for node in pending:
             for part in own_nodes([node]):
                 if isinstance(part, ast.stmt):
                     reached[part] = None
                 for definition in self._definitions.get(called_name(part), ()):
-                    pending += (one for one in definition.body if one not in pending)
+                    pending += () if definition in entered else definition.body
+                    entered.add(definition)
         return sorted(
             map(self.script.statements.__getitem__, reached), key=lambda one: (one.position, one.first_line)
         )

@@ -155,8 +155,11 @@ class Statement:
         return not is_none and not is_silenced
 
     def is_local(self, name: str) -> bool:
-        functions = (one.node for one in self.ancestors if isinstance(one.node, Function))
-        return any(name in parameters(one) | stored(*one.body) for one in functions)
+        return any(name in one._locals for one in self.ancestors)
+
+    @cached_property
+    def _locals(self) -> set[str]:
+        return parameters(self.node) | stored(*self.node.body) if isinstance(self.node, Function) else set()
 
     def covers(self, line: int) -> bool:
         return self.first_line <= line <= self.last_line

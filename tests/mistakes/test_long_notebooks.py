@@ -5,11 +5,13 @@ import pstats
 from dataclasses import replace
 
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.mistakes.example import FLOATS, SIZE
+from jupyter_memwatch.mistakes.example import FLOATS, SIZE, Example
 from jupyter_memwatch.model import Span
 from jupyter_memwatch.peaks.steps import Heap, Holding, Step
+from jupyter_memwatch.plan.cards import explain
 from jupyter_memwatch.plan.make import make_plan
 from jupyter_memwatch.source.script import CodeCell, Script
+from tests.mistakes.records import recorded
 
 
 def plan_and_calls(count):
@@ -38,3 +40,16 @@ def test_ten_times_the_cells_take_at_most_fifteen_times_the_calls():
     assert long <= 15 * short
     assert plan.expected_peak < plan.recorded_peak / 10
     assert any("more like it" in edit.summary for edit in plan.edits)
+
+
+def calls_for_a_card(count):
+    body = "".join(f"  a{number + 1} = a{number} + 1\n" for number in range(count))
+    source = f"def f():\n  X = np.ones(n)\n  a0 = X.sum()\n{body}  return work()  # peak\nf()"
+    evidence, step, _ = recorded(Example(source, "", X=FLOATS))
+    with cProfile.Profile() as profile:
+        assert explain(evidence, step, {}, min_bytes=0, knows_later_cells=True).remedies
+    return pstats.Stats(profile).total_calls
+
+
+def test_a_card_for_ten_times_the_function_takes_at_most_fifteen_times_the_calls():
+    assert calls_for_a_card(200) <= 15 * calls_for_a_card(20)

@@ -190,7 +190,8 @@ def _at_peaks(
     """Return the effect, for an array made in a function or a loop, on the later peaks there."""
     factors, cuts = dict[PlacedStep, float](), dict[tuple[int, str], float]()
     for placed, line, values in evidence.peaks_beside(statement):
-        if line.first_line <= statement.last_line:
+        is_wide = is_sure or (name in values and _is_wide(values[name]))
+        if line.first_line <= statement.last_line or not is_wide:
             continue
         between = [
             one for one in statement.cell.statements if statement.last_line < one.first_line < line.first_line
@@ -199,7 +200,7 @@ def _at_peaks(
         for one in between:
             derived |= may_change(one.node) if derived & uses(one.node).now else set()
         wide = {one: values[one].bytes for one in derived & values.keys() if _is_wide(values[one])}
-        if not is_sure and (name not in wide or name in stored(*(one.node for one in between))):
+        if not is_sure and name in stored(*(one.node for one in between)):
             continue
         if used := sum(size for one, size in wide.items() if evidence.liveness.is_live_before(one, line)):
             factors[placed] = _factor(placed, used) + (0 if is_direct else 0.25)
