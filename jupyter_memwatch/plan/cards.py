@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from jupyter_memwatch import mistakes, privacy
 from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
-from jupyter_memwatch.mistakes.general.float64 import never_made
+from jupyter_memwatch.mistakes.general.float64 import bearing_on, never_made
 from jupyter_memwatch.model import Origin, Remedy
 from jupyter_memwatch.peaks.steps import LARGE, Step
 from jupyter_memwatch.peaks.words import alive_together
 from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.source.liveness import Ending
+from jupyter_memwatch.source.names import words
 from jupyter_memwatch.source.replace import excerpt
-from jupyter_memwatch.source.statements import root_name
 
 _MAX_PARTS = 4  # suggestions that each lower a part of the peak
 
@@ -59,8 +60,8 @@ def trace_float64(
     planner: Planner, lineage: Sequence[Origin], is_array: bool
 ) -> tuple[Origin, Remedy] | None:
     """Find the nearest statement that is known to make float64, and write the one that wouldn't."""
-    names = {"import", *(root_name(origin.source) for origin in lineage)}
-    evidence = planner.evidence_with((origin.execution_count for origin in lineage), mentioning=names)
+    names = {name for origin in lineage for name in words(origin.source)}
+    evidence = planner.evidence_with([one.execution_count for one in lineage], partial(bearing_on, names))
     for origin in lineage:
         for statement in evidence.script.on_line(
             evidence.script.cell_of(origin.execution_count), origin.line

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from jupyter_memwatch import privacy
@@ -62,10 +62,12 @@ class Planner:
             )
         return self.evidence_with([line.execution_count for line in lines])
 
-    def evidence_with(self, counts: Iterable[int | None], mentioning: Collection[str] = ()) -> Evidence:
+    def evidence_with(
+        self, counts: Collection[int | None], pick: Callable[[list[str]], set[str]] = set
+    ) -> Evidence:
         """Return the evidence of each cell's latest run, and of the cells that ran with these counts.
 
-        With `mentioning`, only the cells that have one of those words are read, which is much quicker.
+        `pick` chooses which of the other cells' sources are read, since each one takes time.
         """
         pairs, inputs, running = self._lined_up(())[0], self._inputs(), self.history.running
         if all(run is not running for _, run in pairs):
@@ -79,7 +81,10 @@ class Planner:
             )
             at = next(unwatched, len(cells))
             cells[at : at + 1] = [CodeCell(inputs[count], f"cell {count}", execution_count=count)]
-        wanted = (one for one in cells if not mentioning or any(word in one.source for word in mentioning))
+        picked = pick([one.source for one in cells])
+        wanted = (
+            one for one in cells if one.source in picked or {one.execution_count, *one.aliases} & {*counts}
+        )
         # A card only shows its edits, so any cell that has run can take one.
         shown = [
             replace(

@@ -1,10 +1,17 @@
 """What a card shows is whole, runs as it reads, and destroys nothing."""
 
+import cProfile
+import pstats
+
 import pytest
 
 from jupyter_memwatch import privacy
 from jupyter_memwatch.mistakes.example import Example
-from jupyter_memwatch.plan.cards import explain
+from jupyter_memwatch.model import Origin
+from jupyter_memwatch.peaks.history import History
+from jupyter_memwatch.plan.cards import explain, trace_float64
+from jupyter_memwatch.plan.planner import Planner
+from jupyter_memwatch.source.later import LaterCells
 from tests.mistakes.records import recorded
 
 
@@ -32,3 +39,27 @@ def test_source_that_a_cause_quotes_is_masked():
     cause = card(Example(source, "", "scipy.spatial.cdist")).diagnosis.cause
     assert "hunter2-Zq81xk" in cause
     assert "Zq81xk" not in privacy.hide(cause)
+
+
+def tracer(maker, *later):
+    """Return what traces an array to its maker, once all the cells have run."""
+    history, sources = History(), ["", "import numpy as np", maker, *later]
+    for count, source in list(enumerate(sources))[1:]:
+        history.begin_cell(source, count, str(count))
+    planner = Planner(history, LaterCells(None), lambda: sources)
+    return lambda: trace_float64(planner, [Origin(2, "2", 1, maker)], is_array=True)
+
+
+def test_float32_is_not_offered_for_an_array_that_a_later_cell_fills():
+    assert tracer("X = np.zeros(n)", "print(X[0])")()[1].code == 'X = np.zeros(n, dtype="float32")'
+    assert tracer("X = np.zeros(n)", "X[0] = stamp")() is None
+    assert tracer("X, T = 0, np.zeros(n)", "T[0] = stamp")() is None
+
+
+def test_tracing_an_array_does_not_analyse_again_the_cells_that_only_read_it():
+    """It is done after each cell that touches the array."""
+    trace = tracer("X = np.zeros(n)", *(f"a{number} = X[:5].mean(0)\nprint(len(X))" for number in range(200)))
+    trace()
+    with cProfile.Profile() as profile:
+        assert trace()
+    assert pstats.Stats(profile).total_calls < 100 * 200

@@ -26,7 +26,7 @@ _MAKE_FLOATS = {"zeros": 1, "ones": 1, "empty": 1, "loadtxt": 1, "genfromtxt": 1
 _KEEP_TYPE = {"array": 1, "asarray": 1, "full": 2, "stack": 2, "vstack": 1, "hstack": 1, "concatenate": 2}
 _RESHAPES = ("reshape", "ravel", "flatten", "squeeze", "transpose")
 _FULL_SCALES = (127.5, 255, 32767, 32768, 65535)  # of pixels and of sound
-_TRANSFORMERS = r"(\w*Scaler|PCA|Normalizer|PolynomialFeatures)\("  # scikit-learn's, which keep float32
+TRANSFORMERS = r"(\w*Scaler|PCA|Normalizer|PolynomialFeatures)\("  # scikit-learn's, which keep float32
 
 
 def is_number(node: ast.expr) -> bool:
@@ -93,9 +93,9 @@ class Makers:
         ):
             return False
         owner = ast.unparse(call.func.value)
-        is_named = self._script.mentions(rf"\b{re.escape(owner)} *= *[\w.]*?{_TRANSFORMERS}")
+        is_named = self._script.mentions(rf"\b{re.escape(owner)} *= *[\w.]*?{TRANSFORMERS}")
         is_frame_or_array = isinstance(call.args[0], ast.Name | ast.Subscript | ast.Attribute)
-        return is_frame_or_array and (is_named or bool(re.match(rf"[\w.]*?{_TRANSFORMERS}", owner)))
+        return is_frame_or_array and (is_named or bool(re.match(rf"[\w.]*?{TRANSFORMERS}", owner)))
 
     def _takes_dtype(self, node: ast.expr) -> bool:
         if not isinstance(node, ast.Call) or any(one.arg in ("dtype", "out", None) for one in node.keywords):

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from jupyter_memwatch.mistakes.base import (
     Diagnosis,
@@ -18,7 +19,7 @@ from jupyter_memwatch.mistakes.base import (
     adding_beside,
     rewriting,
 )
-from jupyter_memwatch.mistakes.checks.makers import DTYPE, Makers
+from jupyter_memwatch.mistakes.checks.makers import DTYPE, TRANSFORMERS, Makers
 from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
 from jupyter_memwatch.mistakes.example import FLOATS, Example
 from jupyter_memwatch.mistakes.general.in_place import keeps_form
@@ -28,7 +29,7 @@ from jupyter_memwatch.peaks.steps import ARRAY, LARGE
 from jupyter_memwatch.source.liveness import may_change, root_name
 from jupyter_memwatch.source.names import Function, called_name, parameters, stored, uses
 from jupyter_memwatch.source.replace import Replacement, lines_after, replacing
-from jupyter_memwatch.source.script import Statement, blocks_of
+from jupyter_memwatch.source.script import CodeCell, Script, Statement, blocks_of
 from jupyter_memwatch.text import listing
 
 _KEYS = replace(FLOATS, needs_float64=True)
@@ -49,6 +50,7 @@ _WRITERS = ("fill", "put", "putmask", "place", "copyto", "itemset", "at", "read_
 # numpy adds rows one by one, so down this many rows a float32 sum is far off.
 _TALL = 2**20
 _SUMS_ALONG_AN_AXIS = r"(mean|sum|std|var|average)\(\s*[^)\s]"
+_READ_BY_MAKERS = rf"\b(numpy|polars|pyarrow|xarray)\b|import \*|{TRANSFORMERS}"
 
 
 def check(site: Site) -> Iterator[Diagnosis]:
@@ -73,11 +75,31 @@ def never_made(evidence: Evidence, statement: Statement, *, is_array: bool) -> S
     return _edit(listing(list(changes)), [statement], list(changes.values()), Effect(), claims=())
 
 
+def bearing_on(names: set[str], sources: Sequence[str]) -> set[str]:
+    """Pick the other cells that `never_made` must see. It runs after most cells, so it can't read all."""
+    summing = [one for one in sources if _outline(one).sums][:1]
+    return {*summing, *(one for one in sources if _outline(one).sets_up or names & _outline(one).writes)}
+
+
+class _Outline(NamedTuple):
+    writes: set[str]
+    sums: bool
+    sets_up: bool
+
+
+@lru_cache(maxsize=2048)
+def _outline(source: str) -> _Outline:
+    script = Script([CodeCell(source)])
+    return _Outline(
+        set(_writes(script)), script.mentions(_SUMS_ALONG_AN_AXIS), script.mentions(_READ_BY_MAKERS)
+    )
+
+
 @lru_cache(maxsize=1)
-def _writes(evidence: Evidence) -> Mapping[str, Sequence[Statement]]:
+def _writes(script: Script) -> Mapping[str, Sequence[Statement]]:
     """Find the statements that put new values into an array, which no check of it has seen."""
     writes = defaultdict[str, list[Statement]](list)
-    for statement in evidence.script.statements.values():
+    for statement in script.statements.values():
         for node in () if blocks_of(statement.node) else ast.walk(statement.node):
             match node:
                 case ast.Subscript(ctx=ast.Store()):
@@ -96,9 +118,10 @@ def _writes(evidence: Evidence) -> Mapping[str, Sequence[Statement]]:
 
 
 def _is_written_after(evidence: Evidence, name: str, statement: Statement) -> bool:
+    writes = _writes(evidence.script).get(name, ())
     if statement.scope:
-        return any(statement.scope in one.ancestors for one in _writes(evidence).get(name, ()))
-    return any(one.scope or one.position >= statement.position for one in _writes(evidence).get(name, ()))
+        return any(statement.scope in one.ancestors for one in writes)
+    return any(one.scope or one.position >= statement.position for one in writes)
 
 
 def _needs_float64(evidence: Evidence, name: str, statement: Statement) -> bool:
@@ -219,8 +242,9 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
     local = {name: value for line, values in placed.stack if line.scope for name, value in values.items()}
     local = {name: value for name, value in local.items() if value.dtype == FLOAT64 and value.bytes >= LARGE}
     last = placed.statements[-1]
-    later = (one for name in kept for one in _writes(evidence).get(name, ()) if one.position > last.position)
-    if any(later) or any(_needs_float64(evidence, name, last) for name in kept):
+    writes = (one for name in kept for one in _writes(evidence.script).get(name, ()))
+    is_written = any(one.position > last.position for one in writes)
+    if is_written or any(_needs_float64(evidence, name, last) for name in kept):
         return
     # With no float64 to show for it, only the lines of the peak itself can be to blame.
     is_seen = bool(kept or local or placed.step.ran_out)
