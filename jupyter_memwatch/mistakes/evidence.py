@@ -75,6 +75,7 @@ class Evidence:
             for name in flow.binds:
                 self._binders[name].append(position)
         self._by_position = {one.position: placed for placed in self.steps for one in placed.statements}
+        self._heaps = {one.statements[-1].position: one.after for one in self.steps if one.step.heap}
 
     @cached_property
     def acting_at_end(self) -> frozenset[str]:
@@ -151,24 +152,17 @@ class Evidence:
     def value_before(self, name: str, statement: Statement) -> Value | None:
         """Return what a global meant when a top-level statement began."""
         for position in reversed(range(statement.position)):
-            placed = self._by_position.get(position)
-            if placed and placed.step.heap and placed.statements[-1].position == position:
-                return placed.after.values.get(name)
+            if heap := self._heaps.get(position):
+                return heap.values.get(name)
             if name in self.flows[position].binds:
                 break
         return None
 
-    def heap_after(self, name: str, statement: Statement) -> Heap | None:
-        """Return the first heap that shows a global as a top-level statement left it."""
-        for position in range(statement.position, self._next_binding(name, statement)):
-            placed = self._by_position.get(position)
-            if placed and placed.step.heap and placed.statements[-1].position == position:
-                return placed.after
-        return None
-
     def value_after(self, name: str, statement: Statement) -> Value | None:
-        if heap := self.heap_after(name, statement):
-            return heap.values.get(name)
+        """Return a global as a top-level statement left it, from the first heap that shows that."""
+        for position in range(statement.position, self._next_binding(name, statement)):
+            if heap := self._heaps.get(position):
+                return heap.values.get(name)
         return None if name in self.flows[statement.position].binds else self.value_before(name, statement)
 
     def reached_from(self, placed: PlacedStep) -> list[Statement]:

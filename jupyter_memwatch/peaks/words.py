@@ -11,7 +11,7 @@ from jupyter_memwatch.text import format_size, listing
 
 def describe_place(peak: PeakAt) -> str:
     """Return words such as "in Pipeline.train (cell 2, line 10)"."""
-    where = _where(CodeLine(execution_count=peak.execution_count, file=peak.file, line=peak.line, source=""))
+    where = _where(peak)
     if peak.uncertain:
         where = where.replace("line ", "near line ")
     return f"in {peak.function} ({where})" if peak.function else f"in {where}"
@@ -44,7 +44,7 @@ def describe_line(line: CodeLine) -> str:
     return f"{_where(line)}: {line.source}"
 
 
-def _where(line: CodeLine) -> str:
+def _where(line: CodeLine | PeakAt) -> str:
     if line.file:
         return f"{PurePath(line.file).name}, line {line.line}"
     cell = "a cell" if line.execution_count is None else f"cell {line.execution_count}"

@@ -114,18 +114,13 @@ def as_operand(statement: Statement, node: ast.expr) -> str:
     """Return an expression's code, in parentheses unless `.method()` can follow it as it is."""
     code = statement.cell.code(node)
     is_atom = isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-    return code if is_atom and not _needs_brackets(code) else f"({code})"
+    return code if is_atom and "\n" not in code else f"({code})"
 
 
 def as_value(statement: Statement, node: ast.expr) -> str:
-    """Return an expression's code, fit to stand right of an equals sign."""
+    """Return an expression's code, fit to stand right of an equals sign. A line break needs parentheses."""
     code = statement.cell.code(node)
-    return f"({code})" if _needs_brackets(code) or isinstance(node, ast.NamedExpr) else code
-
-
-def _needs_brackets(code: str) -> bool:
-    """Tell whether it may break a line outside its own brackets."""
-    return "\n" in code
+    return f"({code})" if "\n" in code or isinstance(node, ast.NamedExpr) else code
 
 
 def has_comment(statement: Statement, node: ast.stmt | ast.expr) -> bool:

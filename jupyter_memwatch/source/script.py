@@ -28,9 +28,8 @@ class CodeCell:
     execution_count: int | None = None  # of the recorded run of this very source
     may_stop: bool = False  # it is expected to raise, or may be skipped, so nothing in it is sure to run
     is_fixed: bool = False  # it is known, but can't be edited
-    aliases: tuple[
-        int | str | None, ...
-    ] = ()  # what else the record calls it: other counts, or a file's path
+    # What else the record calls it: other counts, or a file's path.
+    aliases: tuple[int | str | None, ...] = ()
 
 
 class CellText:
@@ -59,6 +58,9 @@ class CellText:
 
     def line_end(self, line: int) -> int:
         return self.line_start(line) + len(self.lines[line - 1].removesuffix("\r"))
+
+    def is_continued(self, line: int) -> bool:
+        return line > 0 and self.lines[line - 1].rstrip("\r").endswith("\\")
 
     def start(self, node: ast.stmt | ast.expr | ast.keyword) -> int:
         return self._offset(node.lineno, node.col_offset)
@@ -120,29 +122,22 @@ class Statement:
         first = self.block[0]
         before = self.cell.lines[first.lineno - 1].encode()[: first.col_offset].decode(errors="ignore")
         is_elif = self.cell.lines[first.lineno - 1].startswith("elif", len(before))
-        is_continued = first.lineno > 1 and self.cell.lines[first.lineno - 2].rstrip("\r").endswith("\\")
+        is_continued = self.cell.is_continued(first.lineno - 1)
         return None if before.strip() or is_continued or (is_elif and isinstance(first, ast.If)) else before
 
     @property
     def starts_line(self) -> bool:
         index = self.block.index(self.node)
-        if self.indent is None:
+        if self.indent is None or self.cell.is_continued(self.node.lineno - 1):
             return False
-        return (
-            index == 0 or (self.block[index - 1].end_lineno or 0) < self.node.lineno == self._unbroken_start
-        )
+        return index == 0 or (self.block[index - 1].end_lineno or 0) < self.node.lineno
 
     @property
     def ends_line(self) -> bool:
         following = self.block[self.block.index(self.node) + 1 :][:1]
-        if self.indent is None or self.cell.lines[self.last_line - 1].rstrip("\r").endswith("\\"):
+        if self.indent is None or self.cell.is_continued(self.last_line):
             return False
         return not following or following[0].lineno > self.last_line
-
-    @property
-    def _unbroken_start(self) -> int:
-        line = self.node.lineno
-        return line - 1 if self.cell.lines[line - 2].rstrip("\r").endswith("\\") else line
 
     @property
     def is_shown(self) -> bool:

@@ -71,10 +71,8 @@ def through_batches(
     code = {name: as_value(statement, node) for name, node in nodes.items()}
     size = [f"batch_size={code.pop('batch_size')}"] if "batch_size" in code else []
     if called_name(call) == "fit":
-        asked, code["shuffle"] = (
-            code.get("shuffle", "True"),
-            "False",
-        )  # or Keras would shuffle the batches too
+        asked = code.get("shuffle", "True")
+        code["shuffle"] = "False"  # or Keras would shuffle the batches too
         order = {"True": '"keras"', "False": "False"}.get(asked, f'"keras" if {asked} else False')
     held_out_size = (
         [f"batch_size={code.pop('validation_batch_size')}"] if "validation_batch_size" in code else size

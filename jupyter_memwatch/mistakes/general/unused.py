@@ -14,7 +14,7 @@ from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.steps import CONTAINERS, LARGE
 from jupyter_memwatch.source.liveness import Loop
-from jupyter_memwatch.source.names import called_name, stored
+from jupyter_memwatch.source.names import calls_in, stored
 from jupyter_memwatch.source.replace import Replacement, lines_after, lines_before
 from jupyter_memwatch.source.script import Statement
 
@@ -118,9 +118,7 @@ def _cuts(evidence: Evidence, name: str, last_use: Statement) -> Iterator[tuple[
 def _is_result(evidence: Evidence, name: str, last_use: Statement) -> bool:
     """Tell whether the last cells make it, and nothing else is made from it."""
     flow = evidence.flows[last_use.position]
-    is_ingredient = name not in flow.changes and (flow.changes or _trains(last_use.node))
+    is_ingredient = name not in flow.changes and (
+        flow.changes or calls_in(last_use.node, "fit", "partial_fit")
+    )
     return not is_ingredient and name in evidence.made_last
-
-
-def _trains(node: ast.stmt) -> bool:
-    return any(called_name(part) in ("fit", "partial_fit") for part in ast.walk(node))
