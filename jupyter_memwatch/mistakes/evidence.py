@@ -215,7 +215,7 @@ class Evidence:
         )
 
     def _running(self, at: CodeLine, step: Step, own: Sequence[Statement]) -> Statement | None:
-        """Of the statements on a line, return the step's own, or the one with its call, or the first."""
+        """Return the step's own statement on a line, or the one with its call, or the first."""
         found = self.script.on_line(self.script.cell_of(at.file or at.execution_count), at.line)
         called = step.call.rpartition(".")[2]
         return max(found, key=lambda one: (one in own, bool(calls_in(one.node, called))), default=None)
@@ -257,7 +257,7 @@ def _lines(peak: PeakAt | None) -> Iterator[tuple[CodeLine, Mapping[str, Value]]
 
 
 def _with_later_holders(before: Heap, after: Heap, changed: set[str]) -> Heap:
-    """What a statement left alone was held, when it began, as the survey after it shows."""
+    """Return the heap at a statement's start. What it left alone is held as the survey after it shows."""
     touched = [holding for holding in before.holdings if changed.intersection(holding.holders)]
     involved = {name for holding in touched for name in holding.holders}
     earlier = [holding for holding in before.holdings if involved.intersection(holding.holders)]

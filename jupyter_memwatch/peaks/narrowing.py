@@ -23,7 +23,7 @@ class ValueReader:
     """A column that there is no time to read keeps its type."""
 
     def __init__(self, seconds: float, *, in_full: bool) -> None:
-        """Unless `in_full`, floats are judged by a sample."""
+        """Judge floats by a sample, unless `in_full`."""
         self._seconds, self._deadline = seconds, Deadline(seconds)
         self._precision = PrecisionCheck({}, seconds / 2 if in_full else 0)
 
@@ -31,7 +31,7 @@ class ValueReader:
         return _may_hold_keys(array) or bool(self._precision.array(array).failed)
 
     def columns(self, frame: Any) -> tuple[Column, ...]:
-        """The frame must be of pandas' own class."""
+        """Describe the columns of a frame, which must be of pandas' own class."""
         names = frame.columns.tolist() if len(frame) and frame.shape[1] <= _MAX_COLUMNS else []
         if not names or not all(type(name) is str for name in names) or len(set(names)) < len(names):
             return ()
@@ -53,7 +53,7 @@ class ValueReader:
         return tuple(found[position] for position in sorted(found))
 
     def _narrower(self, values: Any, part: str) -> dict[int, str]:
-        """By the column's place in one of a frame's blocks."""
+        """Return the narrower types, by each column's place in one of a frame's blocks."""
         if part == FLOAT64:
             verdict = self._precision.columns(values.T)
             judged = () if verdict.skipped_columns else range(len(values))

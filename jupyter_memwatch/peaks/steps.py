@@ -76,7 +76,7 @@ class Step:
 
 
 def with_workers(steps: Iterable[Step], samples: Sequence[Sample]) -> list[Step]:
-    """Only the sampler sees child processes, so their part is added afterwards."""
+    """Add the part of child processes, which only the sampler sees."""
     times = [sample.t for sample in samples]
     result = []
     for step in steps:

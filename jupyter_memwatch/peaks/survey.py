@@ -70,7 +70,7 @@ class Surveyor:
 
 
 def _completed(heap: Heap, earlier: Heap, missed: set[str]) -> Heap:
-    """Variables that the walk had no time for are taken to be as they were."""
+    """Take the variables that the walk had no time for to be as they were."""
     kept = [holding for holding in earlier.holdings if missed.intersection(holding.holders)]
     holders = {name for holding in kept for name in holding.holders} - {UNKNOWN_HOLDER} | missed
     return Heap(

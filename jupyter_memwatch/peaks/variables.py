@@ -84,7 +84,7 @@ def look_at_variables(
 
 
 def _users_values(users: list[Position], cell_names: Iterable[str]) -> dict[Key, Any]:
-    """The deepest frame's come first, and globals last."""
+    """Return the deepest frame's variables first, and globals last."""
     values: dict[Key, Any] = {}
     frames = [(number, frame) for number, (frame, _, _) in enumerate(users)][::-1]
     for number, frame in frames:

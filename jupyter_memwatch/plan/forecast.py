@@ -201,7 +201,7 @@ def _lowest(several: Iterable[Factors]) -> dict[str, float]:
 
 
 def _is_widened(name: str, flow: Flow, placed: PlacedStep) -> bool:
-    """An array made from a frame with integer columns is float64, even if its floats are float32."""
+    """Tell whether an array is made from a frame with integer columns, which turn float32 into float64."""
     made = placed.after.values.get(name)
     inputs = (placed.before.values[one] for one in flow.reads & placed.before.values.keys())
     return bool(

@@ -107,7 +107,7 @@ def _subsets(edits: Sequence[Suggestion]) -> list[tuple[int, ...]]:
 def _cell_peaks(
     evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Suggestion]
 ) -> tuple[int, ...]:
-    """A cell that moved no memory stays at the level that the one before it left."""
+    """Return each cell's peak. One that moved no memory stays at the level that the last one left."""
     level = evidence.steps[0].step.ram.start
     highest: dict[CellText, float] = {}
     ends: dict[CellText, float] = {}

@@ -78,22 +78,22 @@ class Facts:
         return cells[-1] if cells and cells[-1].status == "running" else None
 
     def running_origin(self) -> Origin | None:
-        """The statement that is running."""
+        """Return the statement that is running."""
         if (cell := self.running_cell()) is None:
             return None
         return Origin(cell.execution_count, cell.cell_id, cell.line or 1, cell.line_source or "")
 
     def statement(self, origin: Origin) -> str:
-        """The whole of a statement of the latest cell; an Origin has only an excerpt."""
+        """Return the whole of a statement of the latest cell; an Origin has only an excerpt."""
         found = self.source and self.source.statement_at(origin.line)
         return found[1] if found else origin.source
 
     def matters(self, size: int, available: int | None) -> bool:
-        """Whether memory that is only taken for a while is worth a word: it is large, or room is short."""
+        """Tell whether memory that is taken for a while is worth a word: it is large, or room is short."""
         is_scarce = available is not None and size * 20 >= available
         return size >= self.min_bytes and (size >= 8 * self.min_bytes or is_scarce)
 
     def price(self, fix: str, variable: str) -> Price:
-        """Of a fix to a whole variable. With no scan open, nothing can be offered."""
+        """Price a fix to a whole variable. With no scan open, nothing can be offered."""
         node = self.scan and self.scan.heap.graph.node_of(self.namespace.get(variable))
         return self.scan.price(fix, node, ()) if self.scan and node else Price(is_pointless=True)

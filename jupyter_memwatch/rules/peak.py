@@ -79,7 +79,7 @@ def _made_on(facts: Facts, cell: Cell, line: int) -> Iterator[str]:
 
 
 def _while_its_results_last(facts: Facts, cell: Cell) -> Holds:
-    """The next run would peak again, so it lasts while some variable of the cell still comes from it."""
+    """Keep the card while some variable still comes from the cell, since its next run would peak again."""
     present = [name for name in facts.lineage.touched if name in facts.namespace]
     data = [name for name in present if not safe.is_a(facts.namespace[name], type(sys))]
     before = {name: facts.identity([name]) for name in sorted(data or present)[:8]}

@@ -27,7 +27,7 @@ class Source:
         return next((index for index, line in enumerate(self.lines) if line.strip()), 0)
 
     def typed_line(self, python_line: int) -> int:
-        """Where a line of the Python stands in the cell.
+        """Return where a line of the Python stands in the cell.
 
         IPython drops leading blank lines, and joins a magic that is continued with backslashes.
         """
@@ -42,7 +42,7 @@ class Source:
         return self.first_line + index
 
     def body(self) -> Source:
-        """What follows the first line, as a cell magic receives it."""
+        """Return what follows the first line, as a cell magic receives it."""
         start = self._leading_blanks + 1
         return Source("\n".join(self.lines[start:]), self.first_line + start)
 
@@ -59,12 +59,12 @@ class Source:
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
-        """The top-level statements; none if the cell is not valid."""
+        """Return the top-level statements; none if the cell is not valid."""
         tree = parse(self._plain) or parse(self._python)  # transforming costs more than parsing
         return tree.body if tree else []
 
     def statement_at(self, line: int) -> tuple[ast.stmt, str] | None:
-        """The top-level statement that starts on this typed line, and its whole text."""
+        """Return the top-level statement that starts on this typed line, and its whole text."""
         for node in self.statements:
             if self.typed_line(node.lineno) == line:
                 python = self._plain if parse(self._plain) else self._python

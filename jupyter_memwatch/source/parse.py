@@ -15,7 +15,7 @@ _QUIET = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
 
 
 def parse(source: str) -> ast.Module | None:
-    """None if it is too long, or is not Python."""
+    """Return None if the text is too long, or is not Python."""
     if len(source) > MAX_SOURCE_LENGTH:
         return None
     # IPython has already warned of a bad escape. `catch_warnings` would silence ours too, but it makes Python

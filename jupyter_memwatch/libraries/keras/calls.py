@@ -69,7 +69,7 @@ class KerasCall(Call):
     def step_remedies(
         self, shortage: Shortage, free: int | None, gpus: Sequence[Gpu], full: Gpu | None
     ) -> list[Remedy]:
-        """Cheapest change first."""
+        """List the cheapest change first."""
         keras = "import tf_keras as keras" if self.legacy else "import keras"
         batch = self.batch_size
         if batch is None and shortage.shape and len(shortage.shape) > 2:
@@ -135,7 +135,7 @@ def in_keras(frame: FrameType) -> bool:
 
 
 def run_kind(frame: FrameType) -> RunKind | None:
-    """Which of Keras's own fit, evaluate and predict this frame is, if any."""
+    """Tell which of Keras's own fit, evaluate and predict this frame is, if any."""
     kind = _KINDS.get(frame.f_code.co_name)
     if kind and in_keras(frame) and frame_module(frame).endswith((".trainer", ".training")):
         return kind
@@ -143,13 +143,13 @@ def run_kind(frame: FrameType) -> RunKind | None:
 
 
 def call_on_stack(run: FrameType, namespace: Mapping[str, Any]) -> KerasCall:
-    """The call that the frame `run` is serving."""
+    """Describe the call that the frame `run` is serving."""
     caller = next(frame for frame in frames(run) if not in_keras(frame))
     return _describe(run_kind(run) or "fit", run.f_locals, run, (caller, caller.f_lineno), namespace)
 
 
 def call_in_traceback(trace: Trace, namespace: Mapping[str, Any]) -> KerasCall | None:
-    """The outermost call that an error passed through."""
+    """Describe the outermost call that an error passed through."""
     caller = None
     for frame, line in trace:
         if not in_keras(frame):

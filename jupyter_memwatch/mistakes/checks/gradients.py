@@ -26,7 +26,7 @@ class Gradients:
             self._training |= more
 
     def widest_without(self, statement: Statement) -> Statement | None:
-        """The largest statement around this one, or its whole function, that needs no gradients."""
+        """Return the largest statement around this one, or its whole function, that needs no gradients."""
         widest = None
         for one in (statement, *statement.ancestors):
             if _mentions(one.node, self._training) or isinstance(one.node, ast.ClassDef):
@@ -40,7 +40,7 @@ class Gradients:
     def reach_backward(
         self, names: set[str], start: Statement, seen: frozenset[Statement] = frozenset()
     ) -> bool:
-        """Whether what a statement leaves in these names may. `seen` are the functions that led here."""
+        """Tell whether these names' values may reach a backward pass. `seen` are the functions so far."""
         scope, tainted = start.scope, set(names)
         if scope and self._stores_outside(names, scope):
             return True
@@ -59,7 +59,7 @@ class Gradients:
         return bool(is_returned and scope and self._result_escapes(scope, seen))
 
     def _escapes(self, unit: Statement) -> bool:
-        """Whether what a statement or a function computes may be trained on afterwards."""
+        """Tell whether what a statement or a function computes may be trained on afterwards."""
         node = unit.node
         if isinstance(node, Function):
             changed = {name for one in node.body for name in may_change(one)}
@@ -76,14 +76,14 @@ class Gradients:
         )
 
     def _stores_outside(self, names: set[str], scope: Statement) -> bool:
-        """Whether a function puts values where other code may find them, in a notebook that trains."""
+        """Tell whether a function puts values where other code may find them, in a notebook that trains."""
         function = scope.node
         if isinstance(function, Function):
             names = names - (stored(*function.body) - parameters(function) - outer_names(function))
         return bool(names) and any(_mentions(one.node, _BACKWARD | {"fit"}) for one in self._statements)
 
     def _result_escapes(self, function: Statement, seen: frozenset[Statement]) -> bool:
-        """A function that the notebook never calls by name is called by a library, which may train."""
+        """Tell whether a result may be trained on, as it may if only a library calls the function."""
         name = getattr(function.node, "name", "")
         callers = [
             one
@@ -104,7 +104,7 @@ class Gradients:
 
 
 def _own_parts(node: ast.stmt) -> list[ast.AST]:
-    """A simple statement, or the header of a compound one."""
+    """Return a simple statement, or the header of a compound one."""
     if not blocks_of(node):
         return [node]
     return [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr | ast.withitem)]

@@ -272,7 +272,7 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
 
 
 def _factor(placed: PlacedStep, wide: int) -> float:
-    """A statement mostly makes one more array of the size that it reads."""
+    """Return the share of a rise that is left. A statement mostly makes one array as large as it reads."""
     return 1 - 0.5 * min(1, 2 * wide / max(placed.step.rise, 1))
 
 

@@ -196,7 +196,7 @@ def _form(value: Value) -> tuple[object, ...]:
 
 
 def _saving(chain: _Chain, placed: PlacedStep, old: Value, *, reuses: bool) -> float:
-    """What is left of the rise is the new array, if there is one, or the copy that std() makes."""
+    """Estimate the saving. What is left is the new array, if there is one, or the copy that std() makes."""
     has_spread = any(called_name(node) in ("std", "var") for node in ast.walk(chain.operations[-1]))
     left = old.visible if has_spread or not reuses else 0
     if chain.statement.parent:  # other lines have their share of the rise

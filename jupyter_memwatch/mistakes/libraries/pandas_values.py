@@ -50,5 +50,5 @@ def check(site: Site) -> Iterator[Diagnosis]:
 
 
 def _saving(rise: int, frame: int) -> int:
-    """An object and a pointer to it take four times what the number does."""
+    """Estimate the saving. An object and a pointer to it take four times what the number does."""
     return min(4 * frame, max(0, rise - _COPIES * frame))
