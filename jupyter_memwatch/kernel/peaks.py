@@ -16,7 +16,6 @@ from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.tracker import PeakTracker
 from jupyter_memwatch.recorder.recorder import Recorder
-from jupyter_memwatch.rules.facts import CellPeaks
 from jupyter_memwatch.source.cell import Source
 
 
@@ -45,13 +44,12 @@ class ShellPeaks(PeakTracker):
         self.lines.begin_cell(source, execution_count, cell_id)
         self.begin_cell(source.text, execution_count, cell_id)
 
-    def close_cell(self, error: BaseException | None) -> CellPeaks:
+    def close_cell(self, error: BaseException | None) -> PeakAt | None:
         """Where memory ran out, the cell's record has the line that failed."""
         peak = self.end_cell(error if error is not None and libraries.shortage_in(error) else None)
-        if peak is None:
-            return CellPeaks()
-        self._recorder.note_peak(_for_the_journal(peak))
-        return CellPeaks(peak, self.statements, self.lines.text_of)
+        if peak is not None:
+            self._recorder.note_peak(_for_the_journal(peak))
+        return peak
 
     def _changed(self, peak: PeakAt) -> None:
         self._recorder.note_peak(_for_the_journal(peak), at_once=True)

@@ -30,7 +30,6 @@ from jupyter_memwatch.model import CellStatus, Snapshot
 from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.recorder.recorder import Measurement, Recorder
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
-from jupyter_memwatch.rules.facts import CellPeaks
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.runs import Event, Runs, Tick
 from jupyter_memwatch.unpatched import os
@@ -216,16 +215,16 @@ class Session:
         self.advisor.accountant.moves.end_statement(self.recorder.firm)
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
-        peaks = self.faults.shield(self.peaks.close_cell, error) or CellPeaks()
+        peak = self.faults.shield(self.peaks.close_cell, error)
         cell = self.recorder.end_cell(status)
-        self.faults.shield(self.steps.end_cell, error, peaks.highest)
+        self.faults.shield(self.steps.end_cell, error, peak)
         self._wake()
         self.faults.shield(self._runs.close_abandoned)
         with self._lock:
             self.faults.shield(self.clusters.end_cell, cell, self.advisor.lineage.touched)
             variables = self.advisor.variables
             shown = self.faults.shield(
-                self.advisor.end_cell, cell, error, peaks=peaks, run_cut_short=self._runs.cut_short
+                self.advisor.end_cell, cell, error, peak=peak, run_cut_short=self._runs.cut_short
             )
             if has_news := bool(shown) or variables is not self.advisor.variables:
                 self.publish()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from types import CodeType
 
-from jupyter_memwatch.model import CodeLine, PeakAt
+from jupyter_memwatch.model import CodeLine
 from jupyter_memwatch.source.cell import Source
 
 _MAGIC_FILES = ("<timed exec>", "<timed eval>", "<magic-timeit>")  # every cell's body gets the same name
@@ -48,13 +48,6 @@ class CellLines:
             return places[0]
         exact = (place for place in places if place.source == text)
         return next(exact, CodeLine(line=line, source=text))
-
-    def text_of(self, peak: PeakAt) -> str:
-        """The whole cell or file that its line is in."""
-        if peak.file:
-            return "".join(linecache.getlines(peak.file))
-        cells = self._past(peak.execution_count) if peak.execution_count else [self._running]
-        return next((cell[0].text for cell in cells), "")
 
     def _in_timed_body(self, code: CodeType, line: int) -> CodeLine | None:
         """None for a line magic, whose caller has the right line."""

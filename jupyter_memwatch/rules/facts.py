@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
@@ -32,15 +32,6 @@ class Readings(Protocol):
     def samples(self, since: float = 0.0) -> tuple[Sample, ...]: ...
 
 
-@dataclass(frozen=True)
-class CellPeaks:
-    """In more detail than the cell's record keeps."""
-
-    highest: PeakAt | None = None  # or the line that ran out of memory
-    statements: tuple[PeakAt, ...] = ()  # of each that spiked or grew
-    text_of: Callable[[PeakAt], str] = lambda _: ""  # the cell or file that a line is in
-
-
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     """Good for one call: keep neither this nor any of the user's objects that it leads to."""
@@ -59,7 +50,7 @@ class Facts:
     # These describe a cell that has just ended.
     cell: Cell | None = None
     error: BaseException | None = None
-    peaks: CellPeaks = field(default=CellPeaks())
+    peak: PeakAt | None = None  # the highest, or the line that ran out of memory
     run_cut_short: bool = False  # its last run began its batches and never finished them
 
     def identity(self, names: Iterable[str]) -> object:

@@ -132,7 +132,7 @@ class Growth(Rule):
             return {}
         latest = self._shown
         # One large request can fail while there still seems to be room.
-        if facts.error is not None and libraries.shortage_in(facts.error) and (failed := facts.peaks.highest):
+        if facts.error is not None and libraries.shortage_in(facts.error) and (failed := facts.peak):
             same = {source: one for source, one in self._unshown.items() if one.line == failed.top_level_line}
             latest = same | latest
         return {
