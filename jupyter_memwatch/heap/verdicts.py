@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jupyter_memwatch import privacy
+
 REASONS = {
     "infinite": "some values would become infinite",
     "zero": "some values would become zero",
@@ -38,10 +40,11 @@ class Worst(NamedTuple):
         before, after = f"{self.value:.10g}", str(np.float32(self.value))
         if float(before) == float(after):  # a float32 prints its shortest form
             before, after = repr(self.value), repr(float(np.float32(self.value)))
-        example = f"as in {before} → {after}"
+        example = f", as in {before} → {after}"
+        privacy.learn_example(example)
         if self.is_sure:
-            return f"A value would change by at most {shown}, {example}."
-        return f"In a sample, values would change by at most {shown}, {example}."
+            return f"A value would change by at most {shown}{example}."
+        return f"In a sample, values would change by at most {shown}{example}."
 
 
 UNKNOWN = Worst()

@@ -6,9 +6,20 @@ Journals and reports pass through `hide_record`, and all that we print through `
 from jupyter_memwatch.privacy.mask import Mask
 from jupyter_memwatch.privacy.shapes import HIDDEN
 
-__all__ = ["HIDDEN", "Mask", "hide", "hide_record", "hide_users_text", "learn", "learn_key", "learn_label"]
+__all__ = [
+    "HIDDEN",
+    "Mask",
+    "hide",
+    "hide_record",
+    "hide_users_text",
+    "learn",
+    "learn_example",
+    "learn_key",
+    "learn_label",
+]
 
 _mask = Mask()  # one for the process, which never forgets: a deleted cell stays in the record
 
 learn, learn_key, learn_label = _mask.learn, _mask.learn_key, _mask.learn_label
+learn_example = _mask.learn_example
 hide, hide_record, hide_users_text = _mask.hide, _mask.hide_record, _mask.hide_users_text

@@ -21,7 +21,6 @@ _MAX_REMEMBERED = 2000  # masked texts
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
 _ALWAYS = re.compile(rf"""(?<=://)[^\s/@'"]+(?=@)|(?<=['"]){_EMAIL}(?=['"])""")
-_EXAMPLE = re.compile(r", as in \S+ → \S+(?=\.(?:\s|$))")  # a value from the data, on a card about float32
 _IN_USERS_TEXT = re.compile(
     rf"""(\w://)[^\s'"]{{1,300}}(?=@)|(\w://[^\s?#]{{0,300}}[?#])[^\s'"]+|(){_EMAIL}"""
     r"""|((?:pass(?:word|wd|phrase)?|pwd|secret|token|api.?key)['"]?(?:\s*[=:]\s*|\s+is\s+)['"]?"""
@@ -47,6 +46,7 @@ class Mask:
         self._secrets: set[str] = set()
         self._odd_words: set[str] = set()  # of the secrets; these go wherever they turn up
         self._labels: dict[str, frozenset[str]] = {}  # private labels of columns, by their longest piece
+        self._examples: dict[str, frozenset[str]] = {}  # words that quote the data, likewise
         self._learned: set[int] = set()
         self._masked: dict[str, str] = {}
 
@@ -75,6 +75,11 @@ class Mask:
             piece = max(pieces(label), key=len)
             if label not in (known := self._labels.get(piece, frozenset())):
                 self._labels[piece], self._masked = known | {label}, {}
+
+    def learn_example(self, words: str) -> None:
+        """Note words of ours that quote a value from the data. They are shown, but left out of records."""
+        piece = max(pieces(words), key=len)
+        self._examples[piece] = self._examples.get(piece, frozenset()) | {words}
 
     def hide(self, text: str) -> str:
         """Mask a text of ours, which may quote source and keys."""
@@ -119,7 +124,10 @@ class Mask:
         return len(self._fragments), len(self._names), len(self._odd_words)
 
     def _stored(self, text: str) -> str:
-        return self.hide(_EXAMPLE.sub("", text) if "→" in text else text)
+        for piece in pieces(text) if self._examples else ():
+            for words in self._examples.get(piece, ()):
+                text = text.replace(words, "")
+        return self.hide(text)
 
     def _add(self, part: Part) -> None:
         if part.kind in ("code", "name"):

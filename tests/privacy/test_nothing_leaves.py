@@ -1,6 +1,7 @@
 """Secrets are planted in real kernels, and looked for in every file and output that we write."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from random import Random
@@ -96,6 +97,16 @@ def test_columns_named_after_values_in_the_data(kernel):
     written += kernel.run("%memwatch float32 wide", check=False).stderr
     written += files_under(kernel.folder, "r.*") + files_under(kernel.runtime_dir / "memwatch")
     assert (found_in(written, labels), "'paid'" in written) == ([], True)
+
+
+def test_the_value_that_a_card_quotes_is_shown_and_never_stored(kernel):
+    kernel.run("%load_ext jupyter_memwatch\n%config MemWatch.min_bytes = 1_000_000\n%memwatch on")
+    kernel.run("import numpy as np\nX = np.random.default_rng(0).random(300_000)\nX[9] = 10_000 / 123")
+    assert "as in 81.30081301 → " in kernel.run("%memwatch advice").text
+    kernel.run("%memwatch report r.json\n%memwatch report r.html")
+    for written in (files_under(kernel.folder, "r.*"), files_under(kernel.runtime_dir / "memwatch")):
+        assert re.search(r"would change by at most [\d.]+\.[ \"]", written)
+        assert "81.3008" not in written
 
 
 def test_what_run_prints_and_writes(monkeypatch):
