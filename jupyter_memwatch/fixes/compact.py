@@ -116,7 +116,7 @@ def _pinned(scan: HeapScan, name: Name, node: Node | None) -> list[SharedBuffer]
     if pinned:
         return pinned
     sharers = [other for buffer in buffers[:1] for other in scan.names_of(buffer.users) if other != str(name)]
-    if node and node.adapter.copy_code("") and sharers:
+    if node and node.adapter.copy_template and sharers:
         raise Blocked(
             f"the rest of its parent is in use by {listing(sharers)}, so a copy would only add memory"
         )

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
 
+ASTYPE, COPY = '{0}.astype("float32")', "{0} = {0}.copy()"  # the templates that most libraries share
+
 _OBJECT_HEADER = 32  # the collector's links, and on average the allocator's rounding
 
 
@@ -74,6 +76,8 @@ class Adapter:
     is_whole = False  # findings name it, and not the arrays inside it
     counts_sharers = False  # its buffers say how many arrays use them
     is_numpy = False  # it is an ndarray, so its views can be made again on a new buffer
+    copy_template = ""  # Python that makes the variable {0} a copy, if the object can be a slice
+    float32_template = ""  # an expression for {0} as float32
 
     def __init__(self, role: Role | None = None) -> None:
         self.role = role or self.role
@@ -149,7 +153,7 @@ class Adapter:
         raise NotImplementedError
 
     def copy_code(self, name: str) -> str | None:
-        return None
+        return self.copy_template.format(name) or None
 
     def float32_obstacle(self, obj: Any) -> str | None:
         """Say why `to_float32` can't convert the object, to follow "because"; None if it can."""
@@ -170,9 +174,14 @@ class Adapter:
         """
         return {}
 
+    def as_float32(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str | None:
+        """Write an expression for the object as float32. `kept` are the columns to leave, as Python."""
+        return self.float32_template.format(name) or None
+
     def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str | None:
-        """Write Python that converts the object. `kept` are the columns to leave, as Python."""
-        return None
+        """Write statements that convert the object. Override this where an expression is not enough."""
+        expression = self.as_float32(obj, name, kept)
+        return expression and f"{name} = {expression}"
 
 
 OBJECT, RECORD, OPAQUE = Adapter(), Adapter(Role.RECORD), Adapter(Role.OPAQUE)

@@ -34,6 +34,9 @@ class Name:
     def __str__(self) -> str:
         return self.variable + "".join(map(str, self.steps))
 
+    def is_inside(self, outer: Name) -> bool:
+        return self != outer and Name(self.variable, self.steps[: len(outer.steps)]) == outer
+
 
 def parse_name(text: str) -> Name:
     if len(text) > MAX_NAME_LENGTH:

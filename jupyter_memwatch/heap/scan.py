@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_view, shared_buffer, visible
-from jupyter_memwatch.heap.names import is_identifier
+from jupyter_memwatch.heap.names import Name, is_identifier
 from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import Ownership, descendants
 from jupyter_memwatch.heap.paths import Paths
@@ -86,7 +86,7 @@ class HeapScan:
     def is_pinned(self, buffer: SharedBuffer) -> bool:
         """Tell whether its arrays use only a part of it."""
         # A memoryview or a lender has no size of its own here, and may need all of the buffer.
-        are_slices = all(user.adapter.copy_code("") for user in buffer.users)
+        are_slices = all(user.adapter.copy_template for user in buffer.users)
         return are_slices and self.used_bytes(buffer) < 0.99 * buffer.resident - 4096
 
     def variables_holding(self, nodes: Iterable[Node]) -> frozenset[str]:
@@ -95,15 +95,14 @@ class HeapScan:
     def _variables_reaching(self, nodes: Iterable[Node]) -> list[Root]:
         return self.ownership.roots_in(self.ownership.reaching(nodes) & self.ownership.variables)
 
-    def names_of(self, nodes: list[Node]) -> list[str]:
+    def names_of(self, nodes: list[Node], *, outside: Sequence[Name] = ()) -> list[str]:
         """Return a few variables and paths that mean these arrays, or the frames that they are part of."""
         variables = (root.label for node in nodes for root in node.roots if root.kind == "variable")
         names = sorted(filter(is_identifier, variables))
         for node in nodes[:_MAX_NAMES]:
             whole = self.whole(node)
-            if not any(map(is_library_object, self.paths.chain(whole)[:-1])) and (
-                found := self.paths.name(whole)
-            ):
+            is_users = not any(map(is_library_object, self.paths.chain(whole)[:-1]))
+            if is_users and (found := self.paths.name(whole)) and not any(map(found[0].is_inside, outside)):
                 names.append(str(found[0]))
         return list(dict.fromkeys(names))[:_MAX_NAMES]
 

@@ -19,6 +19,8 @@ def _shape(obj: Any) -> tuple[int, ...]:
 class AnnData(Adapter):
     role = Role.RECORD
     is_whole = True
+    # A view refers to itself, so only the collector frees it and its parent.
+    copy_template = "import gc\n\n{0} = {0}.copy()\ngc.collect()"
 
     def describe(self, obj: Any) -> str:
         return f"{_shape(obj)}, a view" if self.lazy_slice(obj) else str(_shape(obj))
@@ -40,10 +42,6 @@ class AnnData(Adapter):
             if safe.package_of(type(matrix)) in ("numpy", "scipy") and matrix.dtype == "float64"
         ]
         return f'{wide[0]} = {wide[0]}.astype("float32")' if len(wide) == 1 else None
-
-    def copy_code(self, name: str) -> str:
-        # A view refers to itself, so only the collector frees it and its parent.
-        return f"import gc\n\n{name} = {name}.copy()\ngc.collect()"
 
 
 class Anndata(Library):

@@ -16,6 +16,7 @@ _MAX_CHUNKS = 256  # each costs a few microseconds; a table with more is sized a
 
 class ArrowData(Adapter):
     role = Role.ARRAY
+    copy_template = "{0} = {0}.take(list(range(len({0}))))"
 
     def buffers(self, obj: Any) -> Iterable[Buffer]:
         if safe.package_of(type(obj)) != "pyarrow":  # an extension array of the user's
@@ -54,9 +55,6 @@ class ArrowData(Adapter):
 
     def copy(self, obj: Any) -> Any:
         return copy_arrow(obj)
-
-    def copy_code(self, name: str) -> str:
-        return f"{name} = {name}.take(list(range(len({name}))))"
 
     def float32_obstacle(self, obj: Any) -> str:
         return "it may share its columns in ways that can't be seen"

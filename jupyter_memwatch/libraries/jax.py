@@ -6,10 +6,10 @@ import importlib.util
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
+from jupyter_memwatch.heap.adapter import ASTYPE, Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, is_backend
 from jupyter_memwatch.libraries.errors import ASKED, SIZE, ErrorForm
 from jupyter_memwatch.probes import allocators
@@ -31,6 +31,7 @@ def _is_readable(array: Any) -> bool:
 
 class JaxArray(Adapter):
     role = Role.ARRAY
+    float32_template = ASTYPE
 
     def buffers(self, obj: Any) -> Iterable[Buffer]:
         if not obj.is_deleted():
@@ -54,9 +55,6 @@ class JaxArray(Adapter):
 
     def to_float32(self, arrays: list[Any], buffer_size: float) -> Callable[[Any], Any]:
         return lambda array: array.astype("float32").block_until_ready()
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
-        return f'{name} = {name}.astype("float32")'
 
 
 class Jax(Library):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import mmap
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Form, Role
+from jupyter_memwatch.heap.adapter import ASTYPE, COPY, OPAQUE, Adapter, Buffer, Form, Role
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.libraries.base import Library
@@ -50,6 +50,8 @@ def is_dense(array: Any) -> bool:
 class NdArray(Adapter):
     role = Role.ARRAY
     is_numpy = True
+    copy_template = COPY
+    float32_template = ASTYPE
 
     def references(self, obj: Any) -> list[Any]:
         held = [] if type(obj) is sys.modules["numpy"].ndarray else super().references(obj)
@@ -118,12 +120,6 @@ class NdArray(Adapter):
         copy = obj.copy(order="K")
         copy.flags.writeable = obj.flags.writeable
         return copy
-
-    def copy_code(self, name: str) -> str:
-        return f"{name} = {name}.copy()"
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
-        return f'{name} = {name}.astype("float32")'
 
 
 class StrideTrick(Link):

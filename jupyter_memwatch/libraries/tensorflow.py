@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jupyter_memwatch.heap import safe
@@ -39,6 +39,7 @@ def _has_plain_values(dtype: Any) -> bool:
 
 class EagerTensor(Adapter):
     role = Role.ARRAY
+    float32_template = 'tf.cast({0}, "float32")'
 
     def buffers(self, obj: Any) -> Iterable[Buffer]:
         if not _has_plain_values(obj.dtype):
@@ -83,9 +84,6 @@ class EagerTensor(Adapter):
             return lambda tensor: tf.cast(tensor, "float32")
         whole = tf.cast(arrays[0], "float32")
         return lambda tensor: tf.reshape(whole, tensor.shape)
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
-        return f'{name} = tf.cast({name}, "float32")'
 
 
 class TfVariable(Adapter):

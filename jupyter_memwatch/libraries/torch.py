@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jupyter_memwatch.heap import safe
@@ -79,6 +79,8 @@ def _references_from_native_code() -> int:
 class TorchTensor(Adapter):
     role = Role.ARRAY
     counts_sharers = True
+    copy_template = "{0} = {0}.clone()"
+    float32_template = "{0}.float()"
 
     def references(self, obj: Any) -> list[Any]:
         gradient = _field(obj, "grad") if _field(obj, "is_leaf") else None
@@ -143,9 +145,6 @@ class TorchTensor(Adapter):
     def copy(self, obj: Any) -> Any:
         return obj.clone()
 
-    def copy_code(self, name: str) -> str:
-        return f"{name} = {name}.clone()"
-
     def float32_obstacle(self, obj: Any) -> str | None:
         if self.can_copy(obj):
             return None
@@ -159,9 +158,6 @@ class TorchTensor(Adapter):
     def to_float32(self, arrays: list[Any], buffer_size: float) -> Callable[[Any], Any]:
         storage = arrays[0].new_empty(0).set_(arrays[0].untyped_storage()).float()
         return lambda tensor: storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
-        return f"{name} = {name}.float()"
 
 
 class GraphStep(Adapter):

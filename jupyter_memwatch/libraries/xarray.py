@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import RECORD, Adapter, Form, Role
+from jupyter_memwatch.heap.adapter import ASTYPE, RECORD, Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
 
 _KNOWN = ("numpy", "xarray", "dask")  # anyone may write a duck array
@@ -16,18 +16,15 @@ _KNOWN = ("numpy", "xarray", "dask")  # anyone may write a duck array
 class Labelled(Adapter):
     role = Role.RECORD
     is_whole = True
-
-    def copy_code(self, name: str) -> str:
-        return f"{name} = {name}.copy(deep=True)"
+    copy_template = "{0} = {0}.copy(deep=True)"
 
 
 class DataArray(Labelled):
+    float32_template = ASTYPE
+
     def form(self, obj: Any) -> Form | None:
         variable = _slot(obj, "DataArray", "_variable")
         return Form(dtype, variable._data.shape) if (dtype := _dtype(variable)) else None
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
-        return f'{name} = {name}.astype("float32")'
 
 
 class Dataset(Labelled):

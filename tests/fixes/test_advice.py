@@ -195,3 +195,13 @@ def test_short_scans_of_a_huge_namespace_find_new_data_and_keep_old_findings(not
     notebook.run("del old, alias")
     assert before.id not in [finding.id for finding in notebook.advisor.findings.open]
     assert {variable.name for variable in notebook.advisor.variables.listed} >= {"A", "B", "C"}
+
+
+@pytest.mark.parametrize("wrap", ["{}", "xr.DataArray({})", "xr.Dataset({{'v': ('t', {})}})"])
+def test_the_code_for_a_converted_list_does_the_same(notebook, wrap):
+    item = wrap.format("np.random.default_rng(seed).random(300_000)")
+    make = f"import xarray as xr\nparts = [{item} for seed in range(2)]"
+    notebook.run(make)
+    code = notebook.command("float32 parts").code
+    notebook.run(f"{make}\n{code}")
+    assert notebook.eval("[part.nbytes for part in parts]") == [1_200_000] * 2

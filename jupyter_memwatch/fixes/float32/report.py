@@ -47,10 +47,9 @@ def label_of(scan: HeapScan, buffer: SharedBuffer, name: Name) -> str:
 def report(
     workspace: Workspace, scan: HeapScan, names: list[Name], plans: list[Float32Plan], result: Result
 ) -> None:
-    typed, has_left_some = list(map(str, names)), bool(result.notes)
-    shared = [other for plan in plans[:MAX_LINES] for other in scan.names_of(plan.buffer.users)]
-    inside = tuple(f"{name}{mark}" for name in typed for mark in ".[")
-    everyone = dict.fromkeys([*typed, *(other for other in shared if not other.startswith(inside))])
+    has_left_some = bool(result.notes)
+    shared = [one for plan in plans[:MAX_LINES] for one in scan.names_of(plan.buffer.users, outside=names)]
+    everyone = dict.fromkeys([*map(str, names), *shared])
     result.summary = f"Converted {listing(list(everyone))} to float32"
     if tests := [test for plan in plans for test in plan.kept.values()]:
         kept = kept_labels(scan, (plan.buffer for plan in plans if plan.kept), plans)
@@ -86,8 +85,8 @@ def _conversions(scan: HeapScan, name: Name, node: Node, plans: list[Float32Plan
     own = set(scan.buffers_under(node))
     arrays = {scan.whole(plan.buffer.users[0]): None for plan in plans if plan.buffer in own}
     if type(node.obj) is list and len(arrays) == len(node.obj) and arrays.keys() == set(node.children):
-        each = {_code("item", array, plans).removeprefix("item = ") for array in arrays}
-        if len(each) == 1:
+        each = {array.adapter.as_float32(array.obj, "item", _kept("item", array, plans)) for array in arrays}
+        if len(each) == 1 and None not in each:
             return [f"{name} = [{each.pop()} for item in {name}]"]
     named = ((scan.paths.exact_name(array), array) for array in list(arrays)[:MAX_LINES])
     lines = [_code(path, array, plans) for path, array in named if path]
@@ -96,6 +95,10 @@ def _conversions(scan: HeapScan, name: Name, node: Node, plans: list[Float32Plan
 
 def _code(name: str, node: Node, plans: list[Float32Plan]) -> str:
     """Return a line that converts `name` as the fix did, leaving the same columns as float64."""
-    is_table = node.adapter.role is Role.TABLE
-    kept = columns_left(node.obj, plans, lambda at: f"{name}.columns[{at}]") if is_table else {}
-    return node.adapter.float32_code(node.obj, name, list(kept.values())) or ""
+    return node.adapter.float32_code(node.obj, name, _kept(name, node, plans)) or ""
+
+
+def _kept(name: str, node: Node, plans: list[Float32Plan]) -> list[str]:
+    if node.adapter.role is not Role.TABLE:
+        return []
+    return list(columns_left(node.obj, plans, lambda at: f"{name}.columns[{at}]").values())

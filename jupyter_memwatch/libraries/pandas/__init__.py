@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import Adapter, Form, Role
+from jupyter_memwatch.heap.adapter import ASTYPE, COPY, Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
 
@@ -23,6 +23,7 @@ class Table(Adapter):
 
     role = Role.TABLE
     is_whole = True
+    copy_template = COPY
 
     def form(self, obj: Any) -> Form:
         blocks = manager(obj).blocks
@@ -46,16 +47,13 @@ class Table(Adapter):
     def repeated_text(self, obj: Any) -> dict[str, int]:
         return repeated_text(obj)
 
-    def copy_code(self, name: str) -> str:
-        return f"{name} = {name}.copy()"
-
-    def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
+    def as_float32(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
         if manager(obj).ndim == 1:
-            return f'{name} = {name}.astype("float32")'
+            return ASTYPE.format(name)
         columns, copy = f'{name}.select_dtypes("float64").columns', ""
         if kept:  # without the copy, a column that is left pins the whole of the old block
             columns, copy = f"{columns}.drop([{', '.join(kept)}])", ".copy()"
-        return f'{name} = {name}.astype(dict.fromkeys({columns}, "float32")){copy}'
+        return f'{name}.astype(dict.fromkeys({columns}, "float32")){copy}'
 
 
 class Pandas(Library):
