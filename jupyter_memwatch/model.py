@@ -173,7 +173,6 @@ class Column:
     name: str
     part: str  # FLOAT64, INT64 or TEXT
     narrower: str | None  # a dtype that holds its values; never an integer's, which other data overflows
-    bounds: tuple[int, ...] = ()  # of integers: the lowest and the highest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,6 @@ _PARTS = {FLOAT64: FLOAT64, INT64: INT64, "object": TEXT, "str": TEXT}  # by dty
 _MAX_COLUMNS = 2000
 _SAMPLE = 2000  # values of an array
 _ROWS = 256  # sampled, to see whether floats are whole numbers
-_BYTES_A_SECOND = 2e9  # for a minimum and a maximum
 
 
 class ValueReader:
@@ -24,7 +23,7 @@ class ValueReader:
 
     def __init__(self, seconds: float, *, in_full: bool) -> None:
         """Judge floats by a sample, unless `in_full`."""
-        self._seconds, self._deadline = seconds, Deadline(seconds)
+        self._deadline = Deadline(seconds)
         self._precision = PrecisionCheck({}, seconds / 2 if in_full else 0)
 
     def needs_float64(self, array: Any) -> bool:
@@ -43,13 +42,9 @@ class ValueReader:
             if safe.package_of(type(values)) in ("numpy", "pandas") and (
                 part := _PARTS.get(str(values.dtype))
             ):
-                is_late = self._deadline.passed
-                narrower = {} if is_late or part == INT64 else self._narrower(values, part)
-                bounds = {} if is_late or part != INT64 else self._bounds(values)
+                narrower = {} if self._deadline.passed or part == INT64 else self._narrower(values, part)
                 for index, position in enumerate(block.mgr_locs):
-                    found[position] = Column(
-                        names[position], part, narrower.get(index), bounds.get(index, ())
-                    )
+                    found[position] = Column(names[position], part, narrower.get(index))
         return tuple(found[position] for position in sorted(found))
 
     def _narrower(self, values: Any, part: str) -> dict[int, str]:
@@ -61,11 +56,6 @@ class ValueReader:
             return {index: "float32" for index in passed if not _is_whole(_rows(values[index]))}
         columns = enumerate(values if values.ndim == 2 else [values])
         return {index: "category" for index, one in columns if not self._deadline.passed and _repeats(one)}
-
-    def _bounds(self, values: Any) -> dict[int, tuple[int, ...]]:
-        if values.nbytes > self._seconds * _BYTES_A_SECOND:
-            return {}
-        return dict(enumerate(zip(values.min(axis=1).tolist(), values.max(axis=1).tolist(), strict=True)))
 
 
 def _rows(values: Any) -> Any:

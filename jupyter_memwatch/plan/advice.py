@@ -11,7 +11,6 @@ from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
 from jupyter_memwatch.model import Finding
 from jupyter_memwatch.plan.choice import worthwhile
 from jupyter_memwatch.plan.forecast import forecast
-from jupyter_memwatch.plan.integers import narrower_integers
 from jupyter_memwatch.text import format_size, listing
 
 # These, and all findings with a fix, are about the running kernel. The edits do their work next time.
@@ -35,11 +34,7 @@ def advice(
         is_lesser_spike = finding.kind == "peak" and finding.gain < top.step.rise / 2
         if remedies and not (finding.kind in _COVERED or finding.fixes or cell in edited or is_lesser_spike):
             found.append(Advice(finding.message, remedies))
-    return (
-        _what_is_left(evidence, top, is_recorded=not edits),
-        *found[:_MAX_ADVICE],
-        *narrower_integers(top),
-    )
+    return _what_is_left(evidence, top, is_recorded=not edits), *found[:_MAX_ADVICE]
 
 
 def _what_is_left(evidence: Evidence, placed: PlacedStep, *, is_recorded: bool) -> Advice:

@@ -7,7 +7,6 @@ import pytest
 from jupyter_memwatch.mistakes import propose
 from jupyter_memwatch.mistakes.base import Safety
 from jupyter_memwatch.mistakes.base import edited as applied
-from jupyter_memwatch.plan.advice import advice
 from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import forecast
 from tests.edits.conftest import STEADY
@@ -216,19 +215,9 @@ def test_only_fractions_are_narrowed_and_only_pandas_gets_a_dtype(record, cells,
     assert writes + '"x0": "float32", "x1": "float32", "x2": "float32"})' in edited(evidence, [edit])
 
 
-def test_narrower_integers_are_advice_whose_code_checks_the_range(record):
+def test_no_edit_narrows_integers(record):
     evidence = record("df = pd.DataFrame({'age': np.arange(2_500_000) % 90, 'year': 2020, 'id': 2**40})")
-    (found,) = [one for one in advice(evidence, [], []) if "Narrower integers" in one.text]
     assert not of_kind(evidence, "dtype")
-    assert [one.text for one in found.remedies] == [
-        "The values of age run from 0 to 89. int8 holds -128 to 127.",
-        "The values of year run from 2,020 to 2,020. int16 holds -32,768 to 32,767.",
-    ]
-    code, frame = "\n".join(one.code for one in found.remedies), pd.DataFrame({"age": [89], "year": [2020]})
-    exec(code, {"df": frame})
-    assert frame.dtypes.tolist() == ["int8", "int16"]
-    with pytest.raises(AssertionError, match="age does not fit int8"):
-        exec(code, {"df": pd.DataFrame({"age": [128], "year": [2020]})})
 
 
 def test_exact_edits_come_first_though_others_save_more(record):

@@ -124,6 +124,18 @@ def test_wide_integers_in_a_frame(notebook):
     assert notebook.eval("list(map(str, t.dtypes))") == ["int8", "float32"]
 
 
+def test_ids_do_not_hide_small_integers_and_other_data_does_not_wrap(notebook):
+    notebook.run("import pandas as pd")
+    notebook.run("t = pd.DataFrame({'age': np.arange(10**6) % 90, 'year': 2020, 'id': 2**40})")
+    found = notebook.findings()["wide-int:t"]
+    assert "16 MB of int64, and a sample of it runs only from 0 to 2,020" in found.message
+    notebook.run(found.remedies[0].code)
+    assert notebook.eval("list(map(str, t.dtypes))") == ["int8", "int16", "int64"]
+    assert notebook.variables()["t"].bytes == pytest.approx(11 * MB, rel=0.1)
+    notebook.run(f"t = pd.DataFrame({{'age': [128]}})\n{found.remedies[0].code}")
+    assert notebook.eval("t.age.tolist()") == [128]
+
+
 @pytest.mark.parametrize("holder", ["t.attrs['raw'] = t.to_numpy()", "array = t['a'].array"])
 def test_a_holder_inside_pandas_that_cant_follow(notebook, monkeypatch, holder):
     without_headroom(monkeypatch)

@@ -112,7 +112,6 @@ export interface Column {
   readonly name: string;
   readonly part: string;
   readonly narrower: string | null;
-  readonly bounds: ReadonlyArray<number>;
 }
 
 export interface ValueView {
