@@ -134,10 +134,6 @@ class Adapter:
         """Count the training steps whose autograd graphs a tensor holds."""
         return 0
 
-    def repeated_text(self, obj: Any) -> dict[str, int]:
-        """Return what each column of repeated text would save as a category, by its label as Python."""
-        return {}
-
     def narrow_int_code(self, obj: Any, name: str, dtype: str, bounds: tuple[int, int]) -> str | None:
         """Write Python that stores the object's int64 values as `dtype`."""
         return None

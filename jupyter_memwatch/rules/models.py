@@ -10,6 +10,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.ownership import CUT, Ownership
 from jupyter_memwatch.heap.prices import price_deletion
+from jupyter_memwatch.libraries.keras.weights import measure_weights
 from jupyter_memwatch.model import Finding, Remedy
 from jupyter_memwatch.rules.base import (
     Claim,
@@ -82,9 +83,10 @@ class PiledModels(Rule):
             return
         earlier = list(models.values())
         models[id(event.model)] = event.model
-        if len(earlier) >= _PILE and facts.matters(
-            size := event.measure(earlier), facts.readings.ram().available
-        ):
+        if len(earlier) < _PILE:
+            return
+        held = measure_weights(earlier)
+        if facts.matters(size := held.weights + held.optimizer, facts.readings.ram().available):
             origin, cell = facts.running_origin(), facts.running_cell()
             message = (
                 f"Models are piling up{in_cell(origin)}: {len(earlier)} earlier ones are still in memory, "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
+from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
@@ -15,7 +16,7 @@ from jupyter_memwatch.text import format_size, listing
 class Strings(Rule):
     def on_scan(self, facts: Facts, scan: Scan) -> Iterator[Claim]:
         for name, node, _ in chain.from_iterable(scan.subjects()):
-            savings = node.adapter.repeated_text(node.obj)
+            savings = repeated_text(node.obj)
             if (gain := sum(savings.values())) < 2 * facts.min_bytes:
                 continue
             code = f'{name} = {name}.astype(dict.fromkeys([{", ".join(savings)}], "category"))'

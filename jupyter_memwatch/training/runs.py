@@ -46,11 +46,10 @@ class Style(NamedTuple):
 
 
 class CallBegins(NamedTuple):
-    """A model has been called, and has not yet touched its data."""
+    """A Keras model has been called, and has not yet touched its data."""
 
     call: Call
     model: Any  # keep no reference to it
-    measure: Callable[[list[Any]], int]  # the bytes of weights and optimizer state in such models
 
 
 class SlicingBegins(NamedTuple):

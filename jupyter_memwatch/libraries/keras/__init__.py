@@ -13,7 +13,6 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Role
 from jupyter_memwatch.libraries.base import Library, Trace
 from jupyter_memwatch.libraries.keras.calls import call_in_traceback, call_on_stack, run_kind
-from jupyter_memwatch.libraries.keras.weights import measure_weights
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import CallBegins, OpenRun, Runs, frames
@@ -51,12 +50,7 @@ def _is_outermost(frame: FrameType) -> bool:
 
 def _announce(runs: Runs, model: Any, caller: FrameType) -> None:
     if runs.is_on and run_kind(caller) and _is_outermost(caller):
-        runs.announce(CallBegins(call_on_stack(caller, runs.namespace), model, _held_by))
-
-
-def _held_by(models: list[Any]) -> int:
-    held = measure_weights(models)
-    return held.weights + held.optimizer
+        runs.announce(CallBegins(call_on_stack(caller, runs.namespace), model))
 
 
 def _join(runs: Runs, callbacks: Any, caller: FrameType) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import ASTYPE, COPY, Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
 
 _KNOWN = ("numpy", "pandas")  # anyone may write an extension array
 _PART = Adapter(Role.TABLE_PART)
@@ -43,9 +42,6 @@ class Table(Adapter):
             return f'{name} = pd.to_numeric({name}, downcast="integer")'
         narrow = 'pd.to_numeric(c, downcast="integer") if c.dtype == "int64" else c'
         return f"{name} = {name}.apply(lambda c: {narrow})"
-
-    def repeated_text(self, obj: Any) -> dict[str, int]:
-        return repeated_text(obj)
 
     def as_float32(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str:
         if manager(obj).ndim == 1:

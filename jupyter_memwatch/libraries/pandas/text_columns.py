@@ -43,6 +43,7 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
 
 
 def repeated_text(frame: Any) -> dict[str, int]:
+    """Return what each column of repeated text would save as a category, by its label as Python."""
     repeated = [column for column in text_columns(frame) if column.distinct * _REPEATS <= len(frame)]
     return {column.label: int(max(0, column.bytes - 2 * len(frame))) for column in repeated}
 
