@@ -50,11 +50,11 @@ def most_notable(all_cells: Sequence[Cell], count: int) -> list[Cell]:
     return [*sorted(largest, key=lambda cell: cell.started_at), *all_cells[split:]]
 
 
-def cells(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
+def cells(snapshot: Snapshot) -> Rendered:
     finished = [cell for cell in snapshot.cells if cell.status != "running"]
     if not finished:
         return paragraph(NO_CELLS)
-    shown = finished if len(finished) <= max_rows else most_notable(finished, max_rows)
+    shown = finished if len(finished) <= _MAX_ROWS else most_notable(finished, _MAX_ROWS)
     figures = ("Change", "Peak", "Peak over start", "With children", "VRAM peak")
     header = ("Cell", "Time", *figures, "Note", "Peak line")
     return stack(

@@ -14,6 +14,7 @@ from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.training.runs import Event
 
 SLOW_CELL = 0.5  # seconds; after such a cell, a look around goes unnoticed
+_FAILURE_LASTS = 10  # cells
 
 DELETE, DROP_HISTORY = "Delete", "Drop traceback and outputs"
 
@@ -154,3 +155,9 @@ def until_rerun(cell: Cell | None, also: Holds) -> Holds:
         return not ran_again and also(now)
 
     return holds
+
+
+def for_a_while(cell: Cell | None, also: Holds = lambda _: True) -> Holds:
+    """Keep a finding about a failure as `until_rerun` does, but only for a few more cells."""
+    last = (cell.serial if cell else 0) + _FAILURE_LASTS
+    return until_rerun(cell, lambda now: not (now.cell and now.cell.serial >= last) and also(now))

@@ -8,11 +8,10 @@ from jupyter_memwatch import libraries
 from jupyter_memwatch.clusters.pins import Gather
 from jupyter_memwatch.clusters.source import Kill
 from jupyter_memwatch.model import Cell, Finding, Origin, Remedy
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, peak_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Rule, for_a_while, peak_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
 
-_LASTS = 10  # cells
 _REDUCE = Remedy("Reduce it before you compute it, or write it to disk with to_zarr or to_parquet.")
 _SMALLER_TASKS = Remedy("Use smaller chunks, fewer threads a worker, or a higher memory limit.")
 
@@ -46,7 +45,7 @@ class WorkerFailures(Rule):
             remedies=(_SMALLER_TASKS,),
             urgent=True,
         )
-        yield Claim(self._unshown, _for_a_while(cell))
+        yield Claim(self._unshown, for_a_while(cell))
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         if facts.error is not None and (failure := libraries.worker_failure(facts.error, facts.clusters)):
@@ -58,9 +57,9 @@ class WorkerFailures(Rule):
                 remedies=failure.remedies,
                 urgent=True,
             )
-            yield Claim(finding, _for_a_while(cell), show_at_once=True)
+            yield Claim(finding, for_a_while(cell), show_at_once=True)
         if self._unshown:
-            yield Claim(self._unshown, _for_a_while(cell), show_at_once=True)
+            yield Claim(self._unshown, for_a_while(cell), show_at_once=True)
 
 
 class LargeGather(Rule):
@@ -86,7 +85,7 @@ class LargeGather(Rule):
             f"With its pieces that takes about {format_size(2 * gather.size)}, and {obstacle}."
         )
         finding = _gather_finding(*self._seen, message, urgent=True)
-        yield Claim(finding, _for_a_while(facts.running_cell()), show_at_once=True)
+        yield Claim(finding, for_a_while(facts.running_cell()), show_at_once=True)
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         if self._seen is None or self._seen[0] is not facts.clusters.gather or cell.status != "ok":
@@ -114,8 +113,3 @@ def _gather_finding(gather: Gather, origin: Origin | None, message: str, *, urge
         gain=gather.size,
         urgent=urgent,
     )
-
-
-def _for_a_while(cell: Cell | None) -> Holds:
-    last = (cell.serial if cell else 0) + _LASTS
-    return until_rerun(cell, lambda now: not (now.cell and now.cell.serial >= last))

@@ -11,7 +11,7 @@ from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.probes.neighbours import largest
-from jupyter_memwatch.rules.base import Claim, Rule, origin_of, peak_in, rise_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Rule, for_a_while, origin_of, peak_in, rise_in
 from jupyter_memwatch.rules.copy_remedies import copy_remedies
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.oom.wording import Scene, explain
@@ -19,7 +19,6 @@ from jupyter_memwatch.rules.others import others_in_ram
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.runs import Event, RunEnds
 
-_LASTS = 10  # cells
 _MAX_PRICED = 3
 
 
@@ -42,10 +41,7 @@ class OutOfMemory(Rule):
         scene = _scene(facts, cell, shortage, trace_of(facts.error))
         finding = self._latest = replace(explain(shortage, scene), id=f"oom:{cell.execution_count}")
         self._was_fit = scene.call is not None and scene.call.kind == "fit"
-        last = cell.serial + _LASTS
-        holds = until_rerun(
-            cell, lambda now: self._latest is finding and not (now.cell and now.cell.serial >= last)
-        )
+        holds = for_a_while(cell, lambda _: self._latest is finding)
         yield Claim(finding, holds, covers=rise_in(cell) | peak_in(cell), quotes=True, show_at_once=True)
 
 
