@@ -17,6 +17,11 @@ ONE_BY_ROUNDING = 1e-15  # a value this near to 1, as a scaler leaves it, was me
 
 _DIGITS = 14  # one computed value in twenty has so few by chance
 _CENTS_END, _AMOUNTS_END = 2**17, 1e11
+_MERGED_SHARE, _MERGED_PAIRS = 0.01, 8  # steps: of the differing neighbours, and the fewest that count
+_BLUR, _COARSE_BLUR = 1e-5, 1e-2  # spread: of the standard deviation; coarse for short lines and plain rows
+_AMOUNTS_SHARE = 0.02  # amounts: of the changed values, beyond the first three
+_KEY_REPEATS = 3  # keys: how often each value occurs, on average
+_LEAST_WRITTEN = 12  # digits: distinct hand-written values, which must also be half of those that change
 
 
 class Traits(NamedTuple):
@@ -104,15 +109,15 @@ def _describe(sample: Any, typical: float, is_main: bool) -> Traits:
     even = (count >= 32) & (abs(np.diff((after - before)[:, 1:])) < 1e-9 * deviation[:, None]).all(1)
     moved = abs(after - before) > 1e-12 * abs(after)
     merged = (moved & (narrow[:, :-1:2] == narrow[:, 1::2])).sum(1)
-    test[(merged >= 8) & (merged > 0.01 * moved.sum(1))] = "steps"
-    limit = np.where(stands_out & (count >= 16), 1e-5, 1e-2)
+    test[(merged >= _MERGED_PAIRS) & (merged > _MERGED_SHARE * moved.sum(1))] = "steps"
+    limit = np.where(stands_out & (count >= 16), _BLUR, _COARSE_BLUR)
     blurred = (np.sqrt((error**2).sum(1) / count) > limit * deviation) & (deviation > 1e-12 * abs(mean))
     test[blurred & (stands_out | (count >= 16)) & (3 * distinct > changed)] = "spread"
     test[((narrow == 1) & (abs(sample - 1) > ONE_BY_ROUNDING)).sum(1) >= 2] = "one"
     if (risky := np.flatnonzero(error.max(1) > HARMLESS)).size:
         sizes = abs(sample[risky])
         amounts = ((sizes > _CENTS_END) & (sizes < _AMOUNTS_END) & (error[risky] > 0)).sum(1)
-        test[risky[amounts > 3 + 0.02 * changed[risky]]] = "amounts"
+        test[risky[amounts > 3 + _AMOUNTS_SHARE * changed[risky]]] = "amounts"
     test[_lose_decimals(ordered, even)] = "digits"
     if risky.size:
         test[risky[_are_large(sample[risky], error[risky], stands_out[risky], typical)]] = "large"
@@ -181,7 +186,7 @@ def _lose_decimals(ordered: Any, even: Any) -> Any:
     written &= is_short | ~even[suspects, None]  # in equal steps, one chance makes them all
     lost, others = written & (error * 10.0 ** places.clip(min=0) > 0.501), (counted & ~written).sum(1)
     is_lost = (lost.sum(1) > 0.15 * others + 2) | ((lost & is_short).sum(1) > others // 20)
-    is_sure = is_lost & (written.sum(1) >= np.maximum(others, 12))
+    is_sure = is_lost & (written.sum(1) >= np.maximum(others, _LEAST_WRITTEN))
     failing[suspects[is_sure]] = True
     return failing
 
@@ -212,7 +217,8 @@ def find_keys(lines: Traits, main: Traits, *, coarse_limit: int | None, is_whole
         main.pixels & computed
     ).sum() > 8
     candidates = changing & ~(lines.pixels & is_image) & (lines.distinct <= MAX_KEYS)
-    few = candidates & (lines.distinct > 1) & (3 * lines.distinct <= lines.changed) & (lines.changed >= 16)
+    repeats = _KEY_REPEATS * lines.distinct <= lines.changed
+    few = candidates & (lines.distinct > 1) & repeats & (lines.changed >= 16)
     unscaled = lines.balanced & ~lines.centred
     if coarse_limit is not None:
         return few & typed & unscaled & (lines.distinct <= coarse_limit)

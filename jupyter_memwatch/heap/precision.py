@@ -24,6 +24,7 @@ _BLOCK = 2**15  # values read at a time
 _SAMPLE = 4096  # the most values read from a line
 _SHADES = 3 * 256  # the values that images have, with each colour scaled in its own way
 _SUSPECTS = 8  # of each kind
+_GLANCED_COLUMNS = 128  # the first 64 and the last 64
 _NEAR_ONE_BY_CHANCE = 1e-6  # the share of random values that round to 1 is a thirtieth of this
 
 
@@ -57,10 +58,10 @@ def _axes(shape: tuple[int, ...], is_frame: bool) -> list[int]:
 def glance(reading: _Reading) -> list[tuple[int, Any, Any]]:
     """Sample the first and last lines along two axes, where IDs usually are, as (axis, points, values)."""
     np, values, picked = sys.modules["numpy"], reading.values, []
-    for axis, most in zip(_axes(values.shape, reading.is_frame), (128, 8), strict=False):
+    for axis, most in zip(_axes(values.shape, reading.is_frame), (_GLANCED_COLUMNS, 8), strict=False):
         total = math.prod(values.shape) // values.shape[axis]
         numbers = np.arange(total) if total <= most else np.r_[: most // 2, total - most // 2 : total]
-        if most == 128 or values.shape[axis] >= lines.LONG:
+        if most == _GLANCED_COLUMNS or values.shape[axis] >= lines.LONG:
             points = lines.first_points(values.shape, axis, numbers)
             picked.append((axis, points, lines.sample_lines(values, axis, points, lines.LONG)))
     return picked
@@ -134,7 +135,7 @@ class _Reading:
         is_real = distances > lines.ONE_BY_ROUNDING
         np.add.at(self._crowd, columns[is_real], 1)
         is_crowded = self._crowd[columns] > 2 + size / len(self.errors) * _NEAR_ONE_BY_CHANCE
-        failing = is_real & (is_crowded | (distances * size < 1e-4))
+        failing = is_real & (is_crowded | (distances * size < 1e-4))  # by chance, once in 10,000 arrays
         self._fail("one", tuple(axis[failing] for axis in points))
 
     def _verdict(self, **figures: Any) -> Verdict:

@@ -15,7 +15,7 @@ from jupyter_memwatch.recorder import log
 
 MAX_SHOWN = 2000
 MAX_STORED = 4000
-KEPT = 1500  # of the stored ones, when there are too many
+KEPT = 1500  # of the stored ones, when there are too many; `thin` leaves the newest 375 whole
 
 _TIME_SLICES = 50
 _FINEST = 2**20

@@ -45,7 +45,7 @@ class Allocator(Rule):
             self._malloc, self._arenas = malloc.read_malloc() or self._malloc, malloc.read_arenas() or (0, 0)
             self._slow_at = memory.rss if clock.thread_time() - started > _QUICK else None
         # Every process has some, and soon uses it again.
-        worth_telling = max(4 * facts.min_bytes, memory.rss // 10)
+        worth_telling = max(4 * facts.min_bytes, memory.rss // 10)  # so it must be a tenth of the kernel too
         idle = self._idle(scan, memory.firm)
         if (total := sum(idle.values())) >= worth_telling:
             parts = [

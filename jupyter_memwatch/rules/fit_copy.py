@@ -16,6 +16,7 @@ from jupyter_memwatch.training.calls import Array, Call, describe_arrays, names_
 from jupyter_memwatch.training.runs import CallBegins, Event, SlicingBegins
 
 _WARM_UP = 300 * 10**6  # a first run also traces and compiles the model
+_WARN_AT = 0.9  # of the free memory, since the size of a copy is an estimate
 _COPYING = 0.005  # seconds; a pool with room hides a copy from the resident size, but it takes time
 
 
@@ -88,7 +89,7 @@ def _slicing_begins(facts: Facts, arrays: tuple[Array, ...]) -> Finding | None:
 
 def _wont_fit(facts: Facts, who: str, arrays: tuple[Array, ...], size: int) -> Finding | None:
     available, names = facts.readings.ram().available, names_of(arrays)
-    if not arrays or available is None or size < 0.9 * available:
+    if not arrays or available is None or size < _WARN_AT * available:
         return None
     return Finding(
         id=f"fit-copy:{who.removeprefix('from_tensor_')}:ahead:{','.join(names)}",

@@ -107,7 +107,7 @@ def _holds_too_much(gpu: Gpu, use: GpuUse, usages: Sequence[Usage]) -> Finding |
         return _overflows(gpu, use, usage)
     # Where the cache can be handed back at any time, what counts is the use now.
     used = usage.live if use.release_code else usage.peak
-    if held is None or held - used < max(_LEAST_IDLE, used):
+    if held is None or held - used < max(_LEAST_IDLE, used):  # it must hold at least twice what it used
         return None
     message = f"{use.title} holds {format_size(held)} of GPU {gpu.index}"
     remedies: tuple[Remedy, ...]

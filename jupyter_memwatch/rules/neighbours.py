@@ -13,6 +13,7 @@ from jupyter_memwatch.rules.others import describe_others, others_in_ram, others
 from jupyter_memwatch.text import format_size
 
 _SHORT = 0.25  # of the whole is free
+_CROWDED = 0.4  # of a GPU is held by other processes
 _LOOK_EVERY = 30  # seconds
 
 
@@ -45,7 +46,7 @@ def _ram_is_short(ram: Ram) -> bool:
 
 def _vram_is_short(gpu: Gpu) -> bool:
     now = gpu.now
-    return bool(gpu.total and now.device and now.device - (now.process or 0) > 0.4 * gpu.total)
+    return bool(gpu.total and now.device and now.device - (now.process or 0) > _CROWDED * gpu.total)
 
 
 def find_neighbours(ram: Ram, gpus: Sequence[Gpu], neighbours: Sequence[Neighbour]) -> list[Finding]:

@@ -9,15 +9,16 @@ from jupyter_memwatch.model import Gpu, Ram, Remedy
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.text import format_size, listing
 
+_MUCH = 0.2  # of the whole is held by all others together
 _NOTABLE = 0.05  # of the whole is held by one process
 
 
 def others_in_ram(ram: Ram) -> int:
-    """Return what the rest of the machine or container holds, where that is a fifth of it or more."""
+    """Return what the rest of the machine or container holds, if that is much."""
     if ram.limit is None or ram.available is None or ram.limit_source not in ("host", "cgroup"):
         return 0
     others = ram.limit - ram.available - ram.rss - (ram.children or 0)
-    return others if others >= 0.2 * ram.limit else 0
+    return others if others >= _MUCH * ram.limit else 0
 
 
 def others_in_vram(gpu: Gpu, neighbours: Sequence[Neighbour] = ()) -> int:
@@ -27,7 +28,7 @@ def others_in_vram(gpu: Gpu, neighbours: Sequence[Neighbour] = ()) -> int:
     # Where the driver hides our own share, only what it shows of others is certain.
     named = sum(neighbour.vram.get(gpu.uuid, 0) for neighbour in neighbours)
     others = named if now.process is None else now.device - now.process
-    return others if others >= 0.2 * gpu.total else 0
+    return others if others >= _MUCH * gpu.total else 0
 
 
 def describe_others(

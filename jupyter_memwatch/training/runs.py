@@ -208,7 +208,7 @@ class Runs:
     def begin_epoch(self, run: OpenRun, number: int) -> None:
         if self.is_open(run):
             run.epoch = run.measured_from = number
-            run.next_due = 4 * number if number >= _FIRST_EPOCHS else 0
+            run.next_due = 4 * number if number >= _FIRST_EPOCHS else 0  # so at least 10, 40, 160, ...
             self._recorder.begin_epoch(number)
 
     def end_epoch(self, run: OpenRun) -> None:

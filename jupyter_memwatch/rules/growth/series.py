@@ -62,7 +62,7 @@ class CellSeries:
         series.steps += 1
         had = set(series.rises)
         # Fewer steps show less, so they must show more.
-        least = facts.min_bytes * (4 if series.steps < 4 * PARTS else 1)
+        least = facts.min_bytes * (4 if series.steps < 4 * PARTS else 1)  # under 20 readings
         for source, level in levels.items():
             points = series.points.setdefault(source, [])
             points.append(Point(step, clock.now(), level, allocated if source == RAM else None))
@@ -102,6 +102,7 @@ def runs_out_soon(rise: Rise, headroom: int | None) -> bool:
 
 
 def is_short(headroom: int | None, grown: int, *, has_lasted: bool) -> bool:
+    """Tell whether as much growth again would use up the room; for a lasting rise, ten times as much."""
     return headroom is not None and headroom <= grown * (10 if has_lasted else 1)
 
 

@@ -64,4 +64,4 @@ def _may_round(before: Any, after: Any) -> bool:
     if before.dtype.kind == "f" and ((before == np.round(before)) | (before != before)).all():
         return False
     old, new = (len(np.unique(values[:_NEIGHBOURS])) for values in (before, after))
-    return new >= 0.99 * old
+    return new >= 0.99 * old  # rounding may merge at most 1% of the distinct neighbours
