@@ -178,6 +178,11 @@ def _visit(node: ast.AST, found: Uses) -> None:
             children = [node.left, *ast.iter_child_nodes(node.comparators[0])]
         case ast.Expr(value=ast.Constant()):
             children = ()
+        case ast.Subscript(value=owner) | ast.Starred(owner) | ast.Compare(comparators=[owner]) if (
+            _is_namespace(owner)
+        ):
+            found.now.add(EVERY_NAME)
+            children = [child for child in children if child is not owner]
         case ast.Subscript(slice=ast.Constant()):
             children = [node.value]
         case ast.alias(name="__main__") | ast.ImportFrom(module="__main__"):
@@ -222,6 +227,11 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
     if name in ("ref", "proxy", "finalize", "id", "getrefcount"):  # these keep or count without holding
         found.later |= uses(*call.args).now
     arguments: list[ast.AST] = [*call.args, *call.keywords]
+    if name in ("get", "pop", *_CONSUMERS):  # these keep nothing of the namespace for later
+        owner = receiver(call) if name in ("get", "pop") else argument(call, 0)
+        if owner and _is_namespace(owner):
+            found.now.add(EVERY_NAME)
+            return [one for one in arguments if one is not owner]
     if name in _IMPORTERS and not all(isinstance(one, ast.Constant) for one in call.args):
         found.later.add(EVERY_NAME)
     if isinstance(call.func, ast.Attribute):
@@ -237,6 +247,10 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
     if name in _CONSUMERS and call.args and isinstance(call.args[0], ast.GeneratorExp):
         return [call.func, *ast.iter_child_nodes(call.args[0]), *call.args[1:], *call.keywords]
     return ast.iter_child_nodes(call)
+
+
+def _is_namespace(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node) in ("globals()", "locals()", "vars()")
 
 
 def _visit_magic(name: str, text: str, found: Uses) -> None:

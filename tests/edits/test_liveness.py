@@ -104,6 +104,13 @@ def test_what_may_use_a_name_at_any_time_keeps_it(with_dels, later):
     assert with_dels(*cells, only="X") == cells
 
 
+@pytest.mark.parametrize(
+    "use", ["h = globals()[name]", "h = vars().get(name)", "h = sorted(globals())", "h = name in vars()"]
+)
+def test_a_lookup_by_name_is_a_use_of_every_name_at_that_line(with_dels, use):
+    assert with_dels("X = f()", use, only="X") == ["X = f()", use]
+
+
 def test_a_name_that_is_compared_with_the_modules_name_is_used(with_dels):
     assert with_dels("X = f()", "h = __name__ == X", only="X") == ["X = f()", "h = __name__ == X\ndel X"]
 

@@ -24,6 +24,7 @@ _WIDE = ("float", "'float'", "'float64'", "'double'", "np.float64", "numpy.float
 # numpy's functions, with how many arguments come before `dtype`.
 _MAKE_FLOATS = {"zeros": 1, "ones": 1, "empty": 1, "loadtxt": 1, "genfromtxt": 1, "linspace": 3, "eye": 2}
 _KEEP_TYPE = {"array": 1, "asarray": 1, "full": 2, "stack": 2, "vstack": 1, "hstack": 1, "concatenate": 2}
+_DRAWS = re.compile(r"rand|standard|normal|uniform")  # with another dtype, these draw other numbers
 _RESHAPES = ("reshape", "ravel", "flatten", "squeeze", "transpose")
 _FULL_SCALES = (127.5, 255, 32767, 32768, 65535)  # of pixels and of sound
 TRANSFORMERS = r"(\w*Scaler|PCA|Normalizer|PolynomialFeatures)\("  # scikit-learn's, which keep float32
@@ -115,7 +116,7 @@ def _dtype(node: ast.expr) -> ast.expr | None:
 
 def _wide_dtype(node: ast.expr) -> ast.expr | None:
     dtype = given_dtype(node)
-    is_random = "rand" in called_name(node) or "standard" in called_name(node)  # it would draw other numbers
+    is_random = called_name(node) != "astype" and _DRAWS.search(ast.unparse(getattr(node, "func", node)))
     is_for_text = called_name(node).startswith("read_")
     return dtype if dtype and ast.unparse(dtype) in _WIDE and not is_random and not is_for_text else None
 

@@ -103,3 +103,47 @@ def _is_random(call: ast.Call) -> bool:
 
 def _may_reuse(call: ast.Call) -> bool:
     return any(one.arg in ("out", "copy", "deep", "mmap_mode", None) for one in call.keywords)
+
+
+def keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -> bool:
+    """Tell whether it is a number or a reduction of the array, which can't change the array's type or shape.
+
+    Given the statement, a name also counts if the line just above made it so.
+    """
+    match node:
+        case ast.Constant(value=number):
+            return type(number) in (int, float)
+        case ast.UnaryOp(operand=inner):
+            return keeps_form(inner, array, statement)
+        case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div(), right=right):
+            return keeps_form(left, array, statement) and keeps_form(right, array, statement)
+        case ast.Call(func=ast.Attribute(value=ast.Name(id=owner))):
+            return owner == array and called_name(node) in REDUCTIONS and _broadcasts_back(node)
+        case ast.Name(id=name) if statement:
+            return name in _reductions_above(array, statement)
+    return False
+
+
+def _broadcasts_back(reduction: ast.Call) -> bool:
+    """Tell whether a reduction lines up with its array. X.mean(1) does so only for some shapes."""
+    given = dict(zip(["axis"], reduction.args, strict=False)) | {
+        one.arg or "": one.value for one in reduction.keywords
+    }
+    code = {name: ast.unparse(value) for name, value in given.items()}
+    if len(reduction.args) > 1 or code.keys() - {"axis", "keepdims"}:
+        return False
+    return code.get("keepdims") == "True" or code.get("axis", "0") in ("0", "None", "(0, 1)", "(0, 1, 2)")
+
+
+def _reductions_above(array: str, statement: Statement) -> set[str]:
+    """Return mean and std, after `mean, std = X.mean(0), X.std(0)`."""
+    names: set[str] = set()
+    for node in reversed(statement.block[: statement.block.index(statement.node)]):
+        if not isinstance(node, ast.Assign) or len(node.targets) > 1:
+            break
+        targets, values = (getattr(one, "elts", [one]) for one in (node.targets[0], node.value))
+        made = {getattr(one, "id", array) for one in targets}
+        if array in made or len(targets) != len(values) or not all(keeps_form(one, array) for one in values):
+            break
+        names |= made
+    return names

@@ -20,9 +20,9 @@ from jupyter_memwatch.mistakes.base import (
     rewriting,
 )
 from jupyter_memwatch.mistakes.checks.makers import DTYPE, TRANSFORMERS, Makers
+from jupyter_memwatch.mistakes.checks.origins import keeps_form
 from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
 from jupyter_memwatch.mistakes.example import FLOATS, Example
-from jupyter_memwatch.mistakes.general.in_place import keeps_form
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
 from jupyter_memwatch.peaks.steps import ARRAY, LARGE
@@ -40,6 +40,7 @@ EXAMPLES = [
     Example(
         "X = rng.random(n)", 'X = rng.random(n).astype("float32")', X=FLOATS
     ),  # a dtype draws other numbers
+    Example("tf.random.uniform(shape, dtype='float64')  # peak", None),
     Example("X = np.zeros(n)\nX[0] = stamp", None, X=FLOATS),
     Example("X = np.loadtxt(path)", None, X=_KEYS),
 ]

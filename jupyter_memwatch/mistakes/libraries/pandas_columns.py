@@ -118,7 +118,9 @@ def _of_reading(site: Site, call: ast.Call, frame: Value | None, edits: list[Sug
         )
         typed = site.set_keywords(call, dtype='dict.fromkeys(repeated, "category")')
         edits = [site.suggest(f"{text}, if it has any", sampling, *typed)]
-    return Diagnosis("It reads the whole file at once.", [*edits, fewer], Blame.COST)
+    return Diagnosis(
+        "It reads the whole file at once, and stores any text row by row.", [*edits, fewer], Blame.COST
+    )
 
 
 def _can_sample(site: Site) -> bool:
