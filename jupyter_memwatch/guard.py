@@ -60,13 +60,13 @@ class GuardControl:
 
     def explain(self, error: BaseException | None) -> str | None:
         """After a cell: how the guard stopped it, if it did."""
-        if stop := self._recorder.guard_message():
+        if stop := self._recorder.guard.message:
             return (
                 f"{stop} {_further_growth()}Your variables are intact. "
                 "Free some (%memwatch advice), or lift the guard (%memwatch guard off)."
             )
-        if error is not None and self._recorder.ended_under_ceiling and _is_refusal(error):
-            largest = format_size(allowance(self._recorder.guard_room(own_memory().firm)))
+        if error is not None and self._recorder.guard.ended_under_ceiling and _is_refusal(error):
+            largest = format_size(allowance(self._recorder.guard.room(own_memory().firm)))
             return (
                 f"The hard guard is on, and refuses a request that can't fit, now any over {largest}. "
                 "Your variables are intact. It counts what is asked for, even memory that would never be "
@@ -90,7 +90,7 @@ class GuardControl:
         self._start()
         self._recorder.set_guard(threshold, hard=hard)
         message = f"The guard will interrupt a cell that grows towards {format_size(threshold)}"
-        if self._recorder.guard_is_hard:
+        if self._recorder.guard.is_hard:
             message += ", and refuse a single request that can't fit."
         else:
             message += ". It can't stop a single call into C"

@@ -289,7 +289,7 @@ class Session:
             clusters=self.clusters.facts().clusters,
             findings=self.advisor.findings.open,
             notebook=self.notebook,
-            guard=self.recorder.guard,
+            guard=self.recorder.guard.size,
             problems=self._problems(),
             dismissed=self.advisor.findings.dismissed,
             scan_cut_short=self.advisor.is_cut_short,

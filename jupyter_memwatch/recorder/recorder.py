@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import sys
 import threading
 import weakref
@@ -30,9 +29,8 @@ from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_chi
 from jupyter_memwatch.probes.limits import Limits, read_ram
 from jupyter_memwatch.probes.process import Memory
 from jupyter_memwatch.recorder import curve, problems, reader
-from jupyter_memwatch.recorder.ceiling import Ceiling
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
-from jupyter_memwatch.recorder.guard import room_left
+from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.open_cell import OpenCell
 from jupyter_memwatch.recorder.runs import OpenRuns
@@ -59,16 +57,11 @@ class Recorder:
     """One for a kernel process. Any thread may call it. While it is stopped, cells and runs are ignored."""
 
     def __init__(self, *, kernel_id: str | None, notebook: str | None) -> None:
-        self.guard: int | None = None
-        self.guard_is_hard = False
-        self.ended_under_ceiling = False  # the last cell did
-        self._most_allowed = (-math.inf, 0)  # when it was worked out, and the size
         self._writer = Writer(kernel_id, notebook)
         self._sampler = SamplerProcess(self._writer)
         self._forked = False
         self._serial = self._cell_start = 0
         self._progress_due = 0.0
-        self._guard_message: str | None = None
         self._bind_to_this_process()
         _recorders.add(self)
 
@@ -82,7 +75,7 @@ class Recorder:
         self._clusters: dict[str, curve.ClusterFigures] = {}
         self._runs = OpenRuns(self._meter, self._child_memory)
         self._totals = Totals(self._meter, self._child_memory)
-        self._ceiling = Ceiling(self.guard_room)
+        self.guard = KernelGuard(self._limits)
 
     def start(self, *, reset_peak: bool) -> None:
         with self._lock:
@@ -123,7 +116,7 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self._cell_start, self._guard_message = self._meter.spans.latest.firm, None
+            self._cell_start, self.guard.message = self._meter.spans.latest.firm, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_settings()
 
@@ -160,8 +153,7 @@ class Recorder:
                     peak_sampled=True,
                 )
             try:
-                self.ended_under_ceiling = self._ceiling.is_set
-                self._ceiling.lift()
+                self.guard.end_cell()
                 self._send_settings(idle=True)  # first, to call off the guard
                 self._end_runs()
                 self.end_statement()
@@ -171,7 +163,7 @@ class Recorder:
                 self._cell = None
                 record = cell.record(status)
                 self._writer.write_cell(record)
-            self._guard_message = self._sampler.guard_message(cell.serial) if self.guard else None
+            self.guard.message = self._sampler.guard_message(cell.serial) if self.guard.size else None
             if self._gpus.in_use or self._sampler.is_outdated:
                 self._send_settings()
             self._sample_if_needed()
@@ -306,30 +298,14 @@ class Recorder:
                     self._write_progress()
 
     def set_guard(self, size: int | None, *, hard: bool = False) -> None:
-        """`hard` takes effect from the next statement, and only on Linux."""
+        """Set the guard, or put it off. `hard` takes effect from the next statement, and only on Linux."""
         with self._lock:
-            self.guard, self._most_allowed = size, (-math.inf, 0)
-            self.guard_is_hard = hard and size is not None and sys.platform == "linux"
-            if self.guard_is_hard:
-                self._ceiling.install()
-            else:
-                self._ceiling.remove()
+            self.guard.set(size, hard=hard)
             self._send_settings()
-
-    def guard_room(self, used: int) -> int:
-        """How much more a kernel of this size may take. Reading the limits for each statement is too slow."""
-        read_at, most = self._most_allowed
-        if clock.monotonic() - read_at > 1:
-            most = used + room_left(used, self.guard or 0, self._limits.read(used, None))
-            self._most_allowed = clock.monotonic(), most
-        return most - used
-
-    def guard_message(self) -> str | None:
-        return self._guard_message
 
     def problems(self) -> tuple[str, ...]:
         with self._lock:
-            own = problems.describe(self._writer, self._sampler, self._meter, self.guard)
+            own = problems.describe(self._writer, self._sampler, self._meter, self.guard.size)
             return (*(own if self._started else ()), *self._gpus.problems())
 
     def _end_runs(self) -> None:
@@ -368,10 +344,10 @@ class Recorder:
             SamplerSettings(
                 cell=cell.serial if cell else 0,
                 start=self._cell_start,
-                guard=self.guard if guarded else None,
+                guard=self.guard.size if guarded else None,
                 clusters=self._clusters or None,
-                hard=self.guard_is_hard,
-                data_limit=self._ceiling.own_limit,
+                hard=self.guard.is_hard,
+                data_limit=self.guard.ceiling.own_limit,
                 mem_limit=os.environ.get("MEM_LIMIT"),
                 visible_devices=self._gpus.visible_devices,
                 live=self._gpus.for_sampler(),
@@ -379,15 +355,10 @@ class Recorder:
         )
 
     def _place_ceiling(self) -> None:
-        """With no sampler to move it, the ceiling would be a fixed limit."""
-        if not (self.guard_is_hard and self._cell):
-            return
-        if self._cell.is_reserving or self._sampler.problem:
-            self._ceiling.lift()
-        else:
-            own_limit = self._ceiling.own_limit
-            self._ceiling.set(self._meter.spans.latest.firm)
-            if self._ceiling.own_limit != own_limit:
+        if self.guard.is_hard and self._cell:
+            # With no sampler to move it, the ceiling would be a fixed limit.
+            lifted = self._cell.is_reserving or bool(self._sampler.problem)
+            if self.guard.place_ceiling(self._meter.spans.latest.firm, lifted=lifted):
                 self._send_settings()
 
     def _sample_if_needed(self) -> None:
@@ -397,7 +368,7 @@ class Recorder:
     def _leave_to_parent(self) -> None:
         """In a forked child: the journal, the sampler and the peak counter are the parent's."""
         self._forked = True
-        self._ceiling.remove_after_fork()
+        self.guard.ceiling.remove_after_fork()
         self._writer.release()
         self._sampler.release()
         self._meter.close()

@@ -10,6 +10,7 @@ from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import Cell, Gpu, Origin, PeakAt, Ram
+from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.variables import Variables, identity
 from jupyter_memwatch.source.cell import Source
@@ -20,9 +21,8 @@ from jupyter_memwatch.source.lineage import Lineage
 class Readings(Protocol):
     """The recorder's figures."""
 
-    ended_under_ceiling: bool
+    guard: KernelGuard
 
-    def guard_message(self) -> str | None: ...
     def ram(self) -> Ram: ...
     def gpus(self, *, fresh: bool = True) -> tuple[Gpu, ...]: ...
     def cells(self) -> tuple[Cell, ...]: ...

@@ -41,9 +41,9 @@ class Stopped(Rule):
 def _was_stopped(facts: Facts) -> bool:
     if facts.error is None:
         return False
-    if facts.readings.guard_message():
+    if facts.readings.guard.message:
         return True
-    return facts.readings.ended_under_ceiling and libraries.shortage_in(facts.error) is not None
+    return facts.readings.guard.ended_under_ceiling and libraries.shortage_in(facts.error) is not None
 
 
 def _bytes_before(facts: Facts, name: str) -> int:

@@ -44,7 +44,7 @@ def test_the_guard_refuses(watched):
         assert "no guard on Windows" in watched.run(f"%memwatch {command}", check=False).stderr
     outcome = watched.request("guard", "on")
     assert (outcome["ok"], "no guard on Windows" in outcome["message"]) == (False, True)
-    assert watched.eval(f"{RECORDER}.guard") is None
+    assert watched.eval(f"{RECORDER}.guard.size") is None
 
 
 def test_a_request_that_cannot_be_met_gets_a_card(watched):
