@@ -15,29 +15,29 @@ _MAX_CHAIN = 40
 
 
 def call_name(stack: Stack) -> str | None:
-    step = stack.users[-1]
-    instruction = bytecode.instruction_at(step.code, step.offset)
+    frame = stack.users[-1]
+    instruction = bytecode.instruction_at(frame.code, frame.offset)
     if instruction.name == "IMPORT_NAME":
         return f"import {instruction.names[0]}"
     return _as_written(stack) or _from_frames(stack)
 
 
 def library_calls(stack: Stack) -> tuple[str, ...]:
-    names = [f"{step.module}.{step.qualified_name}" for step in stack.library if not step.is_wrapper]
+    names = [f"{frame.module}.{frame.qualified_name}" for frame in stack.library if not frame.is_wrapper]
     return tuple(dict.fromkeys(names))[:_MAX_CHAIN]
 
 
 def _as_written(stack: Stack) -> str | None:
     """Follows a dotted name through dictionaries alone, so that no property runs."""
-    step = stack.users[-1]
-    path = bytecode.callee(step.code, step.offset)
+    frame = stack.users[-1]
+    path = bytecode.callee(frame.code, frame.offset)
     if not path:
         return None
     name, *attributes = path
-    if name in step.code.co_varnames + step.code.co_cellvars + step.code.co_freevars:
+    if name in frame.code.co_varnames + frame.code.co_cellvars + frame.code.co_freevars:
         owner = stack.local_types.get(name)
         return _method_name(owner, attributes[0]) if owner is not None and len(attributes) == 1 else None
-    value: Any = dict.get(step.globals, name, vars(builtins).get(name))
+    value: Any = dict.get(frame.globals, name, vars(builtins).get(name))
     if not attributes:
         return _callable_name(value)
     for attribute in attributes[:-1]:
@@ -79,15 +79,15 @@ def _method_name(cls: type, method: str) -> str | None:
 
 
 def _from_frames(stack: Stack) -> str | None:
-    step = next((step for step in stack.library if not step.is_wrapper), None)
-    if step is None:
+    frame = next((frame for frame in stack.library if not frame.is_wrapper), None)
+    if frame is None:
         return None
-    name = step.code.co_name
+    name = frame.code.co_name
     if stack.receiver is not None and (method := _method_name(stack.receiver, name)):
         return method.removesuffix(".__init__")
-    if name in step.globals:
-        return _public_name(dict.get(step.globals, name), step.module, name)
-    return f"{step.module}.{step.qualified_name}"
+    if name in frame.globals:
+        return _public_name(dict.get(frame.globals, name), frame.module, name)
+    return f"{frame.module}.{frame.qualified_name}"
 
 
 def _class_name(cls: type) -> str:

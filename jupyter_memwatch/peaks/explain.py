@@ -12,9 +12,9 @@ from types import CodeType
 from jupyter_memwatch.model import CodeLine, Contributor, PeakAt, Value
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import library_calls
+from jupyter_memwatch.peaks.charges import CallSite, Charges
 from jupyter_memwatch.peaks.shares import most_to_blame
-from jupyter_memwatch.peaks.stack import Stack, Step
-from jupyter_memwatch.peaks.statement import Site, Statement
+from jupyter_memwatch.peaks.stack import FrameInfo, Stack
 from jupyter_memwatch.peaks.variables import LARGE, Look
 
 Locate = Callable[[CodeType, int], CodeLine | None]  # None unless the code is a cell's
@@ -29,25 +29,25 @@ class Explainer:
         self._locate = locate
         self._top_level = top_level
 
-    def peak(self, statement: Statement) -> PeakAt:
-        shares = statement.shares.at_top
+    def peak(self, charges: Charges) -> PeakAt:
+        shares = charges.shares.at_top
         lines = _by_line(shares)
         site = most_to_blame(lines)
         rise = lines.pop(site)
         same_line = [one for one in shares if one.line == site.line]
         uncertain = 2 * sum(one.guessed for one in same_line) > sum(one.charged for one in same_line)
-        if filling := _line_that_fills(statement, site):
+        if filling := _line_that_fills(charges, site):
             stack, rise = filling
-            site, lines, uncertain = Site(stack), {}, False
+            site, lines, uncertain = CallSite(stack), {}, False
         others = [
             Contributor(at=self._callers(other.stack)[-1], call=other.call, rise=share)
             for other, share in Counter(lines).most_common(MAX_OTHERS)
-            if share >= statement.rise / 10
+            if share >= charges.rise / 10
         ]
-        record = self.record(statement, site, statement.last_look)
+        record = self.record(charges, site, charges.last_look)
         return replace(record, rise=rise, uncertain=uncertain, others=tuple(others))
 
-    def record(self, statement: Statement, site: Site, look: Look | None) -> PeakAt:
+    def record(self, charges: Charges, site: CallSite, look: Look | None) -> PeakAt:
         stack = site.stack
         callers = self._callers(stack)
         at = callers[-1]
@@ -59,17 +59,17 @@ class Explainer:
             line=at.line,
             source=at.source,
             call=site.call,
-            start=statement.shares.start,
-            top=statement.shares.top,
-            top_level_line=statement.line,
+            start=charges.shares.start,
+            top=charges.shares.top,
+            top_level_line=charges.line,
             callers=callers[-_MAX_CALLERS:],
         )
         if stack:
-            step = stack.users[-1]
-            operator = bytecode.instruction_at(step.code, step.offset).operator
+            frame = stack.users[-1]
+            operator = bytecode.instruction_at(frame.code, frame.offset).operator
             record = replace(record, operator=operator, library_calls=library_calls(stack))
         if look:
-            variables = tuple(self._with_origin(*pair) for pair in _notable(look, statement.first_look))
+            variables = tuple(self._with_origin(*pair) for pair in _notable(look, charges.first_look))
             record = replace(record, locals=variables, looked_at=look.time, looked_rss=look.rss)
         if look and stack and look.users[-1][:3] == stack.users[-1][:3]:
             return replace(
@@ -79,26 +79,26 @@ class Explainer:
 
     def _callers(self, stack: Stack | None) -> tuple[CodeLine, ...]:
         lines: list[CodeLine] = []
-        for step in stack.users if stack else ():
-            if at := self._place(step, step.line):
-                if step.is_comprehension and lines:
+        for frame in stack.users if stack else ():
+            if at := self._place(frame, frame.line):
+                if frame.is_comprehension and lines:
                     at = replace(at, function=lines.pop().function)
                 lines.append(at)
         return tuple(lines) or (self._top_level,)
 
-    def _place(self, step: Step, line: int) -> CodeLine | None:
+    def _place(self, frame: FrameInfo, line: int) -> CodeLine | None:
         """None for code that has no source, as from `exec`: the line that ran it stands in."""
-        at = self._locate(step.code, line)
+        at = self._locate(frame.code, line)
         if at is None:
-            file = step.code.co_filename
+            file = frame.code.co_filename
             if file.startswith("<"):
                 return None
             at = CodeLine(file=file, line=line, source=linecache.getline(file, line).strip())
-        return replace(at, function=step.function, source=at.source[:_MAX_SOURCE])
+        return replace(at, function=frame.function, source=at.source[:_MAX_SOURCE])
 
-    def _with_origin(self, local: Value, step: Step) -> Value:
-        line = bytecode.assignment_line(step.code, step.offset, local.name)
-        return replace(local, made_at=self._place(step, line)) if line else local
+    def _with_origin(self, local: Value, frame: FrameInfo) -> Value:
+        line = bytecode.assignment_line(frame.code, frame.offset, local.name)
+        return replace(local, made_at=self._place(frame, line)) if line else local
 
 
 def _is_of_call(argument: Value, call: str | None) -> bool:
@@ -107,51 +107,53 @@ def _is_of_call(argument: Value, call: str | None) -> bool:
     return function in (called, "__init__") or called == "__call__"
 
 
-def _notable(look: Look, first: Look | None) -> list[tuple[Value, Step]]:
+def _notable(look: Look, first: Look | None) -> list[tuple[Value, FrameInfo]]:
     """The large ones, and containers that grew: their items may hold memory that the walk can't see."""
     lengths = {(local.function, local.name): local.length or 0 for local, _ in first.locals} if first else {}
     return [
-        (local, step)
-        for local, step in look.locals
+        (local, frame)
+        for local, frame in look.locals
         if local.bytes >= LARGE or (local.length or 0) > lengths.get((local.function, local.name), math.inf)
     ]
 
 
-def _by_line(shares: dict[Site, int]) -> dict[Site, int]:
+def _by_line(shares: dict[CallSite, int]) -> dict[CallSite, int]:
     """Sums each line under its chief site, in the order of the lines' last rises."""
-    lines: dict[object, dict[Site, int]] = {}
+    lines: dict[object, dict[CallSite, int]] = {}
     for site, share in shares.items():
         lines[site.line] = lines.pop(site.line, {}) | {site: share}
     return {most_to_blame(sites): sum(sites.values()) for sites in lines.values()}
 
 
-def _line_that_fills(statement: Statement, site: Site) -> tuple[Stack, int] | None:
+def _line_that_fills(charges: Charges, site: CallSite) -> tuple[Stack, int] | None:
     """In a loop of quick turns, looks land on the slowest line, whichever line takes the memory.
 
     So if one container accounts for the growth, take the line that fills it, with the container's size.
     """
-    first, last = statement.first_look, statement.last_look
+    first, last = charges.first_look, charges.last_look
     if not (site.stack and first and last and last.locals) or last.rss <= first.rss:
         return None
     before = {(local.function, local.name): local.bytes for local, _ in first.locals}
     for local, _ in last.locals:
         growth = local.bytes - before.get((local.function, local.name), 0)
-        if local.shape is not None or 2 * growth < last.rss - first.rss or 2 * local.bytes < statement.rise:
+        if local.shape is not None or 2 * growth < last.rss - first.rss or 2 * local.bytes < charges.rise:
             continue
-        for depth, step in enumerate(site.stack.users):
-            if local.function not in (None, step.function):
+        for depth, frame in enumerate(site.stack.users):
+            if local.function not in (None, frame.function):
                 continue
-            loop = bytecode.loop_around(step.code, step.offset)
-            fillings = [one for one in bytecode.fillings(step.code, loop) if one.container == local.name]
+            loop = bytecode.loop_around(frame.code, frame.offset)
+            fillings = [one for one in bytecode.fillings(frame.code, loop) if one.container == local.name]
             if not fillings:
                 continue
             feeding = {
-                bytecode.assignment_line(step.code, one.offset, name) for one in fillings for name in one.uses
+                bytecode.assignment_line(frame.code, one.offset, name)
+                for one in fillings
+                for name in one.uses
             }
-            feeding.discard(bytecode.instruction_at(step.code, loop.start).line)
-            if step.line in feeding or any(one.line == step.line for one in fillings):
+            feeding.discard(bytecode.instruction_at(frame.code, loop.start).line)
+            if frame.line in feeding or any(one.line == frame.line for one in fillings):
                 return None  # the looks landed on the line that makes the items
-            moved = step._replace(line=fillings[0].line, offset=fillings[0].offset)
+            moved = frame._replace(line=fillings[0].line, offset=fillings[0].offset)
             stack = Stack((*site.stack.users[:depth], moved), library=(), local_types={}, receiver=None)
-            return stack, min(local.bytes, statement.rise)
+            return stack, min(local.bytes, charges.rise)
     return None

@@ -6,7 +6,7 @@ A look takes 0.05 to 0.2 ms, and sizing takes 1 to 4 ms.
 from __future__ import annotations
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.peaks.statement import Statement
+from jupyter_memwatch.peaks.charges import Charges
 
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
@@ -29,37 +29,37 @@ class Pace:
         self._sized_line: object = None
         self._spent = 0.0
 
-    def interval(self, statement: Statement, *, in_run: bool) -> float:
+    def interval(self, charges: Charges, *, in_run: bool) -> float:
         now = clock.monotonic()
-        if statement.rise - self._top_rise >= max(self._min_rise // 4, self._top_rise // 20):
-            self._topped, self._top_rise = now, statement.rise
+        if charges.rise - self._top_rise >= max(self._min_rise // 4, self._top_rise // 20):
+            self._topped, self._top_rise = now, charges.rise
         quiet = now - self._topped
         # Only a higher peak can change the answer, and the higher it is, the longer it takes to build.
-        enough = statement.rise / _FILL_RATE / _LOOKS_A_PEAK
+        enough = charges.rise / _FILL_RATE / _LOOKS_A_PEAK
         if quiet < _FAST_FOR and self._top_rise:
             return min(max(FAST, enough / 2), SLOW)
         if in_run and quiet >= _SETTLES_IN:
             return SETTLED
         return min(max(STEADY if quiet < _STEADY_FOR and not in_run else SLOW, enough), SLOWEST)
 
-    def wants_sizes(self, statement: Statement) -> bool:
-        rise = statement.shares.rss - statement.shares.start
-        if rise < self._min_rise or rise < 0.9 * statement.rise:
+    def wants_sizes(self, charges: Charges) -> bool:
+        rise = charges.shares.rss - charges.shares.start
+        if rise < self._min_rise or rise < 0.9 * charges.rise:
             return False
         factor = 2 if self._sized_rise >= _LARGE_RISE else 3
         if rise >= factor * self._sized_rise:
             return True
-        line = statement.rising_line
+        line = charges.rising_line
         if line != self._sized_line and rise >= 1.3 * self._sized_rise:
             return True  # another line has taken over, or the rise has ended
         is_affordable = self._spent < _FIRST_BUDGET + _SHARE * (clock.monotonic() - self._began)
         return is_affordable and rise >= (1.05 if line is None else 1.3) * self._sized_rise
 
-    def sized(self, statement: Statement, seconds: float) -> None:
+    def sized(self, charges: Charges, seconds: float) -> None:
         self._spent += seconds
-        self._sized_rise = statement.shares.rss - statement.shares.start
-        self._sized_line = statement.rising_line or self._sized_line
-        look = statement.last_look
+        self._sized_rise = charges.shares.rss - charges.shares.start
+        self._sized_line = charges.rising_line or self._sized_line
+        look = charges.last_look
         # A container that the walk could not finish may be what is growing.
         if look and not look.complete and any(one.length and one.estimated for one, _ in look.locals):
             if self.budget == _FIRST_BUDGET:

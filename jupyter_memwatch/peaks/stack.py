@@ -19,8 +19,8 @@ _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 Position = tuple[FrameType, int, int]  # a frame, its line, and its offset in the bytecode
 
 
-class Step(NamedTuple):
-    """One frame of a stack."""
+class FrameInfo(NamedTuple):
+    """One frame of a stack, without its variables."""
 
     code: CodeType
     line: int
@@ -56,8 +56,8 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Stack:
-    users: tuple[Step, ...]  # outermost first, and never empty
-    library: tuple[Step, ...]  # what the deepest of those has called, outermost first
+    users: tuple[FrameInfo, ...]  # outermost first, and never empty
+    library: tuple[FrameInfo, ...]  # what the deepest of those has called, outermost first
     local_types: dict[str, type]  # of the deepest user's frame
     receiver: type | None  # the class of `self` in the first library frame that is no wrapper
     local_sizes: dict[str, int] = field(default_factory=dict)  # see `size_if_made_with_the_gil`
@@ -74,7 +74,7 @@ class StackReader:
         self._is_users_file: dict[str, bool] = {}
 
     def split(self, positions: Iterable[Position]) -> tuple[list[Position], list[Position]]:
-        """From innermost first, to the user's frames and the library's under them, outermost first."""
+        """Split frames, innermost first, into the user's and the library's under them, outermost first."""
         users: list[Position] = []
         library: list[Position] = []
         for position in positions:
@@ -85,23 +85,23 @@ class StackReader:
         return users[::-1], library[::-1]
 
     def read(self, positions: Iterable[Position]) -> Stack | None:
-        """None if no code of the user's is running."""
+        """Return None if no code of the user's is running."""
         users, library = self.split(positions)
         if not users:
             return None
-        steps = tuple(map(step_of, library))
-        entry = next((at[0] for at, step in zip(library, steps, strict=True) if not step.is_wrapper), None)
+        infos = tuple(map(frame_info, library))
+        entry = next((at[0] for at, info in zip(library, infos, strict=True) if not info.is_wrapper), None)
         variables = read_locals(users[-1][0], limit=40)
         return Stack(
-            users=tuple(map(step_of, users)),
-            library=steps,
+            users=tuple(map(frame_info, users)),
+            library=infos,
             local_types={name: type(value) for name, value in variables.items()},
             receiver=_types_of(entry, limit=1).get("self") if entry else None,
             local_sizes={name: size_if_made_with_the_gil(value) for name, value in variables.items()},
         )
 
     def site(self, thread_id: int) -> tuple[str, str, int, int] | None:
-        """The `site` of a thread's stack, in a fraction of the time that reading the stack takes."""
+        """Return the `site` of a thread's stack, in a fraction of the time that reading the stack takes."""
         frame = sys._current_frames().get(thread_id)
         while frame is not None and not self._is_users(frame):
             frame = frame.f_back
@@ -125,7 +125,7 @@ class StackReader:
 
 
 def running(thread_id: int) -> Iterator[Position]:
-    """A thread's frames, innermost first."""
+    """Yield a thread's frames, innermost first."""
     frame = sys._current_frames().get(thread_id)
     for _ in range(_MAX_DEPTH):
         if frame is None:
@@ -135,7 +135,7 @@ def running(thread_id: int) -> Iterator[Position]:
 
 
 def failed(error: BaseException) -> list[Position]:
-    """The frames that an error passed through, innermost first."""
+    """Return the frames that an error passed through, innermost first."""
     positions = []
     entry: TracebackType | None = vars(BaseException)["__traceback__"].__get__(error)
     while entry is not None:
@@ -144,13 +144,13 @@ def failed(error: BaseException) -> list[Position]:
     return positions[: -_MAX_DEPTH - 1 : -1]
 
 
-def step_of(position: Position) -> Step:
+def frame_info(position: Position) -> FrameInfo:
     frame, line, offset = position
-    return Step(frame.f_code, line, offset, frame.f_globals)
+    return FrameInfo(frame.f_code, line, offset, frame.f_globals)
 
 
 def size_if_made_with_the_gil(value: object) -> int:
-    """Without the items. 0 for any other kind of object."""
+    """Return a built-in container's size without its items, or 0 for any other object."""
     return sys.getsizeof(value) if any(type(value) is kind for kind in MADE_WITH_THE_GIL) else 0
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.model import CodeLine, Contributor, PeakAt
+from jupyter_memwatch.peaks.charges import NOISE, Charges
 from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer, Locate
 from jupyter_memwatch.peaks.gauge import Gauge
 from jupyter_memwatch.peaks.pace import SLOW, Pace
@@ -18,7 +19,6 @@ from jupyter_memwatch.peaks.pause import main_thread_paused, no_collection
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
 from jupyter_memwatch.peaks.stack import Position, StackReader, failed, running
-from jupyter_memwatch.peaks.statement import NOISE, Statement
 from jupyter_memwatch.peaks.variables import Look, look_at_variables
 from jupyter_memwatch.probes.process import Memory
 from jupyter_memwatch.unpatched import os
@@ -60,11 +60,11 @@ class PeakTracker:
         self._pid: int | None = None  # while started; a forked child has another
         self._resets_peak = False
         self._cell: tuple[str, int | None, str | None] = ("", None, None)
-        self._cell_shares: Shares[Statement] | None = None
-        self._explained: dict[Statement, PeakAt] = {}  # the cell's finished statements
+        self._cell_shares: Shares[Charges] | None = None
+        self._explained: dict[Charges, PeakAt] = {}  # the cell's finished statements
         self._open: tuple[int, Memory] | None = None  # the running statement's line and first reading
-        self._statement: Statement | None = None  # made at the first look, which most statements never get
-        self._last: Statement | None = None
+        self._charges: Charges | None = None  # made at the first look, which most statements never get
+        self._last: Charges | None = None
         self._pace = Pace(min_rise)
 
     def start(self, *, resets_peak: bool = False) -> None:
@@ -77,7 +77,7 @@ class PeakTracker:
     def stop(self) -> None:
         if self._pid == os.getpid():
             self._poller.stop()
-        self._pid = self._open = self._statement = self._last = self._cell_shares = None
+        self._pid = self._open = self._charges = self._last = self._cell_shares = None
 
     def begin_cell(self, source: str, execution_count: int | None, cell_id: str | None) -> None:
         self.end_statement()
@@ -95,17 +95,17 @@ class PeakTracker:
             return None
         rss, _, high_water = self._latest()
         with self._lock:
-            opened, statement = self._open, self._statement
-            self._open = self._statement = None
-        if statement is None:
+            opened, charges = self._open, self._charges
+            self._open = self._charges = None
+        if charges is None:
             if max(rss, high_water or 0) - opened[1].rss < NOISE and opened[1].rss - rss < NOISE:
                 self._last = None
                 return None
-            statement = self._new_statement(*opened)
-        statement.see(rss, high_water or 0, None)
-        self._last = statement
-        self._add_to_cell(statement)
-        return self._keep(statement) if statement.rise >= self._min_rise else None
+            charges = self._new_charges(*opened)
+        charges.see(rss, high_water or 0, None)
+        self._last = charges
+        self._add_to_cell(charges)
+        return self._keep(charges) if charges.rise >= self._min_rise else None
 
     def end_cell(self, error: BaseException | None = None) -> PeakAt | None:
         """The cell's peak, if it spiked or grew. Given an error, the place that raised it instead."""
@@ -118,26 +118,26 @@ class PeakTracker:
         self._explained.clear()
         return failure or self.current
 
-    def _new_statement(self, line: int, first: Memory) -> Statement:
-        return Statement(line, rss=first.rss, high_water=0 if self._resets_peak else first.high_water or 0)
+    def _new_charges(self, line: int, first: Memory) -> Charges:
+        return Charges(line, rss=first.rss, high_water=0 if self._resets_peak else first.high_water or 0)
 
-    def _add_to_cell(self, statement: Statement) -> None:
-        own = statement.shares
+    def _add_to_cell(self, charges: Charges) -> None:
+        own = charges.shares
         cell = self._cell_shares = self._cell_shares or Shares(own.start)
         cell.rss = own.start
-        if statement.rise:
-            cell.rise(statement, statement.rise)
+        if charges.rise:
+            cell.rise(charges, charges.rise)
         if own.top > own.rss:
             cell.fall(own.top - own.rss)
 
-    def _keep(self, statement: Statement) -> PeakAt:
-        self.current = self._peak_of(statement)
+    def _keep(self, charges: Charges) -> PeakAt:
+        self.current = self._peak_of(charges)
         peaks = (*self.statements, self.current)
         lowest = min(peaks, key=lambda peak: peak.rise) if len(peaks) > _MAX_STATEMENTS else None
         self.statements = tuple(peak for peak in peaks if peak is not lowest)
         return self.current
 
-    def _peak_of(self, finished: Statement) -> PeakAt:
+    def _peak_of(self, finished: Charges) -> PeakAt:
         if finished not in self._explained:
             self._explained[finished] = self._explainer(finished).peak(finished)
         return self._explained[finished]
@@ -149,9 +149,9 @@ class PeakTracker:
         chief = most_to_blame(cell.at_top)
         peak = self._peak_of(chief)
         others = list(peak.others)
-        for statement, share in cell.at_top.items():
-            if statement is not chief and share >= (cell.top - cell.start) / 10:
-                other = self._peak_of(statement)
+        for charges, share in cell.at_top.items():
+            if charges is not chief and share >= (cell.top - cell.start) / 10:
+                other = self._peak_of(charges)
                 others.append(Contributor(at=other.callers[-1], call=other.call, rise=min(share, other.rise)))
         others.sort(key=lambda other: -other.rise)
         rise = min(peak.rise, cell.at_top[chief])
@@ -163,21 +163,17 @@ class PeakTracker:
         if stack is None:
             return None
         reading = self._latest()
-        statement = self._last or self._new_statement(0, reading)
-        site = statement.site_of(stack)
+        charges = self._last or self._new_charges(0, reading)
+        site = charges.site_of(stack)
         look = self._variables(*self._stacks.split(positions), rss=reading.rss, seconds=_FAILURE_BUDGET)
-        record = self._explainer(statement).record(statement, replace(site, stack=stack), look)
-        rise = sum(share for one, share in statement.shares.at_top.items() if one.line == site.line)
-        return replace(
-            record, failed=True, rise=rise, top_level_line=statement.line or record.callers[0].line
-        )
+        record = self._explainer(charges).record(charges, replace(site, stack=stack), look)
+        rise = sum(share for one, share in charges.shares.at_top.items() if one.line == site.line)
+        return replace(record, failed=True, rise=rise, top_level_line=charges.line or record.callers[0].line)
 
-    def _explainer(self, statement: Statement) -> Explainer:
+    def _explainer(self, charges: Charges) -> Explainer:
         source, execution_count, cell_id = self._cell
-        text = "".join(source.split("\n")[statement.line - 1 : statement.line]).strip()
-        top_level = CodeLine(
-            execution_count=execution_count, cell_id=cell_id, line=statement.line, source=text
-        )
+        text = "".join(source.split("\n")[charges.line - 1 : charges.line]).strip()
+        top_level = CodeLine(execution_count=execution_count, cell_id=cell_id, line=charges.line, source=text)
         return Explainer(self._locate, top_level)
 
     def _variables(self, users: list[Position], library: list[Position], *, rss: int, seconds: float) -> Look:
@@ -200,38 +196,38 @@ class PeakTracker:
         with self._lock:
             if self._open is None:
                 return None
-            if self._statement is None:
-                self._statement, self._pace = self._new_statement(*self._open), Pace(self._min_rise)
-            statement, changed = self._statement, None
-            self._charge(statement, gauge)
-            if self._pace.wants_sizes(statement):
-                self._size(statement, gauge)
-                changed = self.current = self._explainer(statement).peak(statement)
-            interval = self._pace.interval(statement, in_run=self._in_run())
+            if self._charges is None:
+                self._charges, self._pace = self._new_charges(*self._open), Pace(self._min_rise)
+            charges, changed = self._charges, None
+            self._charge(charges, gauge)
+            if self._pace.wants_sizes(charges):
+                self._size(charges, gauge)
+                changed = self.current = self._explainer(charges).peak(charges)
+            interval = self._pace.interval(charges, in_run=self._in_run())
         if changed:
             self._on_change(changed)
         return interval
 
-    def _charge(self, statement: Statement, gauge: Gauge) -> None:
+    def _charge(self, charges: Charges, gauge: Gauge) -> None:
         rss, high_water = gauge.levels()
         is_late, stack = self._poller.is_late(), None
-        if statement.has_risen(rss, high_water) and _HAS_GIL():
+        if charges.has_risen(rss, high_water) and _HAS_GIL():
             with no_collection:
-                highest = statement.highest_since_last(rss, high_water)
-                stack = statement.known_stack(self._stacks.site(_main_thread_id()), highest)
+                highest = charges.highest_since_last(rss, high_water)
+                stack = charges.known_stack(self._stacks.site(_main_thread_id()), highest)
                 stack = stack or self._stacks.read(running(_main_thread_id()))
-        statement.see(rss, high_water, stack, late=is_late)
+        charges.see(rss, high_water, stack, late=is_late)
 
-    def _size(self, statement: Statement, gauge: Gauge) -> None:
+    def _size(self, charges: Charges, gauge: Gauge) -> None:
         began = clock.thread_time()
         if _HAS_GIL():
             with main_thread_paused() as is_waiting:
-                self._charge(statement, gauge)  # it has run on since
+                self._charge(charges, gauge)  # it has run on since
                 with no_collection:
-                    look = self._look_at_main_thread(statement.shares.rss, is_waiting=is_waiting)
+                    look = self._look_at_main_thread(charges.shares.rss, is_waiting=is_waiting)
             if look:
-                statement.add_look(look)
-        self._pace.sized(statement, clock.thread_time() - began)
+                charges.add_look(look)
+        self._pace.sized(charges, clock.thread_time() - began)
 
     def _look_at_main_thread(self, rss: int, *, is_waiting: bool) -> Look | None:
         """Apart, so that the frames are let go before the main thread is."""

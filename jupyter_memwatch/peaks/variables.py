@@ -14,7 +14,7 @@ from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.bytecode import assignment_line
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.peaks.sizes import Key, measure
-from jupyter_memwatch.peaks.stack import Position, Step, step_of
+from jupyter_memwatch.peaks.stack import FrameInfo, Position, frame_info
 
 LARGE = 10**6
 _LARGE_ARGUMENT = 10**4  # a small input matters when the result is huge
@@ -27,8 +27,8 @@ _MAX_FRAMES = 12
 class Look:
     time: float
     rss: int
-    users: tuple[Step, ...]  # the user's frames at that moment
-    locals: tuple[tuple[Value, Step], ...]  # the large ones and the containers, largest first
+    users: tuple[FrameInfo, ...]  # the user's frames at that moment
+    locals: tuple[tuple[Value, FrameInfo], ...]  # the large ones and the containers, largest first
     arguments: tuple[Value, ...]
     complete: bool  # the walk did not run out of time
 
@@ -49,8 +49,8 @@ def look_at_variables(
     """Size the user's variables, and what they passed to the library. Both lists are outermost first."""
     if len(users) > _MAX_FRAMES:
         users = users[:1] + users[1 - _MAX_FRAMES :]
-    called = [position for position in library if not step_of(position).is_wrapper][:1]
-    steps = [step_of(position) for position in users + called]
+    called = [position for position in library if not frame_info(position).is_wrapper][:1]
+    steps = [frame_info(position) for position in users + called]
     values = _users_values(users, cell_names)
     if called:
         values |= _data(len(users), _arguments(called[0], set(map(id, values.values()))))
@@ -62,7 +62,7 @@ def look_at_variables(
     finally:
         values.clear()
 
-    found: list[tuple[Value, Step]] = []
+    found: list[tuple[Value, FrameInfo]] = []
     arguments, seen = [], set()
     for key in filter(sizes.__contains__, identities):
         number = key[0]

@@ -1,7 +1,7 @@
 import pytest
 
+from jupyter_memwatch.peaks.charges import Charges
 from jupyter_memwatch.peaks.pace import Pace
-from jupyter_memwatch.peaks.statement import Statement
 from jupyter_memwatch.peaks.tracker import MIN_RISE
 from tests.support.kernel import MB
 
@@ -9,11 +9,11 @@ from tests.support.kernel import MB
 @pytest.mark.parametrize("first_seen", range(35, 200, 15))
 def test_a_large_rise_is_sized_each_time_it_doubles_however_slow_sizing_is(first_seen):
     """The last sizes are all that a crash record has."""
-    pace, statement, sized = Pace(MIN_RISE), Statement(1, rss=0, high_water=0), []
+    pace, charges, sized = Pace(MIN_RISE), Charges(1, rss=0, high_water=0), []
     for rss in range(first_seen * MB, 4000 * MB, 4 * MB):
-        statement.see(rss, 0, None)
-        if pace.wants_sizes(statement):
-            pace.sized(statement, seconds=1)
+        charges.see(rss, 0, None)
+        if pace.wants_sizes(charges):
+            pace.sized(charges, seconds=1)
             sized.append(rss)
         assert rss < 400 * MB or sized[-1] > rss / 2
     assert len(sized) <= 6

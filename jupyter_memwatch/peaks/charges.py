@@ -8,7 +8,7 @@ from types import NoneType
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import call_name
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
-from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, Stack, Step, size_if_made_with_the_gil
+from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, FrameInfo, Stack, size_if_made_with_the_gil
 from jupyter_memwatch.peaks.variables import Look
 
 NOISE = 2**20  # a smaller change waits until it has added up
@@ -16,7 +16,7 @@ _LEAP = 16 * 2**20
 
 
 @dataclass(eq=False)
-class Site:
+class CallSite:
     """One call or operator in the user's code."""
 
     stack: Stack | None  # at its largest or a much higher rise; None for the rises that no look saw
@@ -31,16 +31,18 @@ class Site:
         return self.stack.site[:3] if self.stack else None
 
 
-class Statement:
+class Charges:
+    """What the tracker has seen of one statement."""
+
     def __init__(self, line: int, *, rss: int, high_water: int) -> None:
         self.line = line
-        self.shares: Shares[Site] = Shares(rss)
+        self.shares: Shares[CallSite] = Shares(rss)
         self.first_look: Look | None = None
         self.last_look: Look | None = None
-        self._held_at_last_look: dict[Site, int] = {}
+        self._held_at_last_look: dict[CallSite, int] = {}
         self._high_water = high_water
-        self._sites: dict[object, Site] = {}
-        self._rising: Site | None = None  # where the last look saw a rise
+        self._sites: dict[object, CallSite] = {}
+        self._rising: CallSite | None = None  # where the last look saw a rise
 
     @property
     def rise(self) -> int:
@@ -51,13 +53,13 @@ class Statement:
         return self._rising.line if self._rising else None
 
     def known_stack(self, site: object, rss: int) -> Stack | None:
-        """One that was read at this site before, unless the rise now is much larger or higher."""
+        """Return a stack read at this site before, unless the rise now is much larger or higher."""
         known = self._sites.get(site)
         if known is None or self._is_much_higher(rss, known):
             return None
         return known.stack if rss - self.shares.rss < 3 * known.largest_rise else None
 
-    def _is_much_higher(self, rss: int, site: Site) -> bool:
+    def _is_much_higher(self, rss: int, site: CallSite) -> bool:
         """A long call has phases, such as training and evaluation, and the highest one matters."""
         return rss - self.shares.start > 1.5 * site.height
 
@@ -69,7 +71,7 @@ class Statement:
         return self.highest_since_last(rss, high_water) - self.shares.rss >= NOISE
 
     def see(self, rss: int, high_water: int, stack: Stack | None, *, late: bool = False) -> None:
-        """`late` means that the look had to wait for the GIL."""
+        """Charge any rise since the last reading. `late` means that the look had to wait for the GIL."""
         if self.has_risen(rss, high_water):
             rise = self.highest_since_last(rss, high_water) - self.shares.rss
             self._charge(rise, stack, late=late, is_over=self.shares.rss + rise - rss > rise / 2)
@@ -86,7 +88,7 @@ class Statement:
             self._held_at_last_look = dict(self.shares.held)
 
     def _came_too_late(self, look: Look, last: Look) -> bool:
-        """True if the variables behind the peak were freed before `look`, and malloc kept their memory."""
+        """Tell if the variables behind the peak were freed before `look`, and malloc kept their memory."""
         held = self.shares.held
         freed, rise = last.bytes - look.bytes, look.rss - self.shares.start
         if not held or freed <= rise / 4:
@@ -95,10 +97,10 @@ class Statement:
         blamed = most_to_blame(held)
         return self._held_at_last_look.get(blamed, 0) >= held[blamed] / 4
 
-    def site_of(self, stack: Stack | None) -> Site:
+    def site_of(self, stack: Stack | None) -> CallSite:
         key = stack.site if stack else None
         if key not in self._sites:
-            self._sites[key] = Site(stack, call_name(stack) if stack else None)
+            self._sites[key] = CallSite(stack, call_name(stack) if stack else None)
         return self._sites[key]
 
     def _charge(self, rise: int, stack: Stack | None, *, late: bool, is_over: bool) -> None:
@@ -127,12 +129,12 @@ class Statement:
             self._add(site, rise - tail, stack, is_guess=not late or is_over or stack is None)
 
     def _charge_unseen_operators(self, rise: int, stack: Stack) -> int:
-        """On a busy machine the next call is under way before we look. Then only the result shows it."""
-        step, left = stack.users[-1], rise
-        for instruction, result in bytecode.operators_just_run(step.code, step.offset):
+        """Charge operators by the size of their results, since a look can come after the next call began."""
+        frame, left = stack.users[-1], rise
+        for instruction, result in bytecode.operators_just_run(frame.code, frame.offset):
             size = stack.local_sizes.get(result or "")
             if size is None:
-                size = size_if_made_with_the_gil(dict.get(step.globals, result or ""))
+                size = size_if_made_with_the_gil(dict.get(frame.globals, result or ""))
             if _LEAP <= size <= 1.1 * left:
                 operator = _moved_to(instruction, stack, stack.users)
                 if not self.site_of(operator).charged:
@@ -140,12 +142,12 @@ class Statement:
                         self.site_of(operator),
                         min(size, left),
                         operator,
-                        is_guess=instruction.line != step.line,
+                        is_guess=instruction.line != frame.line,
                     )
                     left -= min(size, left)
         return rise - left
 
-    def _add(self, site: Site, rise: int, stack: Stack | None, *, is_guess: bool) -> None:
+    def _add(self, site: CallSite, rise: int, stack: Stack | None, *, is_guess: bool) -> None:
         self.shares.rise(site, rise)
         site.charged += rise
         site.guessed += rise if is_guess else 0
@@ -156,26 +158,28 @@ class Statement:
 
 
 def _operator_that_held_the_gil(stack: Stack) -> Stack | None:
-    """The stack as it was in an operator such as `b"x" * n`, if one has only just run."""
+    """Return the stack as it was in an operator such as `b"x" * n`, if one has only just run."""
     users = stack.users
-    if any(step.offset > bytecode.entry_offset(step.code) for step in stack.library):
+    if any(frame.offset > bytecode.entry_offset(frame.code) for frame in stack.library):
         return None
     types = stack.local_types
     if len(users) > 1 and not stack.library and users[-1].offset <= bytecode.entry_offset(users[-1].code):
         users, types = users[:-1], {}
-    step = users[-1]
-    for instruction, result in bytecode.operators_just_run(step.code, step.offset):
+    frame = users[-1]
+    for instruction, result in bytecode.operators_just_run(frame.code, frame.offset):
         if result is None:
             # Most likely it made an argument, as in `bytearray(2 * n)`. Only `len` is sure to take nothing.
-            is_suspect = instruction.line != step.line or bytecode.callee(step.code, step.offset) == ("len",)
+            is_suspect = instruction.line != frame.line or bytecode.callee(frame.code, frame.offset) == (
+                "len",
+            )
         else:
-            kind = types.get(result, type(dict.get(step.globals, result)))
+            kind = types.get(result, type(dict.get(frame.globals, result)))
             is_suspect = any(kind is one for one in (*MADE_WITH_THE_GIL, NoneType))  # None if deleted already
         if is_suspect:
             return _moved_to(instruction, stack, users)
     return None
 
 
-def _moved_to(instruction: bytecode.Instruction, stack: Stack, users: tuple[Step, ...]) -> Stack:
+def _moved_to(instruction: bytecode.Instruction, stack: Stack, users: tuple[FrameInfo, ...]) -> Stack:
     moved = users[-1]._replace(line=instruction.line, offset=instruction.offset)
     return replace(stack, users=(*users[:-1], moved), library=(), receiver=None)
