@@ -83,7 +83,7 @@ class Advisor:
         privacy.learn(source.text[:MAX_PARSED_LENGTH])  # the rest is read if it is ever quoted
         self.findings.notify("on_cell_begin")
         self.lineage.begin_cell(source, execution_count, cell_id)
-        self.accountant.moves.begin_cell(source)
+        self.accountant.moves.begin_cell(source, self.lineage.statements)
 
     def end_cell(self, cell: Cell, error: BaseException | None, **more: Any) -> list[Finding]:
         """Returns the findings to show under the cell. `more` are further fields of the facts."""

@@ -14,10 +14,10 @@ from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
+from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.peaks.tracker import PeakTracker
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.rules.facts import CellPeaks
-from jupyter_memwatch.source.cell import Source
 
 
 class ShellPeaks(PeakTracker):
@@ -26,36 +26,31 @@ class ShellPeaks(PeakTracker):
         shell: InteractiveShell,
         recorder: Recorder,
         faults: Faults,
-        tell: Callable[[PeakAt], None],
+        steps: StepLog,
         in_run: Callable[[], bool],
     ) -> None:
-        """`tell` is called from the tracker's thread, as a peak grows."""
-        self._recorder, self._tell = recorder, tell
-        self.lines = CellLines(partial(_count_of_file, shell), ShellNamespace(shell).inputs)
+        self._recorder, self._steps = recorder, steps
+        namespace = ShellNamespace(shell)
         super().__init__(
-            latest=recorder.latest_reading,
-            locate=self.lines.locate,
-            faults=faults,
+            CellLines(partial(_count_of_file, shell), namespace.inputs),
+            faults,
             on_change=self._changed,
             in_run=in_run,
-            fences=lambda: ShellNamespace(shell).roots().fences,
+            fences=lambda: namespace.roots().fences,
         )
 
-    def open_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        self.lines.begin_cell(source, execution_count, cell_id)
-        self.begin_cell(source.text, execution_count, cell_id)
-
     def close_cell(self, error: BaseException | None) -> CellPeaks:
-        """Where memory ran out, the cell's record has the line that failed."""
+        """Put the peak in the cell's record: the line that failed, where memory ran out."""
         peak = self.end_cell(error if error is not None and libraries.shortage_in(error) else None)
         if peak is None:
             return CellPeaks()
         self._recorder.note_peak(_for_the_journal(peak))
-        return CellPeaks(peak, self.statements, self.lines.text_of)
+        of_steps = tuple(step.peak_at for step in self._steps.history.running.steps if step.peak_at)
+        return CellPeaks(peak, of_steps, self.lines.text_of)
 
     def _changed(self, peak: PeakAt) -> None:
         self._recorder.note_peak(_for_the_journal(peak), at_once=True)
-        self._tell(peak)
+        self._steps.see_peak(peak)
 
 
 def _count_of_file(shell: InteractiveShell, file: str) -> int | None:
@@ -69,5 +64,5 @@ def _count_of_file(shell: InteractiveShell, file: str) -> int | None:
 
 
 def _for_the_journal(peak: PeakAt) -> PeakAt:
-    """Without the details that only the rules need."""
+    """Leave out the details that only the rules need."""
     return replace(peak, callers=peak.callers[-4:], library_calls=(), arguments=())

@@ -83,7 +83,7 @@ class Session:
         self._runs = Runs(
             self.recorder, shell.user_ns, self.faults.shielded(self._progress), self._lock, self.faults
         )
-        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps.see_peak, self._runs.is_busy)
+        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
         if hasattr(os, "register_at_fork"):  # our thread may hold it at that moment, and is not copied
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -98,7 +98,7 @@ class Session:
         self._catch_up()
         self.recorder.start(reset_peak=self.settings.reset_peak)
         self._thread = BackgroundThread(self._beat)
-        self.faults.shield(self.peaks.start, resets_peak=self.recorder.has_exact_peaks)
+        self.faults.shield(self.peaks.start)
         self.hooks.install()
         atexit.register(self._at_exit)
         targets = [target for library in libraries.LIBRARIES for target in library.training_hooks(self._runs)]
@@ -198,24 +198,22 @@ class Session:
         self.clusters.begin_cell()
         self.recorder.begin_cell(execution_count=execution_count, cell_id=cell_id, source=source.text)
         self.steps.begin_cell(source, execution_count, cell_id)
-        self.faults.shield(self.peaks.open_cell, source, execution_count, cell_id)
+        self.faults.shield(self.peaks.begin_cell, source, execution_count, cell_id)
         self._wake()
 
     def begin_statement(self, line: int) -> None:
         with self._lock:
             self.faults.shield(self.advisor.lineage.reach, line)
-        self.recorder.begin_statement(line)
-        self.advisor.accountant.moves.begin_statement(line, self.recorder.firm)
-        self.peaks.begin_statement(line)
-        self.steps.begin_statement(line)
+        if span := self.recorder.begin_statement(line):
+            self.peaks.begin_statement(line, span)
+            self.steps.begin_statement(line, span)
 
     def end_statement(self) -> None:
+        """Make the one record of the statement, from the recorder's span and the tracker's peak."""
         self.faults.shield(self._runs.end_statement)
         span = self.recorder.end_statement()
-        peak = self.peaks.end_statement()
-        if span:
-            self.steps.end_statement(span, peak)
-        self.advisor.accountant.moves.end_statement(self.recorder.firm)
+        if span and (step := self.steps.end_statement(self.peaks.end_statement())):
+            self.advisor.accountant.moves.add(step, span.kept)
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peaks = self.faults.shield(self.peaks.close_cell, error) or CellPeaks()

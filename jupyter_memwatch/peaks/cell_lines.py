@@ -24,10 +24,10 @@ class CellLines:
         """
         self._count_of_file, self._inputs = count_of_file, inputs
         self._cell_ids: dict[int | None, str | None] = {}
-        self._running: Cell = (Source(""), None, None)
+        self.running: Cell = (Source(""), None, None)
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        self._running = source, execution_count, cell_id
+        self.running = source, execution_count, cell_id
         self._cell_ids[execution_count] = cell_id
         if len(self._cell_ids) > _MAX_CELLS:
             del self._cell_ids[next(iter(self._cell_ids))]
@@ -41,7 +41,7 @@ class CellLines:
             return None
         # The count is one too high for a cell that another ran, as %%capture does, or that left no history.
         text = linecache.getline(code.co_filename, line).strip()
-        cells = [*self._past(count), *self._past(count - 1), self._running]
+        cells = [*self._past(count), *self._past(count - 1), self.running]
         places = [_place(cell, part.typed_line(line)) for cell in cells for part in (cell[0], cell[0].body())]
         # linecache empties itself when memory runs out, and has a magic in another form than was typed.
         if not text or text.startswith("get_ipython()") or "= get_ipython()" in text:
@@ -49,16 +49,19 @@ class CellLines:
         exact = (place for place in places if place.source == text)
         return next(exact, CodeLine(line=line, source=text))
 
+    def in_running_cell(self, line: int) -> CodeLine:
+        return _place(self.running, line)
+
     def text_of(self, peak: PeakAt) -> str:
         """The whole cell or file that its line is in."""
         if peak.file:
             return "".join(linecache.getlines(peak.file))
-        cells = self._past(peak.execution_count) if peak.execution_count else [self._running]
+        cells = self._past(peak.execution_count) if peak.execution_count else [self.running]
         return next((cell[0].text for cell in cells), "")
 
     def _in_timed_body(self, code: CodeType, line: int) -> CodeLine | None:
         """None for a line magic, whose caller has the right line."""
-        cells = [self._running]
+        cells = [self.running]
         is_named = code.co_name.isidentifier()
         if is_named:  # an earlier cell may have defined it
             timed = [count for count, text in enumerate(self._inputs()) if text.lstrip().startswith("%%time")]
@@ -76,8 +79,8 @@ class CellLines:
 
     def _past(self, count: int) -> Iterator[Cell]:
         inputs = self._inputs()
-        if count == self._running[1]:
-            yield self._running
+        if count == self.running[1]:
+            yield self.running
         elif 0 < count < len(inputs):
             yield Source(inputs[count]), count, self._cell_ids.get(count)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from types import NoneType
 
+from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import call_name
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
@@ -37,6 +38,7 @@ class Charges:
     def __init__(self, line: int, *, rss: int, high_water: int) -> None:
         self.line = line
         self.shares: Shares[CallSite] = Shares(rss)
+        self.peak: PeakAt | None = None  # once it has ended, and has been explained
         self.first_look: Look | None = None
         self.last_look: Look | None = None
         self._held_at_last_look: dict[CallSite, int] = {}

@@ -5,19 +5,16 @@ from __future__ import annotations
 import linecache
 import math
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
-from types import CodeType
 
 from jupyter_memwatch.model import CodeLine, Contributor, PeakAt, Value
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import library_calls
+from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import CallSite, Charges
 from jupyter_memwatch.peaks.shares import most_to_blame
 from jupyter_memwatch.peaks.stack import FrameInfo, Stack
 from jupyter_memwatch.peaks.variables import LARGE, Look
-
-Locate = Callable[[CodeType, int], CodeLine | None]  # None unless the code is a cell's
 
 MAX_OTHERS = 3
 _MAX_SOURCE = 300
@@ -25,9 +22,8 @@ _MAX_CALLERS = 20
 
 
 class Explainer:
-    def __init__(self, locate: Locate, top_level: CodeLine) -> None:
-        self._locate = locate
-        self._top_level = top_level
+    def __init__(self, lines: CellLines) -> None:
+        self._lines = lines
 
     def peak(self, charges: Charges) -> PeakAt:
         shares = charges.shares.at_top
@@ -40,7 +36,7 @@ class Explainer:
             stack, rise = filling
             site, lines, uncertain = CallSite(stack), {}, False
         others = [
-            Contributor(at=self._callers(other.stack)[-1], call=other.call, rise=share)
+            Contributor(at=self._callers(other.stack, charges)[-1], call=other.call, rise=share)
             for other, share in Counter(lines).most_common(MAX_OTHERS)
             if share >= charges.rise / 10
         ]
@@ -49,7 +45,7 @@ class Explainer:
 
     def record(self, charges: Charges, site: CallSite, look: Look | None) -> PeakAt:
         stack = site.stack
-        callers = self._callers(stack)
+        callers = self._callers(stack, charges)
         at = callers[-1]
         record = PeakAt(
             function=at.function,
@@ -77,18 +73,18 @@ class Explainer:
             )
         return record
 
-    def _callers(self, stack: Stack | None) -> tuple[CodeLine, ...]:
+    def _callers(self, stack: Stack | None, charges: Charges) -> tuple[CodeLine, ...]:
         lines: list[CodeLine] = []
         for frame in stack.users if stack else ():
             if at := self._place(frame, frame.line):
                 if frame.is_comprehension and lines:
                     at = replace(at, function=lines.pop().function)
                 lines.append(at)
-        return tuple(lines) or (self._top_level,)
+        return tuple(lines) or (self._lines.in_running_cell(charges.line),)
 
     def _place(self, frame: FrameInfo, line: int) -> CodeLine | None:
-        """None for code that has no source, as from `exec`: the line that ran it stands in."""
-        at = self._locate(frame.code, line)
+        """Return None for code that has no source, as from `exec`: the line that ran it stands in."""
+        at = self._lines.locate(frame.code, line)
         if at is None:
             file = frame.code.co_filename
             if file.startswith("<"):
@@ -108,7 +104,7 @@ def _is_of_call(argument: Value, call: str | None) -> bool:
 
 
 def _notable(look: Look, first: Look | None) -> list[tuple[Value, FrameInfo]]:
-    """The large ones, and containers that grew: their items may hold memory that the walk can't see."""
+    """Pick the large variables, and containers that grew, whose items may hold memory that is unseen."""
     lengths = {(local.function, local.name): local.length or 0 for local, _ in first.locals} if first else {}
     return [
         (local, frame)
@@ -118,7 +114,7 @@ def _notable(look: Look, first: Look | None) -> list[tuple[Value, FrameInfo]]:
 
 
 def _by_line(shares: dict[CallSite, int]) -> dict[CallSite, int]:
-    """Sums each line under its chief site, in the order of the lines' last rises."""
+    """Sum each line under its chief site, in the order of the lines' last rises."""
     lines: dict[object, dict[CallSite, int]] = {}
     for site, share in shares.items():
         lines[site.line] = lines.pop(site.line, {}) | {site: share}

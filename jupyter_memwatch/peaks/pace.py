@@ -8,6 +8,7 @@ from __future__ import annotations
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import Charges
 
+MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
 _FAST_FOR, _SETTLES_IN, _STEADY_FOR = 0.03, 0.25, 0.5  # seconds after the last new top, or the start
@@ -21,9 +22,8 @@ _FIRST_BUDGET, _LAST_BUDGET = 0.002, 0.032
 class Pace:
     """For one statement."""
 
-    def __init__(self, min_rise: int) -> None:
+    def __init__(self) -> None:
         self.budget = _FIRST_BUDGET  # seconds for one walk
-        self._min_rise = min_rise
         self._began = self._topped = clock.monotonic()
         self._top_rise = self._sized_rise = 0
         self._sized_line: object = None
@@ -31,7 +31,7 @@ class Pace:
 
     def interval(self, charges: Charges, *, in_run: bool) -> float:
         now = clock.monotonic()
-        if charges.rise - self._top_rise >= max(self._min_rise // 4, self._top_rise // 20):
+        if charges.rise - self._top_rise >= max(MIN_RISE // 4, self._top_rise // 20):
             self._topped, self._top_rise = now, charges.rise
         quiet = now - self._topped
         # Only a higher peak can change the answer, and the higher it is, the longer it takes to build.
@@ -44,7 +44,7 @@ class Pace:
 
     def wants_sizes(self, charges: Charges) -> bool:
         rise = charges.shares.rss - charges.shares.start
-        if rise < self._min_rise or rise < 0.9 * charges.rise:
+        if rise < MIN_RISE or rise < 0.9 * charges.rise:
             return False
         factor = 2 if self._sized_rise >= _LARGE_RISE else 3
         if rise >= factor * self._sized_rise:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from jupyter_memwatch import clock, libraries
+from jupyter_memwatch import libraries
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND
 from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
@@ -16,12 +16,17 @@ from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.peaks.narrowing import ValueReader
 from jupyter_memwatch.peaks.steps import LARGE, RAM, Heap, Step
 from jupyter_memwatch.peaks.survey import Surveyor
+from jupyter_memwatch.probes.process import Memory
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.unpatched import os
 
+# A statement that kept less than this, and was quicker, can't have filled memory that malloc had spare.
+NOISE, _QUICK = 2**18, 0.003
+
 _ARRAYS = 12  # stand for a longer list; each tensor has a graph to walk
 _NEWEST = 2000  # variables that a survey looks at, beside those that the cell names
-_LONG = 0.05  # seconds; such a statement is recorded even if the kernel did not grow
+_LONG = 0.05  # seconds; such a statement is kept in the history even if the kernel did not grow
 _WALK_SHARE = 0.05  # of the statement's own time
 _WORD = re.compile(r"[^\W\d]\w*")
 
@@ -32,8 +37,8 @@ class StepLog:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
         self.history = History()
-        self._line, self._ordinal, self._started_at = 0, 0, 0.0
-        self._span = Span(0, 0, 0)  # of the statement that ended last
+        self._line = self._ordinal = 0
+        self._span = OpenSpan(Memory(0, 0, 0), exact=False)  # of the statement that began last
         self._surveyed_at = 0  # the resident size then
         self._largest_rise = 0
         self._surveyor = Surveyor()
@@ -50,51 +55,55 @@ class StepLog:
         self._line = 0
         self.history.begin_cell(source.text, execution_count, cell_id)
 
-    def begin_statement(self, line: int) -> None:
+    def begin_statement(self, line: int, span: OpenSpan) -> None:
         self._ordinal = self._ordinal + 1 if line == self._line else 0
-        self._line, self._started_at = line, clock.now()
+        self._line, self._span = line, span
         if self._log is not None:
             self._is_running = True
             self.see_peak(None)
 
     def see_peak(self, peak: PeakAt | None) -> None:
-        """Logs the running statement as the one that ran out, until it ends. Any thread may call it."""
+        """Log the running statement as the one that ran out, until it ends. Any thread may call it."""
         if self._is_running:
-            start = peak.start if peak else self._span.end
-            self._write(
-                replace(self._step(Span(start, start, peak.top if peak else start), peak), ran_out=True)
-            )
+            start = self._span.first.rss
+            ram = Span(start, start, peak.top if peak else start)
+            self._write(replace(self._step(peak), spans={RAM: ram}, ran_out=True))
 
-    def end_statement(self, span: Span, peak: PeakAt | None) -> None:
-        self._span, self._is_running = span, False
-        has_moved = abs(span.end - self._surveyed_at) >= LARGE or span.peak - span.start >= LARGE
-        if not has_moved and self._log is None and clock.now() - self._started_at < _LONG:
-            return
-        self._largest_rise = max(self._largest_rise, span.peak - span.start)
-        step = self._step(span, peak)
-        self._write(step)  # the survey may be what tips the kernel over
-        # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
-        may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
-        if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
-            step = replace(step, heap=self._survey(step.seconds))
-            self._surveyed_at = span.end
-        self._keep(step)
+    def end_statement(self, peak: PeakAt | None) -> Step | None:
+        """Return the statement's step, or None if it moved no memory and took no time."""
+        span, self._is_running = self._span, False
+        rise = span.peak - span.first.rss
+        has_moved = peak is not None or max(rise, abs(span.last.rss - self._surveyed_at)) >= LARGE
+        if has_moved or self._log is not None or span.seconds >= _LONG:
+            self._largest_rise = max(self._largest_rise, rise)
+            return self._survey_and_keep(self._step(peak), has_moved=has_moved)
+        return self._step(peak) if abs(span.kept) >= NOISE or span.seconds >= _QUICK else None
 
     def end_cell(self, error: BaseException | None, peak: PeakAt | None) -> None:
         """`peak` is the place that raised the error."""
         self.history.running.failed = error is not None
         shortage = libraries.shortage_in(error) if error is not None else None
         if shortage and shortage.where != "vram":
-            self._keep(replace(self._step(self._span, peak), ran_out=True, asked=shortage.size or 0))
+            self._keep(replace(self._step(peak), ran_out=True, asked=shortage.size or 0))
 
-    def _step(self, span: Span, peak: PeakAt | None) -> Step:
+    def _survey_and_keep(self, step: Step, *, has_moved: bool) -> Step:
+        self._write(step)  # the survey may be what tips the kernel over
+        # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
+        may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
+        if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
+            step = replace(step, heap=self._survey(step.seconds))
+            self._surveyed_at = step.ram.end
+        self._keep(step)
+        return step
+
+    def _step(self, peak: PeakAt | None) -> Step:
         return Step(
             execution_count=self.history.running.execution_count,
             line=self._line,
             ordinal=self._ordinal,
-            started_at=self._started_at,
-            seconds=clock.now() - self._started_at,
-            spans={RAM: span},
+            started_at=self._span.started_at,
+            seconds=self._span.seconds,
+            spans={RAM: self._span.ram},
             peak_at=peak,
         )
 

@@ -10,66 +10,54 @@ from dataclasses import replace
 
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
-from jupyter_memwatch.model import CodeLine, Contributor, PeakAt
+from jupyter_memwatch.model import Contributor, PeakAt
+from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import NOISE, Charges
-from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer, Locate
+from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer
 from jupyter_memwatch.peaks.gauge import Gauge
-from jupyter_memwatch.peaks.pace import SLOW, Pace
+from jupyter_memwatch.peaks.pace import MIN_RISE, SLOW, Pace
 from jupyter_memwatch.peaks.pause import main_thread_paused, no_collection
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
 from jupyter_memwatch.peaks.stack import Position, StackReader, failed, running
 from jupyter_memwatch.peaks.variables import Look, look_at_variables
-from jupyter_memwatch.probes.process import Memory
+from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.recorder.spans import OpenSpan
+from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.unpatched import os
 
-MIN_RISE = 32 * 2**20
 _FAILURE_BUDGET = 0.1
-_MAX_STATEMENTS = 20
 # Without the GIL, another thread's frames can't be read safely, and only the top-level line is known.
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
 class PeakTracker:
-    """The main thread calls the methods. Any thread may read `current` and `statements`."""
+    """The main thread calls the methods."""
 
     def __init__(
         self,
-        *,
-        latest: Callable[[], Memory],
-        locate: Locate,
+        lines: CellLines,
         faults: Faults,
-        on_change: Callable[[PeakAt], object] = lambda _peak: None,
-        fences: Callable[[], Collection[int]] = tuple,
-        in_run: Callable[[], bool] = bool,
-        min_rise: int = MIN_RISE,
+        *,
+        on_change: Callable[[PeakAt], object],
+        fences: Callable[[], Collection[int]],
+        in_run: Callable[[], bool],
     ) -> None:
-        """`latest` is the reading that the recorder has just taken at a statement's start or end.
-
-        `on_change` is called from the tracker's thread, with no lock held. `fences` are the walk's.
-        """
-        self.current: PeakAt | None = None  # of the statement that spiked last; after the cell, the cell's
-        self.statements: tuple[PeakAt, ...] = ()  # of each finished statement that spiked, in order
-        self._latest, self._locate = latest, locate
-        self._on_change, self._fences, self._min_rise = on_change, fences, min_rise
-        self._in_run, self._faults = in_run, faults
-        self._stacks = StackReader()
+        """`on_change` is called from the tracker's thread, with no lock held. `fences` are the walk's."""
+        self.lines, self._faults = lines, faults
+        self._on_change, self._fences, self._in_run = on_change, fences, in_run
+        self._stacks, self._explainer = StackReader(), Explainer(lines)
         self._lock = threading.Lock()
         self._poller = Poller(self._look_safely)
         self._pid: int | None = None  # while started; a forked child has another
-        self._resets_peak = False
-        self._cell: tuple[str, int | None, str | None] = ("", None, None)
         self._cell_shares: Shares[Charges] | None = None
-        self._explained: dict[Charges, PeakAt] = {}  # the cell's finished statements
-        self._open: tuple[int, Memory] | None = None  # the running statement's line and first reading
+        self._open: tuple[int, OpenSpan] | None = None  # the running statement's line and span
         self._charges: Charges | None = None  # made at the first look, which most statements never get
-        self._last: Charges | None = None
-        self._pace = Pace(min_rise)
+        self._last: Charges | None = None  # of the statement that ended last, unless it moved no memory
+        self._pace = Pace()
 
-    def start(self, *, resets_peak: bool = False) -> None:
-        """`resets_peak` says that someone resets the high-water mark before each statement."""
-        self._resets_peak = resets_peak
+    def start(self) -> None:
         if self._pid is None:
             self._pid = os.getpid()
             self._poller.start()
@@ -79,47 +67,37 @@ class PeakTracker:
             self._poller.stop()
         self._pid = self._open = self._charges = self._last = self._cell_shares = None
 
-    def begin_cell(self, source: str, execution_count: int | None, cell_id: str | None) -> None:
-        self.end_statement()
-        self._cell = source, execution_count, cell_id
-        self.current = self._cell_shares = self._last = None
-        self.statements = ()
+    def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
+        self.end_cell()  # in case an interrupt kept the last one from being ended
+        self.lines.begin_cell(source, execution_count, cell_id)
 
-    def begin_statement(self, line: int) -> None:
-        self._open = line, self._latest()
+    def begin_statement(self, line: int, span: OpenSpan) -> None:
+        self._open = line, span
         self._poller.wake()
 
     def end_statement(self) -> PeakAt | None:
-        """The statement's peak, if it spiked or grew."""
+        """Return the statement's peak, if it spiked or grew."""
         if self._open is None or self._pid != os.getpid():
             return None
-        rss, _, high_water = self._latest()
         with self._lock:
-            opened, charges = self._open, self._charges
-            self._open = self._charges = None
-        if charges is None:
-            if max(rss, high_water or 0) - opened[1].rss < NOISE and opened[1].rss - rss < NOISE:
-                self._last = None
-                return None
-            charges = self._new_charges(*opened)
-        charges.see(rss, high_water or 0, None)
-        self._last = charges
+            (line, span), charges = self._open, self._charges
+            self._open = self._charges = self._last = None
+        if charges is None and span.peak - min(span.first.rss, span.last.rss) < NOISE:
+            return None
+        charges = self._last = charges or _new_charges(line, span)
+        charges.see(span.last.rss, span.last.high_water or 0, None)
         self._add_to_cell(charges)
-        return self._keep(charges) if charges.rise >= self._min_rise else None
+        return self._peak_of(charges) if charges.rise >= MIN_RISE else None
 
     def end_cell(self, error: BaseException | None = None) -> PeakAt | None:
-        """The cell's peak, if it spiked or grew. Given an error, the place that raised it instead."""
+        """Return the cell's peak, if it spiked or grew. Given an error, return the place that raised it."""
         if self._pid != os.getpid():
             return None
-        self.end_statement()
-        self.current = self._peak_of_cell()
-        failure = None if error is None else self._failure(error)
-        self._cell_shares = self._last = None
-        self._explained.clear()
-        return failure or self.current
-
-    def _new_charges(self, line: int, first: Memory) -> Charges:
-        return Charges(line, rss=first.rss, high_water=0 if self._resets_peak else first.high_water or 0)
+        try:
+            self.end_statement()
+            return (error is not None and self._failure(error)) or self._peak_of_cell()
+        finally:
+            self._cell_shares = self._last = None
 
     def _add_to_cell(self, charges: Charges) -> None:
         own = charges.shares
@@ -130,21 +108,13 @@ class PeakTracker:
         if own.top > own.rss:
             cell.fall(own.top - own.rss)
 
-    def _keep(self, charges: Charges) -> PeakAt:
-        self.current = self._peak_of(charges)
-        peaks = (*self.statements, self.current)
-        lowest = min(peaks, key=lambda peak: peak.rise) if len(peaks) > _MAX_STATEMENTS else None
-        self.statements = tuple(peak for peak in peaks if peak is not lowest)
-        return self.current
-
     def _peak_of(self, finished: Charges) -> PeakAt:
-        if finished not in self._explained:
-            self._explained[finished] = self._explainer(finished).peak(finished)
-        return self._explained[finished]
+        finished.peak = finished.peak or self._explainer.peak(finished)
+        return finished.peak
 
     def _peak_of_cell(self) -> PeakAt | None:
         cell = self._cell_shares
-        if cell is None or cell.top - cell.start < self._min_rise or not cell.at_top:
+        if cell is None or cell.top - cell.start < MIN_RISE or not cell.at_top:
             return None
         chief = most_to_blame(cell.at_top)
         peak = self._peak_of(chief)
@@ -162,22 +132,16 @@ class PeakTracker:
         stack = self._stacks.read(positions)
         if stack is None:
             return None
-        reading = self._latest()
-        charges = self._last or self._new_charges(0, reading)
+        rss = resident()
+        charges = self._last or Charges(0, rss=rss, high_water=0)
         site = charges.site_of(stack)
-        look = self._variables(*self._stacks.split(positions), rss=reading.rss, seconds=_FAILURE_BUDGET)
-        record = self._explainer(charges).record(charges, replace(site, stack=stack), look)
+        look = self._variables(*self._stacks.split(positions), rss=rss, seconds=_FAILURE_BUDGET)
+        record = self._explainer.record(charges, replace(site, stack=stack), look)
         rise = sum(share for one, share in charges.shares.at_top.items() if one.line == site.line)
         return replace(record, failed=True, rise=rise, top_level_line=charges.line or record.callers[0].line)
 
-    def _explainer(self, charges: Charges) -> Explainer:
-        source, execution_count, cell_id = self._cell
-        text = "".join(source.split("\n")[charges.line - 1 : charges.line]).strip()
-        top_level = CodeLine(execution_count=execution_count, cell_id=cell_id, line=charges.line, source=text)
-        return Explainer(self._locate, top_level)
-
     def _variables(self, users: list[Position], library: list[Position], *, rss: int, seconds: float) -> Look:
-        names = dict.fromkeys(_IDENTIFIER.findall(self._cell[0][:20_000]))
+        names = dict.fromkeys(_IDENTIFIER.findall(self.lines.running[0].text[:20_000]))
         return look_at_variables(
             users, library, cell_names=names, fences=self._fences(), rss=rss, seconds=seconds
         )
@@ -192,17 +156,17 @@ class PeakTracker:
             return SLOW
 
     def _look(self, gauge: Gauge) -> float | None:
-        """Returns the time until the next look, or None if no statement is running."""
+        """Return the time until the next look, or None if no statement is running."""
         with self._lock:
             if self._open is None:
                 return None
             if self._charges is None:
-                self._charges, self._pace = self._new_charges(*self._open), Pace(self._min_rise)
+                self._charges, self._pace = _new_charges(*self._open), Pace()
             charges, changed = self._charges, None
             self._charge(charges, gauge)
             if self._pace.wants_sizes(charges):
                 self._size(charges, gauge)
-                changed = self.current = self._explainer(charges).peak(charges)
+                changed = self._explainer.peak(charges)
             interval = self._pace.interval(charges, in_run=self._in_run())
         if changed:
             self._on_change(changed)
@@ -222,7 +186,7 @@ class PeakTracker:
         began = clock.thread_time()
         if _HAS_GIL():
             with main_thread_paused() as is_waiting:
-                self._charge(charges, gauge)  # it has run on since
+                self._charge(charges, gauge)  # the main thread has run on since the last reading
                 with no_collection:
                     look = self._look_at_main_thread(charges.shares.rss, is_waiting=is_waiting)
             if look:
@@ -230,13 +194,18 @@ class PeakTracker:
         self._pace.sized(charges, clock.thread_time() - began)
 
     def _look_at_main_thread(self, rss: int, *, is_waiting: bool) -> Look | None:
-        """Apart, so that the frames are let go before the main thread is."""
+        """Run in a function of its own, so that the frames are released before the main thread resumes."""
         users, library = self._stacks.split(running(_main_thread_id()))
-        # Coming out of an operator, it makes one more call into C before it waits. Only resize would mind.
+        # After an operator, the main thread makes one more call into C before it waits. Only
+        # `ndarray.resize` would notice our references.
         may_resize = any("resize" in frame.f_code.co_names for frame, _, _ in users + library[-1:])
         if not users or (may_resize and not is_waiting) or libraries.is_unsafe_to_walk():
             return None
         return self._variables(users, library, rss=rss, seconds=self._pace.budget)
+
+
+def _new_charges(line: int, span: OpenSpan) -> Charges:
+    return Charges(line, rss=span.first.rss, high_water=span.first.high_water or 0)
 
 
 def _main_thread_id() -> int:

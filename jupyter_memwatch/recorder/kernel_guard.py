@@ -1,4 +1,4 @@
-"""The kernel's side of the guard. The sampler interrupts a cell (guard.py), and the kernel sets the ceiling."""
+"""The kernel's side of the guard: its size and its ceiling. guard.py has the sampler's side."""
 
 from __future__ import annotations
 

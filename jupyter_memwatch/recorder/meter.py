@@ -32,10 +32,6 @@ class Meter:
         self._spans = self._spans or Spans(reset_peak=self.reset_peak)
         return self._spans
 
-    @property
-    def firm(self) -> int:
-        return self._spans.latest.firm if self._spans else 0
-
     def begin(self, *, vram: bool = False) -> OpenSpan:
         if vram and not self._gpus.absent:
             if self._gpus.is_outdated:
@@ -54,8 +50,11 @@ class Meter:
         elif not self.spans.exact:
             self._follow_if_due()
 
-    def end(self, span: OpenSpan, *, thrift: int = 0) -> None:
-        """The GPU's driver is asked only if the span lasted `thrift` times as long as asking takes."""
+    def end(self, span: OpenSpan, *, thrift: int = 0, may_share: bool = False) -> None:
+        """Close a span. With `may_share`, a fresh reading serves as its end.
+
+        The GPU's driver is asked only if the span lasted `thrift` times as long as asking takes.
+        """
         if span.has_vram and not self._gpus.absent:
             live = self._gpus.live
             self._update_gpus()
@@ -66,7 +65,8 @@ class Meter:
             ):
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
-        self.update()
+        if not (may_share and self.spans.is_fresh):
+            self.update()
         self.spans.drop(span)
 
     def rows(self, since: float = 0.0) -> list[Row]:

@@ -24,12 +24,11 @@ class OpenCell:
         self._title = next((line for line in map(str.strip, self._lines) if line and line[0] != "#"), "")
         self._line: int | None = None
         self._peak_line: int | None = None
-        self._line_peak = span.start
+        self._line_peak = span.first.rss
         self._runs: list[Run] = []
         self.run_count = 0
         self.total: Span | None = None  # known once it has ended
         self.peak_at: PeakAt | None = None
-        self.has_begun = False
 
     @property
     def is_our_own(self) -> bool:
@@ -38,12 +37,12 @@ class OpenCell:
 
     @property
     def is_reserving(self) -> bool:
-        """Whether the statement is an import or one of our fixes, which ask for far more than they use."""
+        """Tell whether the statement is an import or a fix of ours, which ask for far more than they use."""
         text = self._text(self._line) or ""
         return text.startswith(("import ", "from ", "%memwatch")) and ";" not in text
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
-        self._line, self.statement, self.has_begun = line, span, True
+        self._line, self.statement = line, span
 
     def end_statement(self) -> None:
         self._note_peak()
@@ -81,7 +80,9 @@ class OpenCell:
         if self.statement is None:
             return
         peak = self.statement.peak
-        if self._line == self._peak_line or is_new_peak(peak, over=self._line_peak, start=self.span.start):
+        if self._line == self._peak_line or is_new_peak(
+            peak, over=self._line_peak, start=self.span.first.rss
+        ):
             self._peak_line, self._line_peak = self._line, max(peak, self._line_peak)
 
     def _text(self, line: int | None) -> str | None:

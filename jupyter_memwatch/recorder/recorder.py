@@ -27,7 +27,6 @@ from jupyter_memwatch.model import (
 )
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
-from jupyter_memwatch.probes.process import Memory
 from jupyter_memwatch.recorder import curve, problems, reader
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
 from jupyter_memwatch.recorder.kernel_guard import KernelGuard
@@ -36,6 +35,7 @@ from jupyter_memwatch.recorder.open_cell import OpenCell
 from jupyter_memwatch.recorder.runs import OpenRuns
 from jupyter_memwatch.recorder.sampler import SamplerSettings
 from jupyter_memwatch.recorder.sampler_process import SamplerProcess
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.recorder.totals import Totals
 from jupyter_memwatch.recorder.writer import Writer
 from jupyter_memwatch.unpatched import os
@@ -60,7 +60,7 @@ class Recorder:
         self._writer = Writer(kernel_id, notebook)
         self._sampler = SamplerProcess(self._writer)
         self._forked = False
-        self._serial = self._cell_start = 0
+        self._serial = 0
         self._progress_due = 0.0
         self._bind_to_this_process()
         _recorders.add(self)
@@ -116,28 +116,32 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self._cell_start, self.guard.message = self._meter.spans.latest.firm, None
+            self.guard.message = None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_settings()
 
-    def begin_statement(self, line: int) -> None:
+    def begin_statement(self, line: int) -> OpenSpan | None:
+        """Return the statement's span, which each later reading brings up to date until it ends."""
         with self._lock:
-            if self._cell:
-                self.end_statement()
-                self._cell.begin_statement(line, self._meter.spans.begin(with_last=not self._cell.has_begun))
-                self._write_progress()
-                self._place_ceiling()
+            if self._cell is None:
+                return None
+            self.end_statement()
+            span = self._meter.spans.begin(may_share=True)
+            self._cell.begin_statement(line, span)
+            self._write_progress()
+            self._place_ceiling()
+            return span
 
-    def end_statement(self) -> Span | None:
+    def end_statement(self) -> OpenSpan | None:
         with self._lock:
-            if self._cell and (statement := self._cell.statement):
-                self._meter.end(statement)
-                self._cell.end_statement()
-                return statement.ram
-            return None
+            if self._cell is None or (span := self._cell.statement) is None:
+                return None
+            self._meter.end(span)
+            self._cell.end_statement()
+            return span
 
     def end_cell(self, status: CellStatus) -> Cell:
-        """Also ends whatever statement, run or epoch is still open."""
+        """End the cell, and whatever statement, run or epoch is still open."""
         with self._lock:
             cell = self._cell
             if cell is None:  # watching began or ended inside it
@@ -157,7 +161,7 @@ class Recorder:
                 self._send_settings(idle=True)  # first, to call off the guard
                 self._end_runs()
                 self.end_statement()
-                self._meter.end(cell.span)
+                self._meter.end(cell.span, may_share=True)
                 cell.total = self._totals.end_cell(cell.span)
             finally:
                 self._cell = None
@@ -187,14 +191,6 @@ class Recorder:
     def note_cluster_use(self, serial: int, clusters: Mapping[str, ClusterUse]) -> None:
         with self._lock:
             self._writer.amend_cell(serial, clusters=clusters)
-
-    def latest_reading(self) -> Memory:
-        """The one taken at the last start or end of a statement, or since."""
-        return self._meter.spans.latest
-
-    @property
-    def has_exact_peaks(self) -> bool:
-        return self._meter.spans.exact
 
     def begin_run(self, kind: RunKind, framework: str | None = None) -> None:
         with self._lock:
@@ -246,14 +242,11 @@ class Recorder:
             return (*self._writer.history.cells, self._cell.record("running", self._runs.records()))
 
     @property
-    def firm(self) -> int:
-        """The resident size less the pages of files, at the latest reading. It costs no new one."""
-        return self._meter.firm
-
-    @property
     def level(self) -> int | None:
-        """`firm`, if that is all there is to follow: None with a GPU in use or with children."""
-        return None if self._gpus.in_use or may_have_children() else self.firm
+        """Return the latest reading less the pages of files, or None if a GPU or a child needs following."""
+        with self._lock:
+            is_all = self._started and not (self._gpus.in_use or may_have_children())
+            return self._meter.spans.latest.firm if is_all else None
 
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
@@ -343,7 +336,7 @@ class Recorder:
         self._sampler.send(
             SamplerSettings(
                 cell=cell.serial if cell else 0,
-                start=self._cell_start,
+                start=cell.span.first.firm if cell else 0,
                 guard=self.guard.size if guarded else None,
                 clusters=self._clusters or None,
                 hard=self.guard.is_hard,

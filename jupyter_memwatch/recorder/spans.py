@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Mapping
 
@@ -10,23 +11,37 @@ from jupyter_memwatch.model import GpuReading, Span, Vram
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
 
 _NOISE = 2**20
+_FRESH_SECONDS = 0.0005  # too short to take or to free more than `_NOISE`
 
 
 class OpenSpan:
-    def __init__(self, rss: int, *, exact: bool) -> None:
-        self.started_at = clock.now()
-        self.start = self.end = self.peak = rss
+    def __init__(self, first: Memory, *, exact: bool) -> None:
+        self.started_at, self._began = clock.now(), clock.monotonic()
+        self.seconds = 0.0  # up to the last reading
+        self.first = self.last = first
+        self.peak = first.rss
         self.exact = exact  # the peak is the system's own high-water mark
         self.has_vram = False
         self._gpus: dict[str, list[Span | None]] = {}  # device, process, live
 
     @property
     def ram(self) -> Span:
-        return Span(self.start, self.end, self.peak)
+        return Span(self.first.rss, self.last.rss, self.peak)
+
+    @property
+    def kept(self) -> int:
+        """Return how much the memory has risen, leaving out the pages of files."""
+        return self.last.firm - self.first.firm
 
     @property
     def vram(self) -> dict[str, Vram]:
         return {uuid: Vram(*spans) for uuid, spans in self._gpus.items()}
+
+    def see(self, reading: Memory, high_water: int | None) -> None:
+        """Move the end to this reading. `high_water` is the system's mark, if it was set within the span."""
+        self.last, self.seconds = reading, clock.monotonic() - self._began
+        self.peak = max(self.peak, reading.rss, high_water or 0)
+        self.exact = self.exact or high_water is not None
 
     def see_gpus(self, readings: Mapping[str, GpuReading]) -> None:
         """Move the ends to these readings, which cover every visible GPU."""
@@ -59,6 +74,7 @@ class Spans:
     def __init__(self, *, reset_peak: bool) -> None:
         self._process = ProcessMemory(reset_peak=reset_peak)
         self.latest: Memory = self._process.read()
+        self._read_at = -math.inf
         self._open: list[weakref.ref[OpenSpan]] = []  # an interrupt can leave one that nobody will end
 
     @property
@@ -69,12 +85,20 @@ class Spans:
     def exact(self) -> bool:
         return self._process.resets_peak
 
-    def begin(self, *, with_last: bool = False) -> OpenSpan:
-        """`with_last` starts it at the same moment as the span begun last, which saves a reading."""
-        if not with_last:
+    @property
+    def is_fresh(self) -> bool:
+        """Tell whether the latest reading still holds, as when one statement follows another."""
+        return clock.monotonic() - self._read_at < _FRESH_SECONDS
+
+    def begin(self, *, may_share: bool = False) -> OpenSpan:
+        """Open a span. With `may_share`, a fresh reading serves as its start."""
+        if not (may_share and self.is_fresh):
             self.update()
+        rss, file, high_water = self.latest
+        if self.exact and high_water != rss:
             self._process.reset_peak(self.latest)
-        span = OpenSpan(self.latest.rss, exact=self.exact)
+            self.latest = Memory(rss, file, rss) if self.exact else self.latest
+        span = OpenSpan(self.latest, exact=self.exact)
         self._open.append(weakref.ref(span))
         return span
 
@@ -83,19 +107,19 @@ class Spans:
 
     def update(self) -> None:
         record = self.latest.high_water
-        self.latest = rss, _, high_water = self._process.read()
+        self.latest, self._read_at = self._process.read(), clock.monotonic()
+        high_water = self.latest.high_water
         # Without resets, the high-water mark still gives the peak of a span that raised it.
         known = high_water if self.exact or (high_water or 0) > (record or 0) else None
         for span in self.open:
-            span.end, span.peak = rss, max(span.peak, rss, known or 0)
-            span.exact = span.exact or known is not None
+            span.see(self.latest, known)
 
     def close(self) -> None:
         self._process.close()
 
 
 def is_new_peak(peak: int, *, over: int, start: int) -> bool:
-    """Whether a statement made the peak, rather than inheriting it and adding a few pages."""
+    """Tell whether a statement made the peak, rather than inheriting it and adding a few pages."""
     return peak - over > max(_NOISE, (over - start) // 50)
 
 

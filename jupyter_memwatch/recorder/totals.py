@@ -11,11 +11,10 @@ from itertools import groupby
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.model import Span
-from jupyter_memwatch.probes.children import ChildMemory
+from jupyter_memwatch.probes.children import ChildMemory, may_have_children
 from jupyter_memwatch.recorder.curve import Row
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.spans import OpenSpan
-from jupyter_memwatch.unpatched import os
 
 _TRIVIAL_SECONDS = 0.02  # too short for children to have changed much, or to have come and gone
 _FRESH_SECONDS = 1.0
@@ -53,11 +52,7 @@ class Totals:
         if sys.platform != "linux":  # listing them there means reading every process, so ask the sampler
             row = self._meter.latest_row()
             return bool(row and row.children)
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # which reaps none
-        except ChildProcessError:
-            return False
-        return True
+        return may_have_children()
 
 
 def total_of(ram: Span, rows: Sequence[Row], *, at_start: int, at_end: int) -> Span:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Cell, Snapshot, Value
-from jupyter_memwatch.peaks.tracker import MIN_RISE
+from jupyter_memwatch.peaks.pace import MIN_RISE
 from jupyter_memwatch.peaks.words import describe_line, describe_place
 from jupyter_memwatch.report.cards import findings_card
 from jupyter_memwatch.report.markup import Rendered, code, paragraph, stack, table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from jupyter_memwatch.model import Origin
@@ -33,6 +33,7 @@ class _Binding:
 class Lineage:
     def __init__(self) -> None:
         self.touched: frozenset[str] = frozenset()  # read, bound or deleted by the latest cell
+        self.statements: Sequence[Statement] = ()  # of the latest cell
         self._bindings: dict[str, dict[str, _Binding]] = {}  # by variable, then by path into it
         self._binds_by_cell: dict[str, set[str]] = {}
         self._reads_by_cell: dict[str, set[str]] = {}
@@ -41,7 +42,7 @@ class Lineage:
         self._ahead: deque[Statement] = deque()  # the running cell's statements that have not finished
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        statements = analyse(source)
+        statements = self.statements = analyse(source)
         self._cell, self._ahead = (execution_count, cell_id), deque(statements)
         binds = {root_name(path) for statement in statements for path in statement.binds}
         deferred = _union(statement.deferred for statement in statements)
@@ -58,7 +59,7 @@ class Lineage:
         self.touched = frozenset(binds | dropped | deferred | _union(s.reads | s.deletes for s in statements))
 
     def reach(self, line: int) -> None:
-        """Records that everything above this line of the running cell has run."""
+        """Record that everything above this line of the running cell has run."""
         while self._ahead and self._ahead[0].line < line:
             self._apply(self._ahead.popleft())
 

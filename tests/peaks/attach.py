@@ -26,7 +26,8 @@ class Listener:
 
     def report(self):
         assert not self.session.faults.problems(), self.session.faults.problems()
-        return self.result and asdict(self.result), [asdict(peak) for peak in self.tracker.statements]
+        steps = self.session.steps.history.running.steps
+        return self.result and asdict(self.result), [asdict(step.peak_at) for step in steps if step.peak_at]
 
 
 def peak_of(kernel, cell, **options):

@@ -107,7 +107,7 @@ def test_the_thread_sleeps_between_cells_and_ends_when_stopped(tracked):
     assert peak_of(tracked, "len(ones(60 * MB))")["call"] == "slowly.ones"
     threads = "[thread.name for thread in __import__('threading').enumerate()].count('memwatch-peaks')"
     assert tracked.eval(f"[{threads}, {TRACKER}.stop(), {threads}]") == [1, None, 0]
-    tracked.eval(f"{TRACKER}.start(resets_peak=True)")
+    tracked.eval(f"{TRACKER}.start()")
     assert peak_of(tracked, "len(ones(60 * MB))")["call"] == "slowly.ones"
 
 

@@ -1,19 +1,20 @@
-"""What each statement kept. This is all of the account that a trivial cell pays for."""
+"""What each step kept, and which names it used."""
 
 from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.peaks.step_log import NOISE
+from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.probes.malloc import Malloc, read_malloc
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.statements import Statement, analyse, root_name
+from jupyter_memwatch.source.statements import Statement, root_name
 
-_NOISE = 2**18
-_SLOW = 0.003  # seconds; a statement this long may have filled memory that malloc had spare
-_VERY_SLOW = 0.02  # and one this long may have replaced an object with another of the same size
+_SLOW = 0.02  # seconds; a statement this long may have replaced an object with another of the same size
 _MALLOC_SHARE = 0.005  # of a statement's time, for asking malloc
 _CHEAP = 50e-6  # seconds
 _MAX_PENDING = 64
@@ -22,6 +23,7 @@ _MAX_PENDING = 64
 class Move(NamedTuple):
     """A statement that changed the memory in use."""
 
+    cell: Source
     source: str
     reads: set[str]
     binds: set[str]
@@ -33,54 +35,43 @@ class Move(NamedTuple):
         return self.source.startswith(("import ", "from "))
 
 
-class _Note(NamedTuple):
-    """A move before its statement has been analysed, which can wait for a scan."""
-
-    source: Source
-    line: int
-    kept: int
-    new_modules: int
-
-
 class Moves:
     def __init__(self) -> None:
-        self.pending: deque[_Note] = deque(maxlen=_MAX_PENDING)  # since the account was last settled
+        self.pending: deque[Move] = deque(maxlen=_MAX_PENDING)  # since the account was last settled
         self.largest_in_cell = 0
         self._source = Source("")
-        self._began: tuple[int, int, int, float] | None = None
+        self._statements: Sequence[Statement] = ()
+        self._modules = 0  # how many had been imported when the last step ended
         self._malloc: Malloc | None = None
         self._malloc_cost = 0.0
 
-    def begin_cell(self, source: Source) -> None:
-        self._source, self.largest_in_cell = source, 0
+    def begin_cell(self, source: Source, statements: Sequence[Statement]) -> None:
+        self._source, self._statements = source, statements
+        self.largest_in_cell, self._modules = 0, len(sys.modules)
 
-    def begin_statement(self, line: int, firm: int) -> None:
-        self._began = line, firm, len(sys.modules), clock.monotonic()
-
-    def end_statement(self, firm: int) -> None:
-        if self._began is None:
-            return
-        (line, firm_before, modules, started), self._began = self._began, None
-        seconds, kept = clock.monotonic() - started, firm - firm_before
-        if abs(kept) >= _NOISE or seconds >= _SLOW:
-            kept = self._in_use(kept, seconds)
-            self.largest_in_cell = max(self.largest_in_cell, abs(kept))
-            if abs(kept) >= _NOISE or seconds >= _VERY_SLOW:
-                self.pending.append(_Note(self._source, line, kept, len(sys.modules) - modules))
+    def add(self, step: Step, rise: int) -> None:
+        """Add a step of the running cell. `rise` leaves out the pages of files."""
+        kept = self._in_use(rise, step.seconds)
+        modules, self._modules = self._modules, len(sys.modules)
+        self.largest_in_cell = max(self.largest_in_cell, abs(kept))
+        if (abs(kept) >= NOISE or step.seconds >= _SLOW) and (parts := self._parts(step.line)):
+            move = Move(
+                cell=self._source,
+                source=" ".join(part.excerpt for part in parts),
+                reads={name for part in parts for name in part.reads},
+                binds={root_name(path) for part in parts for path in part.binds},
+                kept=kept,
+                new_modules=self._modules - modules,
+            )
+            self.pending.append(move)
 
     def take(self) -> list[Move]:
-        moves = self._analysed(list(self.pending))
+        moves = list(self.pending)
         self.pending.clear()
         return moves
 
     def of_latest_cell(self, *, least: int) -> list[Move]:
-        return self._analysed(
-            [one for one in self.pending if one.source is self._source and one.kept >= least]
-        )
-
-    def _analysed(self, notes: list[_Note]) -> list[Move]:
-        analysed = {source: analyse(source) for source in {note.source for note in notes}}
-        return [move for note in notes if (move := _move(note, analysed[note.source]))]
+        return [move for move in self.pending if move.cell is self._source and move.kept >= least]
 
     def mark_malloc(self) -> None:
         """Count malloc's blocks from now. It walks the free ones to answer, so the time is noted."""
@@ -101,19 +92,9 @@ class Moves:
         allocated = after.in_use + after.mapped - before.in_use - before.mapped
         return max(rise, min(allocated, rise + before.free - after.free))
 
-
-def _move(note: _Note, statements: list[Statement]) -> Move | None:
-    source, line = note.source, note.line
-    # A `with` block or a cell magic runs as one statement, and is analysed as several.
-    node = next((one for one in source.statements if source.typed_line(one.lineno) == line), None)
-    last = source.typed_line(node.end_lineno or 0) if node else line
-    parts = [one for one in statements if line <= one.line <= last] or statements
-    if not parts:
-        return None
-    return Move(
-        source=" ".join(part.excerpt for part in parts),
-        reads={name for part in parts for name in part.reads},
-        binds={root_name(path) for part in parts for path in part.binds},
-        kept=note.kept,
-        new_modules=note.new_modules,
-    )
+    def _parts(self, line: int) -> Sequence[Statement]:
+        """A `with` block or a cell magic runs as one statement, and is analysed as several."""
+        source = self._source
+        node = next((one for one in source.statements if source.typed_line(one.lineno) == line), None)
+        last = source.typed_line(node.end_lineno or 0) if node else line
+        return [one for one in self._statements if line <= one.line <= last] or self._statements
