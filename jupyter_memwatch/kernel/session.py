@@ -306,6 +306,8 @@ class Session:
             if (thread := self._thread) and thread.may_skip(self.recorder.level):
                 return True
             self.faults.shield(self._progress, Tick(in_run=self._runs.in_run))
+        else:
+            self.faults.shield(self.recorder.rest)
         self.faults.shield(self._publish_if_changed)
         self._push()
         return running

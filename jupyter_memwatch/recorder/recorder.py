@@ -67,7 +67,7 @@ class Recorder:
 
     def _bind_to_this_process(self) -> None:
         self._lock = threading.RLock()
-        self._started = False
+        self._started = self._is_busy = False
         self._limits, self._children = Limits(os.getpid()), Children(os.getpid())
         self._gpus = GpuWatch(self._republish_gpus)
         self._meter = Meter(self._writer.journal, self._gpus)
@@ -99,7 +99,7 @@ class Recorder:
                 if self._cell:
                     self.end_cell("ok")
             finally:
-                self._started = False
+                self._started = self._is_busy = False
                 self.set_guard(None)
                 self._writer.close()
                 self._sampler.stop()
@@ -116,7 +116,7 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self.guard.message = None
+            self.guard.message, self._is_busy = None, True
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_settings()
 
@@ -158,7 +158,8 @@ class Recorder:
                 )
             try:
                 self.guard.end_cell()
-                self._send_settings(idle=True)  # first, to call off the guard
+                if self.guard.size:
+                    self._send_settings(may_guard=False)  # first, to call off the guard
                 self._end_runs()
                 self.end_statement()
                 self._meter.end(cell.span, may_share=True)
@@ -290,6 +291,13 @@ class Recorder:
                 if clock.monotonic() >= self._progress_due:
                     self._write_progress()
 
+    def rest(self) -> None:
+        """Let the sampler slow down, unless a cell is running."""
+        with self._lock:
+            if self._is_busy and self._cell is None:
+                self._is_busy = False
+                self._send_settings()
+
     def set_guard(self, size: int | None, *, hard: bool = False) -> None:
         """Set the guard, or put it off. `hard` takes effect from the next statement, and only on Linux."""
         with self._lock:
@@ -328,24 +336,22 @@ class Recorder:
         size = self._writer.write_cell(self._cell.record("running", self._runs.records()))
         self._progress_due = clock.monotonic() + 1 + size / _PROGRESS_BYTES_A_SECOND
 
-    def _send_settings(self, *, idle: bool = False) -> None:
+    def _send_settings(self, *, may_guard: bool = True) -> None:
         if not self._started:
             return
-        cell = None if idle else self._cell
-        guarded = cell and not cell.is_our_own and sys.platform != "win32"  # Windows has no SIGINT to send
-        self._sampler.send(
-            SamplerSettings(
-                cell=cell.serial if cell else 0,
-                start=cell.span.first.firm if cell else 0,
-                guard=self.guard.size if guarded else None,
-                clusters=self._clusters or None,
-                hard=self.guard.is_hard,
-                data_limit=self.guard.ceiling.own_limit,
-                mem_limit=os.environ.get("MEM_LIMIT"),
-                visible_devices=self._gpus.visible_devices,
-                live=self._gpus.for_sampler(),
-            )
+        settings = SamplerSettings(
+            busy=self._is_busy,
+            clusters=self._clusters or None,
+            hard=self.guard.is_hard,
+            data_limit=self.guard.ceiling.own_limit,
+            mem_limit=os.environ.get("MEM_LIMIT"),
+            visible_devices=self._gpus.visible_devices,
+            live=self._gpus.for_sampler(),
         )
+        cell = self._cell if may_guard and self.guard.size else None
+        if cell and not cell.is_our_own and sys.platform != "win32":  # Windows has no SIGINT to send
+            settings = settings._replace(guard=self.guard.size, cell=cell.serial, start=cell.span.first.firm)
+        self._sampler.send(settings)
 
     def _place_ceiling(self) -> None:
         if self.guard.is_hard and self._cell:

@@ -38,9 +38,11 @@ _NOISE = 2**20
 class SamplerSettings(NamedTuple):
     """Each message is whole, so a new sampler needs only the last."""
 
-    cell: int = 0  # the serial of the running cell
+    busy: bool = False  # from a cell's start until a moment after its end, so quick cells need no message
+    # These three are set only while a guarded cell runs.
+    guard: int | None = None
+    cell: int = 0  # its serial
     start: int = 0  # the kernel's firm memory when it began
-    guard: int | None = None  # only while a cell runs
     clusters: dict[str, ClusterFigures] | None = None
     hard: bool = False  # stays set between cells
     data_limit: int | None = None  # the user's own RLIMIT_DATA
@@ -74,9 +76,9 @@ class Sampler:
         with contextlib.suppress(psutil.Error):
             while not (self._hung_up.is_set() or self._death.has_ended()):
                 self._wake.clear()
-                cell, wait = self._settings.cell, self._sample()
+                busy, wait = self._settings.busy, self._sample()
                 self._hung_up.wait(wait)  # a burst of short cells must not mean a burst of samples
-                if not (cell or self._hung_up.is_set()):
+                if not (busy or self._hung_up.is_set()):
                     self._wake.wait(IDLE_SECONDS - wait)
         self._record_ending()
 
@@ -85,7 +87,7 @@ class Sampler:
             before, self._settings = self._settings, SamplerSettings(*json.loads(line))
             self._was_hard |= self._settings.hard
             self._wake.set()
-            if before.cell != self._settings.cell:
+            if before.busy != self._settings.busy:
                 self._wake_children.set()
                 self._wake_gpus.set()
         self._hung_up.set()
@@ -130,11 +132,11 @@ class Sampler:
 
     def _rest(self, wake: threading.Event, *, busy: float, idle: float) -> None:
         clock.sleep(busy)
-        if not self._settings.cell:
+        if not self._settings.busy:
             wake.wait(max(0, idle - busy))
 
     def _sample(self) -> float:
-        """Returns the time until the next."""
+        """Take a sample, and return the time until the next."""
         settings, children, (gpus_t, gpus) = self._settings, self._child_memory, self._gpus
         now, memory = round(clock.now(), 3), self._memory.read()
         if not memory.rss:  # it is exiting
@@ -158,7 +160,7 @@ class Sampler:
         row = row._replace(clusters=settings.clusters, reserved=reserved or None)
         if children:
             row = row._replace(children=children.pss, children_private=private)
-        if self._is_news(row, busy=bool(settings.cell)):
+        if self._is_news(row, busy=settings.busy):
             self._row = row
             self._curve.add(row)
         if clock.monotonic() - self._kills[1][0] >= 1:
