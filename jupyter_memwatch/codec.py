@@ -16,7 +16,7 @@ Record = TypeVar("Record")
 
 def dumps(record: object, *, indent: int | None = None) -> str:
     """JSON text of a record, or of plain data that holds records. It is always ASCII."""
-    return json.dumps(record, default=_as_dict, indent=indent, separators=None if indent else (",", ":"))
+    return _encoder(indent).encode(record)
 
 
 def to_plain(record: object) -> Any:
@@ -47,6 +47,17 @@ def derived_types(kind: type) -> dict[str, Any]:
     return {name: get_type_hints(member.func)["return"] for name, member in found.items()}
 
 
+@functools.cache
+def _encoder(indent: int | None) -> json.JSONEncoder:
+    separators = None if indent else (",", ":")
+    return json.JSONEncoder(default=_as_dict, indent=indent, separators=separators, check_circular=False)
+
+
+@functools.cache
+def _shape(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind), get_args(kind)
+
+
 def _as_dict(record: Any) -> dict[str, Any]:
     if not dataclasses.is_dataclass(record):
         return dict(record)
@@ -55,7 +66,7 @@ def _as_dict(record: Any) -> dict[str, Any]:
         plain["_view"] = {key: plain.pop(name) for name, key in keys.items()}
         for name in derived_types(kind):
             plain.pop(name, None)  # where it is cached
-            plain["_view"][name] = getattr(record, name)
+            plain["_view"][name] = vars(kind)[name].func(record)  # the cache takes a lock, which costs more
     return plain
 
 
@@ -78,7 +89,7 @@ def _decode(kind: Any, plain: Any) -> Any:
         return plain
     if kind is float and type(plain) is int and abs(plain) < 1e308:
         return float(plain)
-    origin, arguments = get_origin(kind), get_args(kind)
+    origin, arguments = _shape(kind)
     if origin in (types.UnionType, Union):  # records only use `X | None`
         return None if plain is None else _decode(arguments[0], plain)
     if origin is Literal and plain in arguments:

@@ -196,7 +196,9 @@ class Value:
     visible: int = private(0)  # the size of a copy, which is less than `bytes` for a view
     order: str = private("")  # of a contiguous array: C or F
     # The rest is known only of a global, after a statement.
-    by_dtype: Mapping[str, int] | None = private(None)  # the parts of `bytes` that other types would shrink
+    by_dtype: Mapping[str, int] | None = private(
+        None
+    )  # the parts of `bytes` that other types would shrink
     is_private: bool = private(False)  # a writable array whose memory nothing else can see
     needs_float64: bool = private(False)  # the precision check failed, or had only whole numbers to go by
     columns: tuple[Column, ...] = private(())

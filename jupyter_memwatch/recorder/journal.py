@@ -68,6 +68,7 @@ class Journal:
         self.state_path = folder / "snapshot.json"
         self.ending_path = folder / "ending.json"
         self.running_path = folder / "running"
+        self._header: Header | None = None
 
     @classmethod
     def new(cls, kernel_id: str | None) -> Journal:
@@ -85,7 +86,8 @@ class Journal:
         return os.access(self.running_path, os.F_OK)
 
     def header(self) -> Header:
-        return decode(Header, log.parse(log.read(self.header_path))) or Header()
+        self._header = self._header or decode(Header, log.parse(log.read(self.header_path)))
+        return self._header or Header()
 
     def notebook(self) -> str | None:
         return present_path(self.kernel_id, self.header().notebook)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.cell import Source
@@ -30,6 +32,15 @@ class _Binding:
     dropped_by: Origin | None = None  # set when its cell is edited and runs again without binding it
 
 
+class _Names(NamedTuple):
+    """What the statements of a cell have between them."""
+
+    statements: list[Statement]
+    reads: set[str]
+    deferred: set[str]
+    touched: frozenset[str]
+
+
 class Lineage:
     def __init__(self) -> None:
         self.touched: frozenset[str] = frozenset()  # read, bound or deleted by the latest cell
@@ -42,21 +53,19 @@ class Lineage:
         self._ahead: deque[Statement] = deque()  # the running cell's statements that have not finished
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        statements = self.statements = analyse(source)
-        self._cell, self._ahead = (execution_count, cell_id), deque(statements)
-        binds = {root_name(path) for statement in statements for path in statement.binds}
-        deferred = _union(statement.deferred for statement in statements)
+        statements, all_reads, deferred, touched = _names_in(source.text)
+        self._cell, self._ahead, self.statements = (execution_count, cell_id), deque(statements), statements
         dropped = self._note_edit(source) if statements else set()
         if cell_id is not None and statements:
             self._deferred_by_cell.pop(cell_id, None)
             self._reads_by_cell.pop(cell_id, None)
-            if reads := self._bindings.keys() & _union(statement.reads for statement in statements):
+            if reads := self._bindings.keys() & all_reads:
                 self._reads_by_cell[cell_id] = reads
             if len(self._reads_by_cell) > _MAX_CELLS:
                 del self._reads_by_cell[next(iter(self._reads_by_cell))]
         if deferred:
             self._deferred_by_cell.setdefault(cell_id, set()).update(deferred)
-        self.touched = frozenset(binds | dropped | deferred | _union(s.reads | s.deletes for s in statements))
+        self.touched = touched | dropped
 
     def reach(self, line: int) -> None:
         """Record that everything above this line of the running cell has run."""
@@ -161,5 +170,10 @@ def _is_held_out(name: str) -> bool:
     return any(_HELD_OUT.fullmatch(word.lower()) for word in _WORDS_OF_A_NAME.findall(name))
 
 
-def _union(sets: Iterable[set[str]]) -> set[str]:
-    return set().union(*sets)
+@lru_cache(maxsize=64)  # the same few cells are run again and again
+def _names_in(text: str) -> _Names:
+    statements = analyse(Source(text))
+    reads = {name for one in statements for name in one.reads}
+    deferred = {name for one in statements for name in one.deferred}
+    changed = {root_name(path) for one in statements for path in one.binds | one.deletes}
+    return _Names(statements, reads, deferred, frozenset(reads | deferred | changed))
