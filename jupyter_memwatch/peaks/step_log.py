@@ -28,6 +28,7 @@ _ARRAYS = 12  # stand for a longer list; each tensor has a graph to walk
 _NEWEST = 2000  # variables that a survey looks at, beside those that the cell names
 _LONG = 0.05  # seconds; such a statement is kept in the history even if the kernel did not grow
 _WALK_SHARE = 0.05  # of the statement's own time
+_WALK_RATE = 4e9  # a second of walking for this many bytes that the statement moved
 _WORD = re.compile(r"[^\W\d]\w*")
 
 
@@ -91,7 +92,7 @@ class StepLog:
         # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
         may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
         if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
-            step = replace(step, heap=self._survey(step.seconds))
+            step = replace(step, heap=self._survey(step))
             self._surveyed_at = step.ram.end
         self._keep(step)
         return step
@@ -107,12 +108,15 @@ class StepLog:
             peak_at=peak,
         )
 
-    def _survey(self, seconds: float) -> Heap | None:
+    def _survey(self, step: Step) -> Heap | None:
         if (room := address_space()) < ROOM_TO_WALK:
             return None
         in_depth = self._log is not None
-        budget = min(max(AFTER_CELL.seconds, seconds * _WALK_SHARE), ON_DEMAND.seconds)
-        effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else budget, arrays=_ARRAYS)
+        budget = min(max(AFTER_CELL.seconds, step.seconds * _WALK_SHARE), ON_DEMAND.seconds)
+        # A model has enough objects to use up any budget, so walk for long only where there is much to find.
+        moved = step.ram.peak - min(step.ram.start, step.ram.end)
+        to_walk = min(max(AFTER_CELL.seconds, moved / _WALK_RATE), budget)
+        effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else to_walk, arrays=_ARRAYS)
         named = dict.fromkeys(_WORD.findall(self.history.running.source[:20_000]))
         roots = self._namespace.roots([*named, *self._surveyor.latest.values], newest=_NEWEST)
         with walk(roots, effort, libraries.adapter_for) as graph:

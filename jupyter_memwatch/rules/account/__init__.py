@@ -31,6 +31,7 @@ _PER_MODULE = 150_000  # bytes; the large frameworks take about half of this for
 _LEAST_ESTIMATE = 2**22  # less may be an error of the other figures
 _SAMPLING_ERROR = 0.05
 _QUICK, _SHARE_OF_CELL = 0.003, 0.01  # what reading the allocators may cost after a cell
+_WORTH_A_WAIT = 2**24  # a statement that kept less, and bound no name, gets only `_QUICK`
 
 
 class Accountant:
@@ -66,10 +67,11 @@ class Accountant:
         )
 
     def read(self, cell_seconds: float | None) -> Usage | None:
-        """Call it before the walk, which takes memory too. None if a quick cell shouldn't wait for it."""
+        """Read the allocators, unless the cell shouldn't wait. Call before the walk, which takes memory."""
         if cell_seconds is not None:
-            is_affordable = self._reading_cost <= max(_QUICK, cell_seconds * _SHARE_OF_CELL)
-            if not (self.moves.pending or self._at_start) or not is_affordable:
+            is_news = any(move.binds or abs(move.kept) >= _WORTH_A_WAIT for move in self.moves.pending)
+            allowed = max(_QUICK, cell_seconds * _SHARE_OF_CELL) if is_news or self._at_start else _QUICK
+            if not (self.moves.pending or self._at_start) or self._reading_cost > allowed:
                 return None
         started = clock.thread_time()
         usage = read_usage()
@@ -80,7 +82,7 @@ class Accountant:
     def settle(
         self, usage: Usage | None, scan: Scan, variables: Variables, namespace: Mapping[str, Any]
     ) -> bool:
-        """Returns whether an estimate has changed, so that the variables must be sized again."""
+        """Return whether an estimate has changed, so that the variables must be sized again."""
         unread = {one.name for one in variables.listed} - scan.read_in_full
         self.estimates.forget_the_gone(scan.heap.graph, unread)
         found, estimated = _all_found(scan), self.estimates.total
