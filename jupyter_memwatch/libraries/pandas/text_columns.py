@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap.names import is_plain_key, label_code
@@ -31,8 +32,7 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
     np = sys.modules["numpy"]
     # Steps of the golden ratio fall into no rhythm with the rows.
     picks = np.unique((np.arange(_SAMPLE) * 0.6180339887498949 % 1 * rows).astype("int64"))
-    positions = [at for at, dtype in enumerate(frame.dtypes) if str(dtype) in ("object", "str", "string")]
-    for at in positions[:_MAX_COLUMNS]:
+    for at in sorted(islice(_text_positions(frame), _MAX_COLUMNS)):
         values, label = frame._mgr.iget_values(at), frame.columns[at]
         sample = [value for value in values.take(picks).tolist() if type(value) is str]
         if not is_plain_key(label) or len(sample) < len(picks) / 10:
@@ -42,6 +42,14 @@ def text_columns(frame: Any) -> Iterator[TextColumn]:
             strings = _distinct(list(map(id, sample)), rows)
             size += strings * (_STRING_HEADER + sum(map(len, sample)) / len(sample))
         yield TextColumn(label_code(label), _distinct(sample, rows), size)
+
+
+def _text_positions(frame: Any) -> Iterator[int]:
+    """Go by blocks, and name only a dtype of objects: naming one of numpy's takes microseconds."""
+    for block in frame._mgr.blocks:
+        dtype = block.values.dtype
+        if dtype.kind == "O" and str(dtype) in ("object", "str", "string"):
+            yield from block.mgr_locs
 
 
 def repeated_text(frame: Any) -> dict[str, int]:
