@@ -11,10 +11,10 @@ from typing import Any
 from memory_profiler import LineProfiler
 
 from jupyter_memwatch import privacy
-from jupyter_memwatch.recorder.recorder import Measurement
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.tables import LineCost
 
-Measure = Callable[[], AbstractContextManager[Measurement]]
+Measure = Callable[[], AbstractContextManager[OpenSpan]]
 
 
 class _Costs(dict[CodeType, dict[int, LineCost]]):
@@ -22,7 +22,7 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
 
     def __init__(self, measure: Measure) -> None:
         self._measure = measure
-        self._open: list[tuple[ExitStack, Measurement]] = []  # one span for each traced call in progress
+        self._open: list[tuple[ExitStack, OpenSpan]] = []  # one span for each traced call in progress
 
     def add(self, code: CodeType) -> None:
         try:
@@ -33,19 +33,19 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
         self[code] = {line: LineCost(line, text.rstrip()) for line, text in enumerate(texts, first)}
 
     def begin(self) -> None:
-        span = ExitStack()
-        self._open.append((span, span.enter_context(self._measure())))
+        closing = ExitStack()
+        self._open.append((closing, closing.enter_context(self._measure())))
 
-    def end(self) -> Measurement:
-        span, measurement = self._open.pop()
-        span.close()
-        return measurement
+    def end(self) -> OpenSpan:
+        closing, span = self._open.pop()
+        closing.close()
+        return span
 
     def trace(self, code: CodeType, line: int | None, _previous_line: int | None) -> None:
         """The tracer calls this when `line` has run."""
-        measurement = self.end()
+        span = self.end()
         if line is not None:
-            self[code].setdefault(line, LineCost(line, "")).add(measurement.ram, sampled=measurement.sampled)
+            self[code].setdefault(line, LineCost(line, "")).add(span.ram, sampled=not span.exact)
         self.begin()
 
 

@@ -63,10 +63,10 @@ def profile_cell(session: Session, arguments: str, text: str) -> object:
 @contextmanager
 def _measured(session: Session, cost: LineCost) -> Iterator[None]:
     try:
-        with session.measure() as measurement:
+        with session.measure() as span:
             yield
     finally:
-        cost.add(measurement.ram, sampled=measurement.sampled)
+        cost.add(span.ram, sampled=not span.exact)
 
 
 def _line_trace(session: Session) -> LineTrace:

@@ -28,7 +28,8 @@ from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
 from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.plan.planner import Planner
-from jupyter_memwatch.recorder.recorder import Measurement, Recorder
+from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.rules.cluster_facts import Clusters
 from jupyter_memwatch.rules.facts import CellPeaks
@@ -169,7 +170,7 @@ class Session:
         finally:
             self._after_fix()
 
-    def measure(self) -> AbstractContextManager[Measurement]:
+    def measure(self) -> AbstractContextManager[OpenSpan]:
         return self.recorder.measure(reset_peak=self.settings.reset_peak)
 
     def expect(self, cells: Iterable[NotebookCell]) -> None:
@@ -220,6 +221,8 @@ class Session:
         cell = self.recorder.end_cell(status)
         self.faults.shield(self.steps.end_cell, error, peaks.highest)
         self._wake()
+        if cell is None:  # in a forked child, or if an interrupt kept the cell from being begun
+            return
         self.faults.shield(self._runs.close_abandoned)
         with self._lock:
             self.faults.shield(self.clusters.end_cell, cell, self.advisor.lineage.touched)

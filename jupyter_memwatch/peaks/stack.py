@@ -91,12 +91,13 @@ class StackReader:
             return None
         infos = tuple(map(frame_info, library))
         entry = next((at[0] for at, info in zip(library, infos, strict=True) if not info.is_wrapper), None)
+        first = read_locals(entry, limit=1) if entry else {}
         variables = read_locals(users[-1][0], limit=40)
         return Stack(
             users=tuple(map(frame_info, users)),
             library=infos,
             local_types={name: type(value) for name, value in variables.items()},
-            receiver=_types_of(entry, limit=1).get("self") if entry else None,
+            receiver=type(first["self"]) if "self" in first else None,
             local_sizes={name: size_if_made_with_the_gil(value) for name, value in variables.items()},
         )
 
@@ -152,10 +153,6 @@ def frame_info(position: Position) -> FrameInfo:
 def size_if_made_with_the_gil(value: object) -> int:
     """Return a built-in container's size without its items, or 0 for any other object."""
     return sys.getsizeof(value) if any(type(value) is kind for kind in MADE_WITH_THE_GIL) else 0
-
-
-def _types_of(frame: FrameType, limit: int) -> dict[str, type]:
-    return {name: type(value) for name, value in read_locals(frame, limit).items()}
 
 
 def _module_name(namespace: dict[str, Any]) -> str:

@@ -52,8 +52,8 @@ class ProcessMemory:
         """Raises psutil.Error once the process is gone."""
         return self._read_counters() or self._ask_the_system()
 
-    def reset_peak(self, latest: Memory) -> None:
-        """Lower the high-water mark to the present size, where that is asked for and allowed."""
+    def reset_peak(self, latest: Memory) -> bool:
+        """Lower the high-water mark to the present size, if that is asked for and allowed. Say if it was."""
         if self._clear_refs is not None:
             RECORD.carry(latest.high_water or 0)
             try:
@@ -61,6 +61,7 @@ class ProcessMemory:
             except OSError:
                 _close(self._clear_refs)
                 self._clear_refs = None
+        return self.resets_peak
 
     def close(self) -> None:
         if self.resets_peak and self._pid == os.getpid() and (last := self._read_counters()):

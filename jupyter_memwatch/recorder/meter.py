@@ -3,51 +3,60 @@
 from __future__ import annotations
 
 import bisect
+import math
+import weakref
 from dataclasses import astuple
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.probes.process import Memory, ProcessMemory
 from jupyter_memwatch.recorder import curve, log
 from jupyter_memwatch.recorder.curve import Row
 from jupyter_memwatch.recorder.gpus import CELL_WAIT, GpuWatch
 from jupyter_memwatch.recorder.journal import Journal
-from jupyter_memwatch.recorder.spans import OpenSpan, Spans
+from jupyter_memwatch.recorder.spans import OpenSpan
 
 _TRIVIAL_SECONDS = 0.003  # too short to have taken VRAM, unless a framework says that it did
 _FOLLOW_SECONDS = 0.01  # samples come no faster
+_FRESH_SECONDS = 0.0005  # too short to take or to free more than a megabyte or two
 
 
 class Meter:
-    """Not thread-safe."""
+    """There is one high-water mark, so it is folded into every open span before a reset. Not thread-safe."""
 
     def __init__(self, journal: Journal, gpus: GpuWatch) -> None:
         self._journal, self._gpus = journal, gpus
-        self._spans: Spans | None = None
+        self._process: ProcessMemory | None = None
+        self._open: weakref.WeakSet[OpenSpan] = weakref.WeakSet()  # an interrupt can leave one unended
         self._position: log.Position | None = None
-        self._followed_at = 0.0
+        self._read_at = self._followed_at = -math.inf
         self._rows: list[Row] = []
+        self.latest = Memory(0, None, None)
         self.reset_peak = True
 
     @property
-    def spans(self) -> Spans:
-        self._spans = self._spans or Spans(reset_peak=self.reset_peak)
-        return self._spans
+    def exact(self) -> bool:
+        return self._counters().resets_peak
 
-    def begin(self, *, vram: bool = False) -> OpenSpan:
+    def begin(self, *, vram: bool = False, may_share: bool = False) -> OpenSpan:
+        """Open a span. With `may_share`, a fresh reading serves as its start."""
         if vram and not self._gpus.absent:
             if self._gpus.is_outdated:
                 self._gpus.refresh(CELL_WAIT)
             self._update_gpus()
-        span = self.spans.begin()
+        self._read(may_share=may_share)
+        if self.latest.high_water != self.latest.rss and self._counters().reset_peak(self.latest):
+            self.latest = self.latest._replace(high_water=self.latest.rss)
+        span = OpenSpan(self.latest, exact=self.exact, has_vram=vram)
         if vram:
-            span.has_vram = True
             span.see_gpus(self._gpus.readings())
+        self._open.add(span)
         return span
 
-    def update(self, *, vram: bool = False) -> None:
-        self.spans.update()
+    def update(self, *, vram: bool = False, may_share: bool = False) -> None:
+        self._read(may_share=may_share)
         if vram and not self._gpus.absent:
             self._update_gpus()
-        elif not self.spans.exact:
+        elif not self.exact:
             self._follow_if_due()
 
     def end(self, span: OpenSpan, *, thrift: int = 0, may_share: bool = False) -> None:
@@ -65,9 +74,8 @@ class Meter:
             ):
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
-        if not (may_share and self.spans.is_fresh):
-            self.update()
-        self.spans.drop(span)
+        self.update(may_share=may_share)
+        self._open.discard(span)
 
     def rows(self, since: float = 0.0) -> list[Row]:
         self._follow()
@@ -79,21 +87,38 @@ class Meter:
 
     def add_own_row(self, available: int | None) -> None:
         """Take a sample in the kernel, for when the sampler's samples don't arrive."""
-        rss, file, _ = self.spans.latest
+        rss, file, _ = self.latest
         gpus = {uuid: astuple(now) for uuid, now in self._gpus.readings().items()}
         self._rows.append(Row(clock.now(), rss, file, None, available, 0.0, gpus or None))
         if len(self._rows) > curve.MAX_STORED:
             self._rows = curve.thin(self._rows, curve.KEPT)
 
     def close(self, *, if_unused: bool = False) -> None:
-        if self._spans and not (if_unused and self._spans.open):
-            self._spans.close()
-            self._spans = None
+        if self._process and not (if_unused and self._open):
+            self._process.close()
+            self._process = None
+
+    def _counters(self) -> ProcessMemory:
+        if self._process is None:
+            self._process = ProcessMemory(reset_peak=self.reset_peak)
+            self.latest = self._process.read()
+        return self._process
+
+    def _read(self, *, may_share: bool) -> None:
+        if may_share and clock.monotonic() - self._read_at < _FRESH_SECONDS:
+            return
+        counters, record = self._counters(), self.latest.high_water
+        self.latest, self._read_at = counters.read(), clock.monotonic()
+        high_water = self.latest.high_water
+        # Without resets, the high-water mark still gives the peak of a span that raised it.
+        known = high_water if counters.resets_peak or (high_water or 0) > (record or 0) else None
+        for span in self._open:
+            span.see(self.latest, known)
 
     def _update_gpus(self) -> None:
         self._follow_if_due()
         peaks, readings = self._gpus.read_live(), self._gpus.readings()
-        for span in self.spans.open:
+        for span in self._open:
             if span.has_vram:
                 span.see_gpus(readings)
                 span.see_gpu_peaks(peaks)
@@ -112,7 +137,7 @@ class Meter:
         news = [row for row in rows if row.t > seen_until]
         self._rows = rows if chunk.from_start else self._rows + news
         self._gpus.see(rows[-1])
-        for span in self._spans.open if self._spans else ():
+        for span in self._open:
             for row in news:
                 if row.t >= span.started_at and not span.exact:
                     span.peak = max(span.peak, row.rss)

@@ -18,7 +18,7 @@ def describe(writer: Writer, sampler: SamplerProcess, meter: Meter, guard: int |
         )
     if sampler.problem:
         yield f"The sampler won't run ({sampler.problem}), so the curve is coarse and the guard can't act."
-    if not meter.spans.exact:
+    if not meter.exact:
         cause = "this system has no peak counter to reset" if meter.reset_peak else "reset_peak is off"
         yield f"Peaks come from samples and can miss a short spike, because {cause}."
     if guard and sys.platform == "win32":

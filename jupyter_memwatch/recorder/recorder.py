@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.messages import EpochStart, Sample, Update
@@ -23,7 +22,6 @@ from jupyter_memwatch.model import (
     Run,
     RunKind,
     Snapshot,
-    Span,
 )
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
@@ -42,16 +40,6 @@ from jupyter_memwatch.unpatched import os
 
 _PROGRESS_BYTES_A_SECOND = 4000  # limits how often a running cell's record is written again
 
-_recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
-
-
-@dataclass
-class Measurement:
-    """Filled in when the `with` block ends."""
-
-    ram: Span
-    sampled: bool
-
 
 class Recorder:
     """One for a kernel process. Any thread may call it. While it is stopped, cells and runs are ignored."""
@@ -63,7 +51,8 @@ class Recorder:
         self._serial = 0
         self._progress_due = 0.0
         self._bind_to_this_process()
-        _recorders.add(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def _bind_to_this_process(self) -> None:
         self._lock = threading.RLock()
@@ -126,7 +115,7 @@ class Recorder:
             if self._cell is None:
                 return None
             self.end_statement()
-            span = self._meter.spans.begin(may_share=True)
+            span = self._meter.begin(may_share=True)
             self._cell.begin_statement(line, span)
             self._write_progress()
             self._place_ceiling()
@@ -140,22 +129,11 @@ class Recorder:
             self._cell.end_statement()
             return span
 
-    def end_cell(self, status: CellStatus) -> Cell:
-        """End the cell, and whatever statement, run or epoch is still open."""
+    def end_cell(self, status: CellStatus) -> Cell | None:
+        """End the cell, if one is open, and whatever statement, run or epoch is still open in it."""
         with self._lock:
-            cell = self._cell
-            if cell is None:  # watching began or ended inside it
-                with self.measure() as now:
-                    pass
-                return Cell(
-                    execution_count=None,
-                    cell_id=None,
-                    started_at=clock.now(),
-                    seconds=0.0,
-                    status=status,
-                    ram=now.ram,
-                    peak_sampled=True,
-                )
+            if (cell := self._cell) is None:
+                return None
             try:
                 self.guard.end_cell()
                 if self.guard.size:
@@ -219,19 +197,17 @@ class Recorder:
             return run
 
     @contextlib.contextmanager
-    def measure(self, *, reset_peak: bool | None = None) -> Iterator[Measurement]:
-        """A span inside whatever else is open. `reset_peak` applies only while we are stopped."""
+    def measure(self, *, reset_peak: bool | None = None) -> Iterator[OpenSpan]:
+        """Open a span inside whatever else is open. `reset_peak` applies only while we are stopped."""
         with self._lock:
             if reset_peak is not None and not self._started:
                 self._meter.reset_peak = reset_peak
             span = self._meter.begin()
-        measurement = Measurement(span.ram, sampled=True)
         try:
-            yield measurement
+            yield span
         finally:
             with self._lock:
                 self._meter.end(span)
-                measurement.ram, measurement.sampled = span.ram, not span.exact
                 if not self._started:
                     self._meter.close(if_unused=True)
 
@@ -245,9 +221,7 @@ class Recorder:
     @property
     def level(self) -> int | None:
         """Return the latest reading less the pages of files, or None if a GPU or a child needs following."""
-        with self._lock:
-            is_all = self._started and not (self._gpus.in_use or may_have_children())
-            return self._meter.spans.latest.firm if is_all else None
+        return None if self._gpus.in_use or may_have_children() else self._meter.latest.firm
 
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
@@ -357,7 +331,7 @@ class Recorder:
         if self.guard.is_hard and self._cell:
             # With no sampler to move it, the ceiling would be a fixed limit.
             lifted = self._cell.is_reserving or bool(self._sampler.problem)
-            if self.guard.place_ceiling(self._meter.spans.latest.firm, lifted=lifted):
+            if self.guard.place_ceiling(self._meter.latest.firm, lifted=lifted):
                 self._send_settings()
 
     def _sample_if_needed(self) -> None:
@@ -372,12 +346,3 @@ class Recorder:
         self._sampler.release()
         self._meter.close()
         self._bind_to_this_process()
-
-
-def _after_fork() -> None:
-    for recorder in _recorders:
-        recorder._leave_to_parent()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.cell import Source
@@ -32,15 +31,6 @@ class _Binding:
     dropped_by: Origin | None = None  # set when its cell is edited and runs again without binding it
 
 
-class _Names(NamedTuple):
-    """What the statements of a cell have between them."""
-
-    statements: list[Statement]
-    reads: set[str]
-    deferred: set[str]
-    touched: frozenset[str]
-
-
 class Lineage:
     def __init__(self) -> None:
         self.touched: frozenset[str] = frozenset()  # read, bound or deleted by the latest cell
@@ -53,8 +43,11 @@ class Lineage:
         self._ahead: deque[Statement] = deque()  # the running cell's statements that have not finished
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        statements, all_reads, deferred, touched = _names_in(source.text)
-        self._cell, self._ahead, self.statements = (execution_count, cell_id), deque(statements), statements
+        statements = self.statements = _analysed(source.text)
+        self._cell, self._ahead = (execution_count, cell_id), deque(statements)
+        all_reads = {name for one in statements for name in one.reads}
+        deferred = {name for one in statements for name in one.deferred}
+        changed = {root_name(path) for one in statements for path in one.binds | one.deletes}
         dropped = self._note_edit(source) if statements else set()
         if cell_id is not None and statements:
             self._deferred_by_cell.pop(cell_id, None)
@@ -65,7 +58,7 @@ class Lineage:
                 del self._reads_by_cell[next(iter(self._reads_by_cell))]
         if deferred:
             self._deferred_by_cell.setdefault(cell_id, set()).update(deferred)
-        self.touched = touched | dropped
+        self.touched = frozenset(all_reads | deferred | changed | dropped)
 
     def reach(self, line: int) -> None:
         """Record that everything above this line of the running cell has run."""
@@ -171,9 +164,5 @@ def _is_held_out(name: str) -> bool:
 
 
 @lru_cache(maxsize=64)  # the same few cells are run again and again
-def _names_in(text: str) -> _Names:
-    statements = analyse(Source(text))
-    reads = {name for one in statements for name in one.reads}
-    deferred = {name for one in statements for name in one.deferred}
-    changed = {root_name(path) for one in statements for path in one.binds | one.deletes}
-    return _Names(statements, reads, deferred, frozenset(reads | deferred | changed))
+def _analysed(text: str) -> list[Statement]:
+    return analyse(Source(text))

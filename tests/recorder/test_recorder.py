@@ -40,7 +40,7 @@ def test_each_nested_span_keeps_its_own_peak(started):
     cell = started.end_cell("interrupted")
     assert (rise(cell.ram), cell.peak_line, cell.title) == (about(90 * MB), 2, "model.fit()")
     assert [rise(epoch.ram) for epoch in cell.runs[0].epochs] == [about(60 * MB), about(20 * MB)]
-    assert (rise(inner.ram), inner.sampled) == (about(10 * MB), False)
+    assert (rise(inner.ram), inner.exact) == (about(10 * MB), True)
     assert read_update("k").cells == started.cells() == (cell,)
     assert [(tick.cell, tick.epoch) for tick in read_update("k").epochs] == [(1, 0), (1, 1)]
 
@@ -90,7 +90,7 @@ def test_endless_runs_and_epochs_keep_the_first_the_last_and_the_peak(started):
 
 def test_calls_that_an_interrupt_left_unpaired_do_no_harm(started):
     started.end_statement()
-    assert started.end_cell("ok").run_count == 0
+    assert started.end_cell("ok") is None
     started.begin_cell(execution_count=1, cell_id=None, source="")
     started.begin_statement(1)
     started.begin_statement(2)
