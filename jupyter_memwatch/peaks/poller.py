@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import closing
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.peaks.gauge import Gauge
 from jupyter_memwatch.peaks.pace import STEADY
+from jupyter_memwatch.probes.process import ProcessMemory
 
 _LINGER = 1.0  # seconds that it stays up after a statement, so that a run of cells wakes it once
 _LATE = 0.004  # beyond the interpreter's switch interval
 
 
 class Poller:
-    def __init__(self, look: Callable[[Gauge], float | None]) -> None:
+    def __init__(self, look: Callable[[ProcessMemory], float | None]) -> None:
         """`look` returns the seconds until it wants to be called again, or None if nothing is running."""
         self._look = look
         self._thread: threading.Thread | None = None
@@ -58,7 +58,7 @@ class Poller:
         sys.setprofile(None)
         thread, alarm = threading.current_thread(), self._alarm
         interval, busy_at = None, clock.monotonic()
-        with closing(Gauge()) as gauge:
+        with closing(ProcessMemory()) as gauge:
             while self._thread is thread:
                 # From the last reading: the GIL may have been lost at any time since.
                 self._due = self._due + interval if interval else clock.monotonic() + STEADY

@@ -14,14 +14,13 @@ from jupyter_memwatch.model import Contributor, PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import NOISE, Charges
 from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer
-from jupyter_memwatch.peaks.gauge import Gauge
 from jupyter_memwatch.peaks.pace import MIN_RISE, SLOW, Pace
 from jupyter_memwatch.peaks.pause import main_thread_paused, no_collection
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
 from jupyter_memwatch.peaks.stack import Position, StackReader, failed, running
 from jupyter_memwatch.peaks.variables import Look, look_at_variables
-from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.probes.process import ProcessMemory, resident
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.unpatched import os
@@ -146,7 +145,7 @@ class PeakTracker:
             users, library, cell_names=names, fences=self._fences(), rss=rss, seconds=seconds
         )
 
-    def _look_safely(self, gauge: Gauge) -> float | None:
+    def _look_safely(self, gauge: ProcessMemory) -> float | None:
         try:
             return self._look(gauge)
         except MemoryError:  # under a limit on the process, which the cell is about to hit too
@@ -155,7 +154,7 @@ class PeakTracker:
             self._faults.record(error)
             return SLOW
 
-    def _look(self, gauge: Gauge) -> float | None:
+    def _look(self, gauge: ProcessMemory) -> float | None:
         """Return the time until the next look, or None if no statement is running."""
         with self._lock:
             if self._open is None:
@@ -172,8 +171,9 @@ class PeakTracker:
             self._on_change(changed)
         return interval
 
-    def _charge(self, charges: Charges, gauge: Gauge) -> None:
-        rss, high_water = gauge.levels()
+    def _charge(self, charges: Charges, gauge: ProcessMemory) -> None:
+        rss, _, mark = gauge.read()
+        high_water = mark or 0
         is_late, stack = self._poller.is_late(), None
         if charges.has_risen(rss, high_water) and _HAS_GIL():
             with no_collection:
@@ -182,7 +182,7 @@ class PeakTracker:
                 stack = stack or self._stacks.read(running(_main_thread_id()))
         charges.see(rss, high_water, stack, late=is_late)
 
-    def _size(self, charges: Charges, gauge: Gauge) -> None:
+    def _size(self, charges: Charges, gauge: ProcessMemory) -> None:
         began = clock.thread_time()
         if _HAS_GIL():
             with main_thread_paused() as is_waiting:

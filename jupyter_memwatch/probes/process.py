@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import re
 import sys
 from typing import NamedTuple
@@ -11,12 +12,16 @@ import psutil
 
 from jupyter_memwatch.probes import macos
 from jupyter_memwatch.probes.high_water import RECORD
+from jupyter_memwatch.probes.malloc import c_function
 from jupyter_memwatch.unpatched import os
 
 PROC = "/proc" if sys.platform == "linux" else os.devnull  # elsewhere, "/proc" would be some other folder
 
 _COUNTERS = re.compile(rb"\nVmHWM:\s+(\d+) kB\nVmRSS:\s+(\d+) kB\n(?:RssAnon:.*\nRssFile:\s+(\d+))?")
 _STATUS_BYTES = 16384  # the counters follow the list of groups, which can be long
+# Unlike os.pread, this keeps the GIL. Otherwise the main thread would run on for some milliseconds, and the
+# tracker's reading would belong to another line than the stack that it takes next.
+_pread = c_function("pread", ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_long)
 
 
 class Memory(NamedTuple):
@@ -37,6 +42,7 @@ class ProcessMemory:
         self._pid = pid or os.getpid()
         self._process: psutil.Process | None = None
         self._clear_refs: int | None = None
+        self._text = ctypes.create_string_buffer(_STATUS_BYTES)
         self._status = _open(f"{PROC}/{self._pid}/status", os.O_RDONLY)
         if (first := self._read_counters()) is None:  # gVisor has the file without them
             self.close()
@@ -72,13 +78,8 @@ class ProcessMemory:
             _close(descriptor)
 
     def _read_counters(self) -> Memory | None:
-        if self._status is None:
-            return None
-        try:
-            found = _COUNTERS.search(os.pread(self._status, _STATUS_BYTES, 0))
-        except OSError:
-            return None
-        if found is None:
+        length = -1 if self._status is None else _pread(self._status, self._text, _STATUS_BYTES, 0)
+        if length < 0 or (found := _COUNTERS.search(self._text, 0, length)) is None:
             return None
         high_water, rss, file = found.groups()
         return Memory(int(rss) << 10, int(file) << 10 if file else None, int(high_water) << 10)
