@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from jupyter_memwatch import clock
 from jupyter_memwatch.model import Cell, CellStatus, PeakAt, Run, Span
 from jupyter_memwatch.recorder import retention
@@ -51,9 +49,9 @@ class OpenCell:
     def add(self, run: Run) -> None:
         retention.keep(self._runs, run, retention.MAX_RUNS, retention.run_peak, retention.run_length)
 
-    def record(self, status: CellStatus, open_runs: Sequence[Run] = ()) -> Cell:
+    def record(self, status: CellStatus, open_run: Run | None = None) -> Cell:
         self._note_peak()
-        span, runs = self.span, [*self._runs, *open_runs]
+        span, runs = self.span, [*self._runs, open_run] if open_run else self._runs
         return Cell(
             execution_count=self._execution_count,
             cell_id=self._cell_id,
@@ -73,7 +71,7 @@ class OpenCell:
             peak_source=self._text(self._peak_line),
             line=self._line,
             line_source=self._text(self._line),
-            in_run=bool(open_runs),
+            in_run=open_run is not None,
         )
 
     def _note_peak(self) -> None:

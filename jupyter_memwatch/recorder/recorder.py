@@ -19,7 +19,6 @@ from jupyter_memwatch.model import (
     Gpu,
     PeakAt,
     Ram,
-    Run,
     RunKind,
     Snapshot,
 )
@@ -30,7 +29,7 @@ from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
 from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.open_cell import OpenCell
-from jupyter_memwatch.recorder.runs import OpenRuns
+from jupyter_memwatch.recorder.runs import MeasuredRun
 from jupyter_memwatch.recorder.sampler import SamplerSettings
 from jupyter_memwatch.recorder.sampler_process import SamplerProcess
 from jupyter_memwatch.recorder.spans import OpenSpan
@@ -62,7 +61,7 @@ class Recorder:
         self._meter = Meter(self._writer.journal, self._gpus)
         self._cell: OpenCell | None = None
         self._clusters: dict[str, curve.ClusterFigures] = {}
-        self._runs = OpenRuns(self._meter, self._child_memory)
+        self._run: MeasuredRun | None = None
         self._totals = Totals(self._meter, self._child_memory)
         self.guard = KernelGuard(self._limits)
 
@@ -84,7 +83,7 @@ class Recorder:
             if not self._started:
                 return
             try:
-                self._end_runs()
+                self.end_run()
                 if self._cell:
                     self.end_cell("ok")
             finally:
@@ -138,7 +137,7 @@ class Recorder:
                 self.guard.end_cell()
                 if self.guard.size:
                     self._send_settings(may_guard=False)  # first, to call off the guard
-                self._end_runs()
+                self.end_run()
                 self.end_statement()
                 self._meter.end(cell.span, may_share=True)
                 cell.total = self._totals.end_cell(cell.span)
@@ -172,29 +171,32 @@ class Recorder:
             self._writer.amend_cell(serial, clusters=clusters)
 
     def begin_run(self, kind: RunKind, framework: str | None = None) -> None:
+        """Begin a run, and end any other. The caller decides which of two nested runs counts."""
         with self._lock:
             if self._started:
-                self._runs.begin(kind, framework)
+                self.end_run()
+                self._run = MeasuredRun(kind, framework, self._meter, self._child_memory)
                 if self._cell:
                     self._cell.run_count += 1
 
     def begin_epoch(self, epoch: int) -> None:
         with self._lock:
-            if kind := self._runs.begin_epoch(epoch):
-                self._writer.write_tick(EpochStart(clock.now(), self._serial, kind, epoch))
+            if self._run:
+                self._run.begin_epoch(epoch)
+                self._writer.write_tick(EpochStart(clock.now(), self._serial, self._run.kind, epoch))
                 self._write_progress(if_changed=True)
 
     def end_epoch(self) -> Epoch | None:
         with self._lock:
-            return self._runs.end_epoch()
+            return self._run.end_epoch() if self._run else None
 
-    def end_run(self) -> Run | None:
+    def end_run(self) -> None:
         with self._lock:
-            run = self._runs.end()
+            self.end_epoch()
+            run, self._run = self._run, None
             if run and self._cell:
-                self._cell.add(run)
+                self._cell.add(run.record())
                 self._write_progress(if_changed=True)
-            return run
 
     @contextlib.contextmanager
     def measure(self, *, reset_peak: bool | None = None) -> Iterator[OpenSpan]:
@@ -216,7 +218,7 @@ class Recorder:
             if self._cell is None:
                 return tuple(self._writer.history.cells)
             self._meter.update()
-            return (*self._writer.history.cells, self._cell.record("running", self._runs.records()))
+            return (*self._writer.history.cells, self._so_far(self._cell))
 
     @property
     def level(self) -> int | None:
@@ -283,10 +285,6 @@ class Recorder:
             own = problems.describe(self._writer, self._sampler, self._meter, self.guard.size)
             return (*(own if self._started else ()), *self._gpus.problems())
 
-    def _end_runs(self) -> None:
-        while self.end_run():
-            pass
-
     def _republish_gpus(self) -> None:
         with self._lock:
             if self._started and self._writer.state:
@@ -301,13 +299,16 @@ class Recorder:
             return ChildMemory(row.children, row.children_private or 0) if row and row.children else None
         return children
 
+    def _so_far(self, cell: OpenCell) -> Cell:
+        return cell.record("running", self._run.record() if self._run else None)
+
     def _write_progress(self, *, if_changed: bool = False) -> None:
         if self._cell is None:
             return
         written = self._writer.running
-        if if_changed and written and written.in_run == bool(self._runs):
+        if if_changed and written and written.in_run == bool(self._run):
             return
-        size = self._writer.write_cell(self._cell.record("running", self._runs.records()))
+        size = self._writer.write_cell(self._so_far(self._cell))
         self._progress_due = clock.monotonic() + 1 + size / _PROGRESS_BYTES_A_SECOND
 
     def _send_settings(self, *, may_guard: bool = True) -> None:

@@ -49,23 +49,14 @@ def test_a_cell_that_takes_nothing_has_no_peak_line(started):
     assert run_cell(started, int, int).peak_line is None
 
 
-def test_runs_nest_and_belong_to_their_threads(started):
-    def predict():
-        started.begin_run("predict")
-        started.begin_epoch(0)
-
+def test_a_run_that_was_never_ended_ends_with_the_next_or_with_the_cell(started):
     started.begin_cell(execution_count=1, cell_id=None, source="")
-    started.begin_run("fit")
-    started.begin_epoch(7)
-    thread = threading.Thread(target=predict)
-    thread.start()
-    thread.join()
-    started.begin_run("evaluate")
-    assert started.end_run().kind == "evaluate"
-    assert started.end_epoch().epoch == 7
+    for kind in ("fit", "predict"):
+        started.begin_run(kind)
+        started.begin_epoch(7)
     cell = started.end_cell("ok")
-    assert (cell.run_count, [run.kind for run in cell.runs]) == (3, ["evaluate", "fit", "predict"])
-    assert started.end_run() is started.end_epoch() is None
+    assert [(run.kind, run.epochs[0].epoch) for run in cell.runs] == [("fit", 7), ("predict", 7)]
+    assert (cell.run_count, started.end_epoch()) == (2, None)
 
 
 def test_endless_runs_and_epochs_keep_the_first_the_last_and_the_peak(started):
@@ -145,6 +136,7 @@ psutil.Process.memory_info = lambda self: type("Info", (), {"rss": memory_info(s
 sys.platform = "win32"
 from jupyter_memwatch.probes import children, process
 del process.os.pread, process.os.register_at_fork
+process._pread = None
 process.PROC = "/nowhere"
 from jupyter_memwatch.recorder.recorder import Recorder
 recorder = Recorder(kernel_id="k", notebook=None)
