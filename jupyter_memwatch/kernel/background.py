@@ -30,7 +30,8 @@ class BackgroundThread:
 
     def wake(self, beats: int = 1) -> None:
         self._beats_left, self._level = max(self._beats_left, beats), None
-        self._woken.set()
+        if not self._woken.is_set():  # far cheaper than setting it again
+            self._woken.set()
 
     def may_skip(self, level: int | None) -> bool:
         """While memory stays level there is little to judge or to show, so one beat in four is enough."""

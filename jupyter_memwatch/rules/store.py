@@ -65,17 +65,17 @@ class Findings:
         return any(self._faults.shield(rule.wants_full_scan, facts, cell) for rule in rules)
 
     def review(self, facts: Facts) -> list[Finding]:
-        """After a cell, or on request. Returns the findings to show at once."""
+        """Run the rules after a cell, or on request. Return the findings to show at once."""
         fresh = self._ask("on_scan", facts, facts.scan) if facts.scan else []
         fresh += self._ask("on_cell_end", facts, facts.cell) if facts.cell else self._ask("on_review", facts)
         return self._update(facts, fresh, self._rules)
 
     def progress(self, facts: Facts, event: Event) -> list[Finding]:
-        """While a cell runs. Returns the findings to show at once."""
+        """Run the rules while a cell runs. Return the findings to show at once."""
         return self._update(facts, self._ask("on_progress", facts, event), self._rules_with("on_progress"))
 
     def cluster_changed(self, facts: Facts) -> list[Finding]:
-        """Returns the findings to show at once."""
+        """Return the findings to show at once."""
         return self._update(facts, self._ask("on_cluster", facts), self._rules_with("on_cluster"))
 
     def dismiss(self, finding_id: str) -> None:
@@ -106,12 +106,13 @@ class Findings:
         raise Refusal("That advice is out of date, so nothing was changed. Look at the advice again.")
 
     def _ask(self, hook: str, *arguments: object) -> list[tuple[Rule, Claim]]:
-        def claims_of(rule: Rule) -> list[tuple[Rule, Claim]]:
-            return [(rule, claim) for claim in getattr(rule, hook)(*arguments)]
-
-        return [
-            pair for rule in self._rules_with(hook) for pair in self._faults.shield(claims_of, rule) or ()
-        ]
+        found: list[tuple[Rule, Claim]] = []
+        for rule in self._rules_with(hook):
+            try:
+                found += [(rule, claim) for claim in getattr(rule, hook)(*arguments)]
+            except Exception as error:  # noqa: BLE001 - as `Faults.shield`, without its two calls a rule
+                self._faults.record(error)
+        return found
 
     def _update(self, facts: Facts, fresh: list[tuple[Rule, Claim]], asked: Sequence[Rule]) -> list[Finding]:
         kept = {
