@@ -15,6 +15,9 @@ from tests.support.main_job import show_widget, tell
 TARGET = 1.02
 _PAIRS = 24
 _ROUNDS = 16
+# Of two kernels that do the same work on one core, the one behind can take far longer to get new pages. A
+# watched kernel soon falls behind, so one row shows what that alone costs, and one cancels it.
+_LATE, _HEAD_START = 0.05, 0.5  # seconds
 _MODEL = """
     import keras, numpy as np
     X = np.random.default_rng(0).random((40_000, 200), dtype="float32")
@@ -53,6 +56,15 @@ def measure() -> Table:
                 ratios = [_side_by_side(one, other, work, watch) for _ in range(_ROUNDS)]
                 figure = table.judge(median(ratios), target, "{:.3f}×")
                 table.add("", label, figure, "{:.3f} to {:.3f}".format(*_interval(ratios)))
+            for label, watch, delays in (
+                (f"the control, with one kernel {_LATE} s late", False, [_LATE]),
+                ("processor time, each ahead by turns", True, [_HEAD_START, -_HEAD_START]),
+            ):
+                ratios = [
+                    geometric_mean([_side_by_side(one, other, work, watch, delay) for delay in delays])
+                    for _ in range(_ROUNDS // 2)
+                ]
+                table.add("", label, f"{median(ratios):.3f}×", "{:.3f} to {:.3f}".format(*_interval(ratios)))
     return table
 
 
@@ -67,23 +79,28 @@ def _by_turns(running: Any, work: str) -> list[float]:
     return ratios
 
 
-def _side_by_side(one: Any, other: Any, work: str, watch: bool) -> float:
+def _side_by_side(one: Any, other: Any, work: str, watch: bool, delay: float = 0.0) -> float:
     """Two kernels that share a core see the same drift in its speed. Swapping them cancels their own."""
     ratios = []
     for ours, plain in ((one, other), (other, one)):
         plain.run("%memwatch off")
         _set_watching(ours, watch)
-        ours_time, plain_time = _processor_times([ours, plain], work)
+        ours_time, plain_time = _processor_times([ours, plain], work, delay)
         ratios.append(ours_time / plain_time)
     return geometric_mean(ratios)
 
 
-def _processor_times(kernels: list[Any], work: str) -> list[float]:
+def _processor_times(kernels: list[Any], work: str, delay: float = 0.0) -> list[float]:
+    """The first kernel starts `delay` seconds after the second."""
     cores = os.sched_getaffinity(0)
     _pin(kernels, {max(cores)})
     starts = [running.eval(_PROCESSOR_TIME) for running in kernels]
-    for running, request in [(running, running.send(work)) for running in kernels]:
-        running.wait(request)
+    leader, follower = kernels[::-1] if delay > 0 else kernels
+    first = leader.send(work)
+    time.sleep(abs(delay))
+    second = follower.send(work)
+    leader.wait(first)
+    follower.wait(second)
     ends = [running.eval(_PROCESSOR_TIME) for running in kernels]
     _pin(kernels, cores)
     return [end - start for start, end in zip(starts, ends, strict=True)]
