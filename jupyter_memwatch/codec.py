@@ -59,9 +59,10 @@ def _shape(kind: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _as_dict(record: Any) -> dict[str, Any]:
-    if not dataclasses.is_dataclass(record):
+    if not hasattr(record, "__dataclass_fields__"):
         return dict(record)
-    plain, kind = vars(record).copy(), cast("type", type(record))
+    plain: dict[str, Any] = vars(record).copy()
+    kind = record.__class__
     if keys := private_keys(kind):
         plain["_view"] = {key: plain.pop(name) for name, key in keys.items()}
         for name in derived_types(kind):

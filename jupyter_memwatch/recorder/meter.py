@@ -26,16 +26,13 @@ class Meter:
     def __init__(self, journal: Journal, gpus: GpuWatch) -> None:
         self._journal, self._gpus = journal, gpus
         self._process: ProcessMemory | None = None
-        self._open: weakref.WeakSet[OpenSpan] = weakref.WeakSet()  # an interrupt can leave one unended
+        self._open: set[weakref.ref[OpenSpan]] = set()  # an interrupt can leave one that nobody will end
         self._position: log.Position | None = None
         self._read_at = self._followed_at = -math.inf
         self._rows: list[Row] = []
         self.latest = Memory(0, None, None)
         self.reset_peak = True
-
-    @property
-    def exact(self) -> bool:
-        return self._counters().resets_peak
+        self.exact = False  # the high-water mark can be reset
 
     def begin(self, *, vram: bool = False, may_share: bool = False) -> OpenSpan:
         """Open a span. With `may_share`, a fresh reading serves as its start."""
@@ -44,12 +41,13 @@ class Meter:
                 self._gpus.refresh(CELL_WAIT)
             self._update_gpus()
         self._read(may_share=may_share)
-        if self.latest.high_water != self.latest.rss and self._counters().reset_peak(self.latest):
-            self.latest = self.latest._replace(high_water=self.latest.rss)
+        if self._process and self.exact and self.latest.high_water != self.latest.rss:
+            self.exact = self._process.reset_peak(self.latest)
+            self.latest = self.latest._replace(high_water=self.latest.rss) if self.exact else self.latest
         span = OpenSpan(self.latest, exact=self.exact, has_vram=vram)
         if vram:
             span.see_gpus(self._gpus.readings())
-        self._open.add(span)
+        self._open.add(weakref.ref(span, self._open.discard))
         return span
 
     def update(self, *, vram: bool = False, may_share: bool = False) -> None:
@@ -75,7 +73,7 @@ class Meter:
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
         self.update(may_share=may_share)
-        self._open.discard(span)
+        self._open.discard(weakref.ref(span))
 
     def rows(self, since: float = 0.0) -> list[Row]:
         self._follow()
@@ -98,27 +96,27 @@ class Meter:
             self._process.close()
             self._process = None
 
-    def _counters(self) -> ProcessMemory:
-        if self._process is None:
-            self._process = ProcessMemory(reset_peak=self.reset_peak)
-            self.latest = self._process.read()
-        return self._process
+    def _spans(self) -> list[OpenSpan]:
+        return [span for reference in tuple(self._open) if (span := reference())]
 
     def _read(self, *, may_share: bool) -> None:
-        if may_share and clock.monotonic() - self._read_at < _FRESH_SECONDS:
+        if self._process is None:
+            self._process = ProcessMemory(reset_peak=self.reset_peak)
+            self.latest, self.exact = self._process.read(), self._process.resets_peak
+        elif may_share and clock.monotonic() - self._read_at < _FRESH_SECONDS:
             return
-        counters, record = self._counters(), self.latest.high_water
-        self.latest, self._read_at = counters.read(), clock.monotonic()
+        record = self.latest.high_water
+        self.latest, self._read_at = self._process.read(), clock.monotonic()
         high_water = self.latest.high_water
         # Without resets, the high-water mark still gives the peak of a span that raised it.
-        known = high_water if counters.resets_peak or (high_water or 0) > (record or 0) else None
-        for span in self._open:
+        known = high_water if self.exact or (high_water or 0) > (record or 0) else None
+        for span in self._spans():
             span.see(self.latest, known)
 
     def _update_gpus(self) -> None:
         self._follow_if_due()
         peaks, readings = self._gpus.read_live(), self._gpus.readings()
-        for span in self._open:
+        for span in self._spans():
             if span.has_vram:
                 span.see_gpus(readings)
                 span.see_gpu_peaks(peaks)
@@ -137,7 +135,7 @@ class Meter:
         news = [row for row in rows if row.t > seen_until]
         self._rows = rows if chunk.from_start else self._rows + news
         self._gpus.see(rows[-1])
-        for span in self._open:
+        for span in self._spans():
             for row in news:
                 if row.t >= span.started_at and not span.exact:
                     span.peak = max(span.peak, row.rss)

@@ -72,6 +72,7 @@ class Recorder:
             self._started = self._gpus.keep_open = True
             self._meter.close(if_unused=True)
             self._meter.reset_peak = reset_peak
+            self._meter.update()
             if self._writer.state is None:  # so that even an early crash has a limit to go by
                 self._writer.state = Snapshot(taken_at=clock.now(), ram=self.ram())
             self._writer.open()

@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -226,3 +227,11 @@ def test_updates_bring_each_thing_once(started):
     assert (later.reset, later.cells, later.state) == (False, (), None)
     assert all(sample.t < later.samples[0].t for sample in (*running.samples, *done.samples))
     assert started.samples(since=later.samples[0].t - 0.0001)[0] == later.samples[0]
+
+
+def test_quick_cells_cost_the_sampler_two_messages_in_all(started, monkeypatch):
+    monkeypatch.setattr(sampler_process, "json", mock.Mock(wraps=sampler_process.json))
+    for _ in range(20):
+        run_cell(started, int)
+    started.rest()
+    assert [call.args[0].busy for call in sampler_process.json.dumps.call_args_list] == [True, False]
