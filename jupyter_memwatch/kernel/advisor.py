@@ -191,7 +191,7 @@ class Advisor:
         )
 
     def _has_changed(self, cell: Cell) -> bool:
-        """Whether memory has moved since the last scan, or the cell touched a large variable."""
+        """Tell whether memory has moved since the last scan, or the cell touched a large variable."""
         min_bytes, touched = self._settings.min_bytes, self.lineage.touched
         if (
             self._scanned_at is None
@@ -200,8 +200,9 @@ class Advisor:
         ):
             return True
         # A new array that reuses freed memory doesn't move the resident size.
-        sizes = (array_bytes(self._shell.user_ns.get(name)) for name in islice(touched, _MAX_TOUCHED))
-        return not touched.isdisjoint(self.variables.large) or max(sizes, default=0) >= min_bytes
+        values = map(self._shell.user_ns.get, islice(touched, _MAX_TOUCHED))
+        largest = max(map(array_bytes, values), default=0)
+        return largest >= min_bytes or not touched.isdisjoint(self.variables.large)
 
     @no_collection()
     def _scan(self, facts: Facts, *, quick: bool) -> list[Finding]:

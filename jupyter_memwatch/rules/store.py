@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from itertools import repeat
+from typing import Any, Literal, NamedTuple
 
 from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Faults, Refusal
@@ -42,27 +43,25 @@ class Findings:
     def __init__(self, rules: Sequence[Rule], faults: Faults) -> None:
         self.open: tuple[Finding, ...] = ()  # failures first, then by what there is to gain
         self._rules, self._faults = rules, faults
-        self._by_hook: dict[str, list[Rule]] = {}
+        self._by_hook: dict[str, dict[Rule, Callable[..., Any]]] = {}
         self._entries: dict[str, _Entry] = {}
         self._buttons: dict[tuple[str, str], _Button] = {}
         self._cards: list[Finding] = []
         self._dismissed: dict[str, object] = {}  # with the identity then: new data makes a new finding
 
-    def _rules_with(self, hook: str) -> list[Rule]:
-        """Most rules leave most hooks alone, and every cell would pay for calling them."""
-        if hook not in self._by_hook:
-            self._by_hook[hook] = [
-                rule for rule in self._rules if getattr(type(rule), hook) is not getattr(Rule, hook)
-            ]
-        return self._by_hook[hook]
+    def _hooks(self, name: str) -> dict[Rule, Callable[..., Any]]:
+        """Return the rules' own methods of this name. Most leave most hooks alone, and so aren't called."""
+        if name not in self._by_hook:
+            rules = [rule for rule in self._rules if getattr(type(rule), name) is not getattr(Rule, name)]
+            self._by_hook[name] = {rule: getattr(rule, name) for rule in rules}
+        return self._by_hook[name]
 
-    def notify(self, hook: _Notice) -> None:
-        for rule in self._rules_with(hook):
-            self._faults.shield(getattr(rule, hook))
+    def notify(self, name: _Notice) -> None:
+        for hook in self._hooks(name).values():
+            self._faults.shield(hook)
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
-        rules = self._rules_with("wants_full_scan")
-        return any(self._faults.shield(rule.wants_full_scan, facts, cell) for rule in rules)
+        return any(self._faults.shield(hook, facts, cell) for hook in self._hooks("wants_full_scan").values())
 
     def review(self, facts: Facts) -> list[Finding]:
         """Run the rules after a cell, or on request. Return the findings to show at once."""
@@ -72,11 +71,11 @@ class Findings:
 
     def progress(self, facts: Facts, event: Event) -> list[Finding]:
         """Run the rules while a cell runs. Return the findings to show at once."""
-        return self._update(facts, self._ask("on_progress", facts, event), self._rules_with("on_progress"))
+        return self._update(facts, self._ask("on_progress", facts, event), self._hooks("on_progress"))
 
     def cluster_changed(self, facts: Facts) -> list[Finding]:
         """Return the findings to show at once."""
-        return self._update(facts, self._ask("on_cluster", facts), self._rules_with("on_cluster"))
+        return self._update(facts, self._ask("on_cluster", facts), self._hooks("on_cluster"))
 
     def dismiss(self, finding_id: str) -> None:
         """An empty id restores them all."""
@@ -105,16 +104,18 @@ class Findings:
                 return button
         raise Refusal("That advice is out of date, so nothing was changed. Look at the advice again.")
 
-    def _ask(self, hook: str, *arguments: object) -> list[tuple[Rule, Claim]]:
+    def _ask(self, name: str, *arguments: object) -> list[tuple[Rule, Claim]]:
         found: list[tuple[Rule, Claim]] = []
-        for rule in self._rules_with(hook):
+        for rule, hook in self._hooks(name).items():
             try:
-                found += [(rule, claim) for claim in getattr(rule, hook)(*arguments)]
+                found += zip(repeat(rule), list(hook(*arguments)))
             except Exception as error:  # noqa: BLE001 - as `Faults.shield`, without its two calls a rule
                 self._faults.record(error)
         return found
 
-    def _update(self, facts: Facts, fresh: list[tuple[Rule, Claim]], asked: Sequence[Rule]) -> list[Finding]:
+    def _update(
+        self, facts: Facts, fresh: list[tuple[Rule, Claim]], asked: Collection[Rule]
+    ) -> list[Finding]:
         kept = {
             key: entry
             for key, entry in self._entries.items()
