@@ -68,6 +68,7 @@ class Channel:
         self._number, self._cursor = 0, ""
         self._beats, self._greeted = 0, False
         self._promised_more = False
+        self._has_skipped_a_cell = False  # since the last push
         self._lock = threading.Lock()
 
     def greet(self, number: int = 0, cursor: str = "") -> None:
@@ -76,20 +77,24 @@ class Channel:
             self._greeted = True
             self._push_after(number, cursor)
 
-    def push(self) -> None:
+    def push(self) -> bool:
+        """Return whether another push is promised. That spares each of a run of quick cells its own."""
         with self._lock:
             self._beats += 1
             is_whole = self._beats in _WHOLE_PUSHES and not self._greeted
-            self._push_after(self._number, "" if is_whole else self._cursor)
+            self._push_after(self._number, "" if is_whole else self._cursor, more=self._has_skipped_a_cell)
+            return self._promised_more
 
     def push_before_idle(self, *, has_news: bool) -> None:
-        """It promises a further push, which the view asks for if none comes. That covers quick cells too."""
+        """Push, and promise a further push, which the view asks for if none comes."""
         with self._lock:
-            if has_news or not self._promised_more:
+            self._has_skipped_a_cell = self._promised_more and not has_news
+            if not self._has_skipped_a_cell:
                 self._push_after(self._number, self._cursor, more=True)
 
     def _push_after(self, number: int, cursor: str, *, more: bool = False) -> None:
         update = self._read(cursor)
         self._number, self._cursor, self._promised_more = self._number + 1, update.cursor, more
+        self._has_skipped_a_cell = False
         place = {"number": self._number, "after": number, "more": more}
         self._send({"type": "update", "update": to_plain(update), **place})

@@ -312,12 +312,12 @@ class Session:
         else:
             self.faults.shield(self.recorder.rest)
         self.faults.shield(self._publish_if_changed)
-        self._push()
-        return running
+        return self._push() or running
 
-    def _push(self) -> None:
-        for channel in tuple(self.channels):
-            self.faults.shield(channel.push)
+    def _push(self) -> bool:
+        """Return whether a view has been promised another push."""
+        promises = [self.faults.shield(channel.push) for channel in tuple(self.channels)]
+        return any(promises)
 
     def _at_exit(self) -> None:
         if os.getpid() == self._pid:  # a forked child inherits our exit handler

@@ -63,13 +63,14 @@ def test_quick_cells_share_a_push_and_each_push_names_the_one_before():
     for _ in range(2):
         for _ in range(3):
             channel.push_before_idle(has_news=False)
-        channel.push()
+        assert channel.push()
+    assert not channel.push()
     channel.greet(2, "..")
     places = [(one["after"], one["number"], one["more"], len(one["update"]["cursor"])) for one in sent]
     assert places == [
         (0, 1, False, 1),
         (1, 2, True, 2),
-        (2, 3, False, 3),
+        (2, 3, True, 3),
         (3, 4, True, 4),
         (4, 5, False, 5),
         (2, 6, False, 3),
