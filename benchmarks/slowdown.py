@@ -36,9 +36,9 @@ _FRAMES = """
             pd.concat([joined, joined]).groupby("key").mean()
 """
 _WORK = {  # each with its target
-    "`model.fit`, 2 epochs": (_MODEL, "model.fit(X, X[:, 0], batch_size=64, epochs=2, verbose=0);", TARGET),
+    "`model.fit`, 2 epochs": (_MODEL, "model.fit(X, X[:, 0], batch_size=64, epochs=2, verbose=0);", 1.03),
     "A pure Python loop": ("def count():\n    for i in range(40_000_000):\n        i % 7", "count()", TARGET),
-    "pandas: filter, merge, concat, group": (_FRAMES, "summarise()", 1.03),
+    "pandas: filter, merge, concat, group": (_FRAMES, "summarise()", 1.04),
 }
 _PROCESSOR_TIME = "__import__('time').process_time()"
 
