@@ -26,7 +26,7 @@ from jupyter_memwatch.heap.scan import Namespace, is_library_object
 from jupyter_memwatch.libraries.numpy import is_dense
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.source.later import names_used_by
-from jupyter_memwatch.source.statements import ANY_NAME
+from jupyter_memwatch.source.names import EVERY_NAME
 
 _MAX_OBJECTS, _MAX_ITEMS = 50_000, 1000  # in all, and of one container
 _CHUNK = 2**17  # values
@@ -133,7 +133,7 @@ class _Reach:
             if id(obj) in ids:
                 return True
             self._add(self._inside(obj))
-        return ANY_NAME in self._names or not self._names.isdisjoint(names)
+        return EVERY_NAME in self._names or not self._names.isdisjoint(names)
 
     def _add(self, objects: Iterable[Any]) -> None:
         for obj in objects:

@@ -44,7 +44,8 @@ from jupyter_memwatch.rules.variables import Variables, token_of
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.later import LaterCells
 from jupyter_memwatch.source.lineage import Lineage
-from jupyter_memwatch.source.statements import ANY_NAME, MAX_PARSED_LENGTH
+from jupyter_memwatch.source.names import EVERY_NAME
+from jupyter_memwatch.source.statements import MAX_PARSED_LENGTH
 from jupyter_memwatch.training.runs import Event
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.004, 0.25  # for the rules, after the walk
@@ -86,7 +87,7 @@ class Advisor:
         privacy.learn(source.text[:MAX_PARSED_LENGTH])  # the rest is read if it is ever quoted
         self.findings.notify("on_cell_begin")
         self.lineage.begin_cell(source, execution_count, cell_id)
-        self.accountant.moves.begin_cell(source)
+        self.accountant.moves.begin_cell(source, self.lineage.statements)
 
     def end_cell(self, cell: Cell, error: BaseException | None, **more: Any) -> list[Finding]:
         """Returns the findings to show under the cell. `more` are further fields of the facts."""
@@ -116,7 +117,7 @@ class Advisor:
     def expect(self, cells: Iterable[NotebookCell]) -> bool:
         """Takes note of the notebook's cells. True if that may change what is a leftover."""
         large = self.variables.large_data
-        finished = {ANY_NAME, *(name for name in large if self.lineage.leftover_evidence(name, large))}
+        finished = {EVERY_NAME, *(name for name in large if self.lineage.leftover_evidence(name, large))}
         before = self.later.wanted()
         self.later.tell(cells)
         return len(finished) > 1 and (
@@ -199,7 +200,7 @@ class Advisor:
         )
 
     def _has_changed(self, cell: Cell) -> bool:
-        """Whether memory has moved since the last scan, or the cell touched a large variable."""
+        """Tell whether memory has moved since the last scan, or the cell touched a large variable."""
         min_bytes, touched = self._settings.min_bytes, self.lineage.touched
         if (
             self._scanned_at is None
@@ -208,8 +209,9 @@ class Advisor:
         ):
             return True
         # A new array that reuses freed memory doesn't move the resident size.
-        sizes = (array_bytes(self._shell.user_ns.get(name)) for name in islice(touched, _MAX_TOUCHED))
-        return not touched.isdisjoint(self.variables.large) or max(sizes, default=0) >= min_bytes
+        values = map(self._shell.user_ns.get, islice(touched, _MAX_TOUCHED))
+        largest = max(map(array_bytes, values), default=0)
+        return largest >= min_bytes or not touched.isdisjoint(self.variables.large)
 
     @no_collection()
     def _scan(self, facts: Facts, *, quick: bool) -> list[Finding]:

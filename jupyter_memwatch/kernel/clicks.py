@@ -13,7 +13,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Cell
 from jupyter_memwatch.rules.reach import own_functions
 from jupyter_memwatch.source.later import names_used_by
-from jupyter_memwatch.source.statements import ANY_NAME
+from jupyter_memwatch.source.names import EVERY_NAME
 
 _OUTPUT = "Out"  # stands for the output history
 
@@ -46,7 +46,7 @@ class CellsSince:
             ending = "failed" if self._failed.status == "error" else "was interrupted"
             raise _refusal(f"{_name(self._failed.execution_count)} {ending} while the click was waiting")
         for name in names or [_OUTPUT]:
-            for mention in (name, ANY_NAME) if deletes else (ANY_NAME,):
+            for mention in (name, EVERY_NAME) if deletes else (EVERY_NAME,):
                 serial, count = self._mentioned.get(mention, (0, None))
                 if serial > seen:
                     raise _refusal(
@@ -58,8 +58,8 @@ class CellsSince:
         for function in own_functions(gc.get_referrers(namespace), namespace):
             code = function.__code__
             used = names_used_by(code)
-            changed = used if deletes or ANY_NAME in used else _assigned_by(code)
-            if name := next((name for name in names if {name, ANY_NAME} & changed), ""):
+            changed = used if deletes or EVERY_NAME in used else _assigned_by(code)
+            if name := next((name for name in names if {name, EVERY_NAME} & changed), ""):
                 raise _refusal(
                     f"a cell ran while the click was waiting, and {code.co_name}() may have changed {name}"
                 )

@@ -14,9 +14,9 @@ from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
+from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.peaks.tracker import PeakTracker
 from jupyter_memwatch.recorder.recorder import Recorder
-from jupyter_memwatch.source.cell import Source
 
 
 class ShellPeaks(PeakTracker):
@@ -25,27 +25,21 @@ class ShellPeaks(PeakTracker):
         shell: InteractiveShell,
         recorder: Recorder,
         faults: Faults,
-        tell: Callable[[PeakAt], None],
+        steps: StepLog,
         in_run: Callable[[], bool],
     ) -> None:
-        """`tell` is called from the tracker's thread, as a peak grows."""
-        self._recorder, self._tell = recorder, tell
-        self.lines = CellLines(partial(_count_of_file, shell), ShellNamespace(shell).inputs)
+        self._recorder, self._steps = recorder, steps
+        namespace = ShellNamespace(shell)
         super().__init__(
-            latest=recorder.latest_reading,
-            locate=self.lines.locate,
-            faults=faults,
+            CellLines(partial(_count_of_file, shell), namespace.inputs),
+            faults,
             on_change=self._changed,
             in_run=in_run,
-            fences=lambda: ShellNamespace(shell).roots().fences,
+            fences=lambda: namespace.roots().fences,
         )
 
-    def open_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        self.lines.begin_cell(source, execution_count, cell_id)
-        self.begin_cell(source.text, execution_count, cell_id)
-
     def close_cell(self, error: BaseException | None) -> PeakAt | None:
-        """Where memory ran out, the cell's record has the line that failed."""
+        """Put the peak in the cell's record: the line that failed, where memory ran out."""
         peak = self.end_cell(error if error is not None and libraries.shortage_in(error) else None)
         if peak is not None:
             self._recorder.note_peak(_for_the_journal(peak))
@@ -53,7 +47,7 @@ class ShellPeaks(PeakTracker):
 
     def _changed(self, peak: PeakAt) -> None:
         self._recorder.note_peak(_for_the_journal(peak), at_once=True)
-        self._tell(peak)
+        self._steps.see_peak(peak)
 
 
 def _count_of_file(shell: InteractiveShell, file: str) -> int | None:
@@ -67,5 +61,5 @@ def _count_of_file(shell: InteractiveShell, file: str) -> int | None:
 
 
 def _for_the_journal(peak: PeakAt) -> PeakAt:
-    """Without the details that only the rules need."""
+    """Leave out the details that only the rules need."""
     return replace(peak, callers=peak.callers[-4:], library_calls=(), arguments=())

@@ -28,7 +28,8 @@ from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
 from jupyter_memwatch.peaks.step_log import StepLog
-from jupyter_memwatch.recorder.recorder import Measurement, Recorder
+from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.runs import Event, Runs, Tick
@@ -80,7 +81,7 @@ class Session:
         self._runs = Runs(
             self.recorder, shell.user_ns, self.faults.shielded(self._progress), self._lock, self.faults
         )
-        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps.see_peak, self._runs.is_busy)
+        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
         if hasattr(os, "register_at_fork"):  # our thread may hold it at that moment, and is not copied
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -95,7 +96,7 @@ class Session:
         self._catch_up()
         self.recorder.start(reset_peak=self.settings.reset_peak)
         self._thread = BackgroundThread(self._beat)
-        self.faults.shield(self.peaks.start, resets_peak=self.recorder.has_exact_peaks)
+        self.faults.shield(self.peaks.start)
         self.hooks.install()
         atexit.register(self._at_exit)
         targets = [target for library in libraries.LIBRARIES for target in library.training_hooks(self._runs)]
@@ -166,7 +167,7 @@ class Session:
         finally:
             self._after_fix()
 
-    def measure(self) -> AbstractContextManager[Measurement]:
+    def measure(self) -> AbstractContextManager[OpenSpan]:
         return self.recorder.measure(reset_peak=self.settings.reset_peak)
 
     def expect(self, cells: Iterable[NotebookCell]) -> None:
@@ -195,30 +196,30 @@ class Session:
         self.clusters.begin_cell()
         self.recorder.begin_cell(execution_count=execution_count, cell_id=cell_id, source=source.text)
         self.steps.begin_cell(source, execution_count, cell_id)
-        self.faults.shield(self.peaks.open_cell, source, execution_count, cell_id)
+        self.faults.shield(self.peaks.begin_cell, source, execution_count, cell_id)
         self._wake()
 
     def begin_statement(self, line: int) -> None:
         with self._lock:
             self.faults.shield(self.advisor.lineage.reach, line)
-        self.recorder.begin_statement(line)
-        self.advisor.accountant.moves.begin_statement(line, self.recorder.firm)
-        self.peaks.begin_statement(line)
-        self.steps.begin_statement(line)
+        if span := self.recorder.begin_statement(line):
+            self.peaks.begin_statement(line, span)
+            self.steps.begin_statement(line, span)
 
     def end_statement(self) -> None:
+        """Make the one record of the statement, from the recorder's span and the tracker's peak."""
         self.faults.shield(self._runs.end_statement)
         span = self.recorder.end_statement()
-        peak = self.peaks.end_statement()
-        if span:
-            self.steps.end_statement(span, peak)
-        self.advisor.accountant.moves.end_statement(self.recorder.firm)
+        if span and (step := self.steps.end_statement(self.peaks.end_statement())):
+            self.advisor.accountant.moves.add(step, span.kept)
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peak = self.faults.shield(self.peaks.close_cell, error)
         cell = self.recorder.end_cell(status)
         self.faults.shield(self.steps.end_cell, error, peak)
         self._wake()
+        if cell is None:  # in a forked child, or if an interrupt kept the cell from being begun
+            return
         self.faults.shield(self._runs.close_abandoned)
         with self._lock:
             self.faults.shield(self.clusters.end_cell, cell, self.advisor.lineage.touched)
@@ -286,7 +287,7 @@ class Session:
             clusters=self.clusters.facts().clusters,
             findings=self.advisor.findings.open,
             notebook=self.notebook,
-            guard=self.recorder.guard,
+            guard=self.recorder.guard.size,
             problems=self._problems(),
             dismissed=self.advisor.findings.dismissed,
             scan_cut_short=self.advisor.is_cut_short,
@@ -305,13 +306,15 @@ class Session:
             if (thread := self._thread) and thread.may_skip(self.recorder.level):
                 return True
             self.faults.shield(self._progress, Tick(in_run=self._runs.in_run))
+        else:
+            self.faults.shield(self.recorder.rest)
         self.faults.shield(self._publish_if_changed)
-        self._push()
-        return running
+        return self._push() or running
 
-    def _push(self) -> None:
-        for channel in tuple(self.channels):
-            self.faults.shield(channel.push)
+    def _push(self) -> bool:
+        """Return whether a view has been promised another push."""
+        promises = [self.faults.shield(channel.push) for channel in tuple(self.channels)]
+        return any(promises)
 
     def _at_exit(self) -> None:
         if os.getpid() == self._pid:  # a forked child inherits our exit handler

@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import PeakAt, Span, Value
@@ -36,7 +35,7 @@ class Heap:
     holdings: tuple[Holding, ...] = ()
     acting_at_end: tuple[str, ...] = ()  # holders of an object with a finalizer, weak reference or memory map
 
-    @cached_property
+    @property
     def bytes(self) -> int:
         return sum(holding.bytes for holding in self.holdings)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from jupyter_memwatch import clock
 from jupyter_memwatch.model import Cell, CellStatus, PeakAt, Run, Span
 from jupyter_memwatch.recorder import retention
@@ -24,12 +22,11 @@ class OpenCell:
         self._title = next((line for line in map(str.strip, self._lines) if line and line[0] != "#"), "")
         self._line: int | None = None
         self._peak_line: int | None = None
-        self._line_peak = span.start
+        self._line_peak = span.first.rss
         self._runs: list[Run] = []
         self.run_count = 0
         self.total: Span | None = None  # known once it has ended
         self.peak_at: PeakAt | None = None
-        self.has_begun = False
 
     @property
     def is_our_own(self) -> bool:
@@ -38,12 +35,12 @@ class OpenCell:
 
     @property
     def is_reserving(self) -> bool:
-        """Whether the statement is an import or one of our fixes, which ask for far more than they use."""
+        """Tell whether the statement is an import or a fix of ours, which ask for far more than they use."""
         text = self._text(self._line) or ""
         return text.startswith(("import ", "from ", "%memwatch")) and ";" not in text
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
-        self._line, self.statement, self.has_begun = line, span, True
+        self._line, self.statement = line, span
 
     def end_statement(self) -> None:
         self._note_peak()
@@ -52,9 +49,9 @@ class OpenCell:
     def add(self, run: Run) -> None:
         retention.keep(self._runs, run, retention.MAX_RUNS, retention.run_peak, retention.run_length)
 
-    def record(self, status: CellStatus, open_runs: Sequence[Run] = ()) -> Cell:
+    def record(self, status: CellStatus, open_run: Run | None = None) -> Cell:
         self._note_peak()
-        span, runs = self.span, [*self._runs, *open_runs]
+        span, runs = self.span, [*self._runs, open_run] if open_run else self._runs
         return Cell(
             execution_count=self._execution_count,
             cell_id=self._cell_id,
@@ -74,14 +71,16 @@ class OpenCell:
             peak_source=self._text(self._peak_line),
             line=self._line,
             line_source=self._text(self._line),
-            in_run=bool(open_runs),
+            in_run=open_run is not None,
         )
 
     def _note_peak(self) -> None:
         if self.statement is None:
             return
         peak = self.statement.peak
-        if self._line == self._peak_line or is_new_peak(peak, over=self._line_peak, start=self.span.start):
+        if self._line == self._peak_line or is_new_peak(
+            peak, over=self._line_peak, start=self.span.first.rss
+        ):
             self._peak_line, self._line_peak = self._line, max(peak, self._line_peak)
 
     def _text(self, line: int | None) -> str | None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import sys
 import threading
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.messages import EpochStart, Sample, Update
@@ -21,68 +19,51 @@ from jupyter_memwatch.model import (
     Gpu,
     PeakAt,
     Ram,
-    Run,
     RunKind,
     Snapshot,
-    Span,
 )
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
-from jupyter_memwatch.probes.process import Memory
 from jupyter_memwatch.recorder import curve, problems, reader
-from jupyter_memwatch.recorder.ceiling import Ceiling
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
-from jupyter_memwatch.recorder.guard import room_left
+from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.open_cell import OpenCell
-from jupyter_memwatch.recorder.runs import OpenRuns
+from jupyter_memwatch.recorder.runs import MeasuredRun
 from jupyter_memwatch.recorder.sampler import SamplerSettings
 from jupyter_memwatch.recorder.sampler_process import SamplerProcess
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.recorder.totals import Totals
 from jupyter_memwatch.recorder.writer import Writer
 from jupyter_memwatch.unpatched import os
 
 _PROGRESS_BYTES_A_SECOND = 4000  # limits how often a running cell's record is written again
 
-_recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
-
-
-@dataclass
-class Measurement:
-    """Filled in when the `with` block ends."""
-
-    ram: Span
-    sampled: bool
-
 
 class Recorder:
     """One for a kernel process. Any thread may call it. While it is stopped, cells and runs are ignored."""
 
     def __init__(self, *, kernel_id: str | None, notebook: str | None) -> None:
-        self.guard: int | None = None
-        self.guard_is_hard = False
-        self.ended_under_ceiling = False  # the last cell did
-        self._most_allowed = (-math.inf, 0)  # when it was worked out, and the size
         self._writer = Writer(kernel_id, notebook)
         self._sampler = SamplerProcess(self._writer)
         self._forked = False
-        self._serial = self._cell_start = 0
+        self._serial = 0
         self._progress_due = 0.0
-        self._guard_message: str | None = None
         self._bind_to_this_process()
-        _recorders.add(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def _bind_to_this_process(self) -> None:
         self._lock = threading.RLock()
-        self._started = False
+        self._started = self._is_busy = False
         self._limits, self._children = Limits(os.getpid()), Children(os.getpid())
         self._gpus = GpuWatch(self._republish_gpus)
         self._meter = Meter(self._writer.journal, self._gpus)
         self._cell: OpenCell | None = None
         self._clusters: dict[str, curve.ClusterFigures] = {}
-        self._runs = OpenRuns(self._meter, self._child_memory)
+        self._run: MeasuredRun | None = None
         self._totals = Totals(self._meter, self._child_memory)
-        self._ceiling = Ceiling(self.guard_room)
+        self.guard = KernelGuard(self._limits)
 
     def start(self, *, reset_peak: bool) -> None:
         with self._lock:
@@ -91,6 +72,7 @@ class Recorder:
             self._started = self._gpus.keep_open = True
             self._meter.close(if_unused=True)
             self._meter.reset_peak = reset_peak
+            self._meter.update()
             if self._writer.state is None:  # so that even an early crash has a limit to go by
                 self._writer.state = Snapshot(taken_at=clock.now(), ram=self.ram())
             self._writer.open()
@@ -102,11 +84,11 @@ class Recorder:
             if not self._started:
                 return
             try:
-                self._end_runs()
+                self.end_run()
                 if self._cell:
                     self.end_cell("ok")
             finally:
-                self._started = False
+                self._started = self._is_busy = False
                 self.set_guard(None)
                 self._writer.close()
                 self._sampler.stop()
@@ -123,55 +105,48 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self._cell_start, self._guard_message = self._meter.spans.latest.firm, None
+            self.guard.message, self._is_busy = None, True
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             self._send_settings()
 
-    def begin_statement(self, line: int) -> None:
+    def begin_statement(self, line: int) -> OpenSpan | None:
+        """Return the statement's span, which each later reading brings up to date until it ends."""
         with self._lock:
-            if self._cell:
-                self.end_statement()
-                self._cell.begin_statement(line, self._meter.spans.begin(with_last=not self._cell.has_begun))
-                self._write_progress()
-                self._place_ceiling()
+            if self._cell is None:
+                return None
+            self.end_statement()
+            span = self._meter.begin(may_share=True)
+            self._cell.begin_statement(line, span)
+            self._write_progress()
+            self._place_ceiling()
+            return span
 
-    def end_statement(self) -> Span | None:
+    def end_statement(self) -> OpenSpan | None:
         with self._lock:
-            if self._cell and (statement := self._cell.statement):
-                self._meter.end(statement)
-                self._cell.end_statement()
-                return statement.ram
-            return None
+            if self._cell is None or (span := self._cell.statement) is None:
+                return None
+            self._meter.end(span)
+            self._cell.end_statement()
+            return span
 
-    def end_cell(self, status: CellStatus) -> Cell:
-        """Also ends whatever statement, run or epoch is still open."""
+    def end_cell(self, status: CellStatus) -> Cell | None:
+        """End the cell, if one is open, and whatever statement, run or epoch is still open in it."""
         with self._lock:
-            cell = self._cell
-            if cell is None:  # watching began or ended inside it
-                with self.measure() as now:
-                    pass
-                return Cell(
-                    execution_count=None,
-                    cell_id=None,
-                    started_at=clock.now(),
-                    seconds=0.0,
-                    status=status,
-                    ram=now.ram,
-                    peak_sampled=True,
-                )
+            if (cell := self._cell) is None:
+                return None
             try:
-                self.ended_under_ceiling = self._ceiling.is_set
-                self._ceiling.lift()
-                self._send_settings(idle=True)  # first, to call off the guard
-                self._end_runs()
+                self.guard.end_cell()
+                if self.guard.size:
+                    self._send_settings(may_guard=False)  # first, to call off the guard
+                self.end_run()
                 self.end_statement()
-                self._meter.end(cell.span)
+                self._meter.end(cell.span, may_share=True)
                 cell.total = self._totals.end_cell(cell.span)
             finally:
                 self._cell = None
                 record = cell.record(status)
                 self._writer.write_cell(record)
-            self._guard_message = self._sampler.guard_message(cell.serial) if self.guard else None
+            self.guard.message = self._sampler.guard_message(cell.serial) if self.guard.size else None
             if self._gpus.in_use or self._sampler.is_outdated:
                 self._send_settings()
             self._sample_if_needed()
@@ -196,53 +171,46 @@ class Recorder:
         with self._lock:
             self._writer.amend_cell(serial, clusters=clusters)
 
-    def latest_reading(self) -> Memory:
-        """The one taken at the last start or end of a statement, or since."""
-        return self._meter.spans.latest
-
-    @property
-    def has_exact_peaks(self) -> bool:
-        return self._meter.spans.exact
-
     def begin_run(self, kind: RunKind, framework: str | None = None) -> None:
+        """Begin a run, and end any other. The caller decides which of two nested runs counts."""
         with self._lock:
             if self._started:
-                self._runs.begin(kind, framework)
+                self.end_run()
+                self._run = MeasuredRun(kind, framework, self._meter, self._child_memory)
                 if self._cell:
                     self._cell.run_count += 1
 
     def begin_epoch(self, epoch: int) -> None:
         with self._lock:
-            if kind := self._runs.begin_epoch(epoch):
-                self._writer.write_tick(EpochStart(clock.now(), self._serial, kind, epoch))
+            if self._run:
+                self._run.begin_epoch(epoch)
+                self._writer.write_tick(EpochStart(clock.now(), self._serial, self._run.kind, epoch))
                 self._write_progress(if_changed=True)
 
     def end_epoch(self) -> Epoch | None:
         with self._lock:
-            return self._runs.end_epoch()
+            return self._run.end_epoch() if self._run else None
 
-    def end_run(self) -> Run | None:
+    def end_run(self) -> None:
         with self._lock:
-            run = self._runs.end()
+            self.end_epoch()
+            run, self._run = self._run, None
             if run and self._cell:
-                self._cell.add(run)
+                self._cell.add(run.record())
                 self._write_progress(if_changed=True)
-            return run
 
     @contextlib.contextmanager
-    def measure(self, *, reset_peak: bool | None = None) -> Iterator[Measurement]:
-        """A span inside whatever else is open. `reset_peak` applies only while we are stopped."""
+    def measure(self, *, reset_peak: bool | None = None) -> Iterator[OpenSpan]:
+        """Open a span inside whatever else is open. `reset_peak` applies only while we are stopped."""
         with self._lock:
             if reset_peak is not None and not self._started:
                 self._meter.reset_peak = reset_peak
             span = self._meter.begin()
-        measurement = Measurement(span.ram, sampled=True)
         try:
-            yield measurement
+            yield span
         finally:
             with self._lock:
                 self._meter.end(span)
-                measurement.ram, measurement.sampled = span.ram, not span.exact
                 if not self._started:
                     self._meter.close(if_unused=True)
 
@@ -251,17 +219,12 @@ class Recorder:
             if self._cell is None:
                 return tuple(self._writer.history.cells)
             self._meter.update()
-            return (*self._writer.history.cells, self._cell.record("running", self._runs.records()))
-
-    @property
-    def firm(self) -> int:
-        """The resident size less the pages of files, at the latest reading. It costs no new one."""
-        return self._meter.firm
+            return (*self._writer.history.cells, self._so_far(self._cell))
 
     @property
     def level(self) -> int | None:
-        """`firm`, if that is all there is to follow: None with a GPU in use or with children."""
-        return None if self._gpus.in_use or may_have_children() else self.firm
+        """Return the latest reading less the pages of files, or None if a GPU or a child needs following."""
+        return None if self._gpus.in_use or may_have_children() else self._meter.latest.firm
 
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
@@ -305,36 +268,23 @@ class Recorder:
                 if clock.monotonic() >= self._progress_due:
                     self._write_progress()
 
-    def set_guard(self, size: int | None, *, hard: bool = False) -> None:
-        """`hard` takes effect from the next statement, and only on Linux."""
+    def rest(self) -> None:
+        """Let the sampler slow down, unless a cell is running."""
         with self._lock:
-            self.guard, self._most_allowed = size, (-math.inf, 0)
-            self.guard_is_hard = hard and size is not None and sys.platform == "linux"
-            if self.guard_is_hard:
-                self._ceiling.install()
-            else:
-                self._ceiling.remove()
+            if self._is_busy and self._cell is None:
+                self._is_busy = False
+                self._send_settings()
+
+    def set_guard(self, size: int | None, *, hard: bool = False) -> None:
+        """Set the guard, or put it off. `hard` takes effect from the next statement, and only on Linux."""
+        with self._lock:
+            self.guard.set(size, hard=hard)
             self._send_settings()
-
-    def guard_room(self, used: int) -> int:
-        """How much more a kernel of this size may take. Reading the limits for each statement is too slow."""
-        read_at, most = self._most_allowed
-        if clock.monotonic() - read_at > 1:
-            most = used + room_left(used, self.guard or 0, self._limits.read(used, None))
-            self._most_allowed = clock.monotonic(), most
-        return most - used
-
-    def guard_message(self) -> str | None:
-        return self._guard_message
 
     def problems(self) -> tuple[str, ...]:
         with self._lock:
-            own = problems.describe(self._writer, self._sampler, self._meter, self.guard)
+            own = problems.describe(self._writer, self._sampler, self._meter, self.guard.size)
             return (*(own if self._started else ()), *self._gpus.problems())
-
-    def _end_runs(self) -> None:
-        while self.end_run():
-            pass
 
     def _republish_gpus(self) -> None:
         with self._lock:
@@ -350,44 +300,40 @@ class Recorder:
             return ChildMemory(row.children, row.children_private or 0) if row and row.children else None
         return children
 
+    def _so_far(self, cell: OpenCell) -> Cell:
+        return cell.record("running", self._run.record() if self._run else None)
+
     def _write_progress(self, *, if_changed: bool = False) -> None:
         if self._cell is None:
             return
         written = self._writer.running
-        if if_changed and written and written.in_run == bool(self._runs):
+        if if_changed and written and written.in_run == bool(self._run):
             return
-        size = self._writer.write_cell(self._cell.record("running", self._runs.records()))
+        size = self._writer.write_cell(self._so_far(self._cell))
         self._progress_due = clock.monotonic() + 1 + size / _PROGRESS_BYTES_A_SECOND
 
-    def _send_settings(self, *, idle: bool = False) -> None:
+    def _send_settings(self, *, may_guard: bool = True) -> None:
         if not self._started:
             return
-        cell = None if idle else self._cell
-        guarded = cell and not cell.is_our_own and sys.platform != "win32"  # Windows has no SIGINT to send
-        self._sampler.send(
-            SamplerSettings(
-                cell=cell.serial if cell else 0,
-                start=self._cell_start,
-                guard=self.guard if guarded else None,
-                clusters=self._clusters or None,
-                hard=self.guard_is_hard,
-                data_limit=self._ceiling.own_limit,
-                mem_limit=os.environ.get("MEM_LIMIT"),
-                visible_devices=self._gpus.visible_devices,
-                live=self._gpus.for_sampler(),
-            )
+        settings = SamplerSettings(
+            busy=self._is_busy,
+            clusters=self._clusters or None,
+            hard=self.guard.is_hard,
+            data_limit=self.guard.ceiling.own_limit,
+            mem_limit=os.environ.get("MEM_LIMIT"),
+            visible_devices=self._gpus.visible_devices,
+            live=self._gpus.for_sampler(),
         )
+        cell = self._cell if may_guard and self.guard.size else None
+        if cell and not cell.is_our_own and sys.platform != "win32":  # Windows has no SIGINT to send
+            settings = settings._replace(guard=self.guard.size, cell=cell.serial, start=cell.span.first.firm)
+        self._sampler.send(settings)
 
     def _place_ceiling(self) -> None:
-        """With no sampler to move it, the ceiling would be a fixed limit."""
-        if not (self.guard_is_hard and self._cell):
-            return
-        if self._cell.is_reserving or self._sampler.problem:
-            self._ceiling.lift()
-        else:
-            own_limit = self._ceiling.own_limit
-            self._ceiling.set(self._meter.spans.latest.firm)
-            if self._ceiling.own_limit != own_limit:
+        if self.guard.is_hard and self._cell:
+            # With no sampler to move it, the ceiling would be a fixed limit.
+            lifted = self._cell.is_reserving or bool(self._sampler.problem)
+            if self.guard.place_ceiling(self._meter.latest.firm, lifted=lifted):
                 self._send_settings()
 
     def _sample_if_needed(self) -> None:
@@ -397,17 +343,8 @@ class Recorder:
     def _leave_to_parent(self) -> None:
         """In a forked child: the journal, the sampler and the peak counter are the parent's."""
         self._forked = True
-        self._ceiling.remove_after_fork()
+        self.guard.ceiling.remove_after_fork()
         self._writer.release()
         self._sampler.release()
         self._meter.close()
         self._bind_to_this_process()
-
-
-def _after_fork() -> None:
-    for recorder in _recorders:
-        recorder._leave_to_parent()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -10,7 +10,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.source.later import names_used_by
-from jupyter_memwatch.source.statements import ANY_NAME
+from jupyter_memwatch.source.names import EVERY_NAME
 
 _MAX_NAMES = 200
 
@@ -25,7 +25,7 @@ def leftovers(facts: Facts, large: Collection[str]) -> dict[str, str]:
     values += [member for value in values if safe.is_a(value, type) for member in _members(value)]
     values += [node.obj for node in facts.scan.heap.graph.nodes] if facts.scan else []
     used = _used_by(values, facts.namespace).union(facts.later.wanted() or ())
-    return {name: reason for name, reason in evidence.items() if used.isdisjoint((name, ANY_NAME))}
+    return {name: reason for name, reason in evidence.items() if used.isdisjoint((name, EVERY_NAME))}
 
 
 def reach(names: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
@@ -40,7 +40,7 @@ def reach(names: Iterable[str], namespace: Mapping[str, Any]) -> list[str]:
 def may_reach(start: Collection[str], names: Iterable[str], namespace: Mapping[str, Any]) -> bool:
     """Tell whether code that uses the names in `start` may use one of `names`."""
     members = (member for name in reach(start, namespace) for member in _members(namespace.get(name)))
-    return not _used_by(members, namespace).union(start).isdisjoint((*names, ANY_NAME))
+    return not _used_by(members, namespace).union(start).isdisjoint((*names, EVERY_NAME))
 
 
 def own_functions(objects: Iterable[Any], namespace: Mapping[str, Any]) -> list[FunctionType]:

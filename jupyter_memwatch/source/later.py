@@ -14,8 +14,8 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.messages import NotebookCell
 from jupyter_memwatch.probes.process import read_text
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import COMPUTED_NAME, NAMESPACE_ATTRIBUTES, may_use
-from jupyter_memwatch.source.statements import ANY_NAME, analyse, names_in_sql
+from jupyter_memwatch.source.names import COMPUTED_NAME, EVERY_NAME, NAMESPACE_ATTRIBUTES, may_use
+from jupyter_memwatch.source.statements import analyse, names_in_sql
 from jupyter_memwatch.unpatched import os
 
 MAX_NOTEBOOK_BYTES = 32 * 2**20  # a larger file is not read, since parsing it takes several times that
@@ -102,7 +102,7 @@ def _wanted_by(text: str) -> set[str]:
     statements = analyse(Source(text))
     names = {name for statement in statements for name in statement.reads | statement.deferred}
     if COMPUTED_NAME in names:
-        names.add(ANY_NAME)
+        names.add(EVERY_NAME)
     return names if statements else may_use(text)  # it is still being typed
 
 
@@ -113,7 +113,7 @@ def names_used_by(code: CodeType) -> frozenset[str]:
     attributes = set(code.co_names) - names
     finds_the_module = ("sys" in names and "modules" in attributes) or "__main__" in code.co_names
     if names & _LOOKS_UP_NAMES or attributes & NAMESPACE_ATTRIBUTES or finds_the_module:
-        names.add(ANY_NAME)
+        names.add(EVERY_NAME)
     for constant in code.co_consts:
         if type(constant) is CodeType:
             names |= names_used_by(constant)

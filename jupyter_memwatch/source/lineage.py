@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import words
-from jupyter_memwatch.source.statements import ANY_NAME, Statement, analyse, root_name
+from jupyter_memwatch.source.names import EVERY_NAME, words
+from jupyter_memwatch.source.statements import NameUse, analyse, root_name
 from jupyter_memwatch.text import cell_name
 
 MAX_LINEAGE = 12
@@ -34,39 +35,41 @@ class _Binding:
 class Lineage:
     def __init__(self) -> None:
         self.touched: frozenset[str] = frozenset()  # read, bound or deleted by the latest cell
+        self.statements: Sequence[NameUse] = ()  # of the latest cell
         self._bindings: dict[str, dict[str, _Binding]] = {}  # by variable, then by path into it
         self._binds_by_cell: dict[str, set[str]] = {}
         self._reads_by_cell: dict[str, set[str]] = {}
         self._deferred_by_cell: dict[str | None, set[str]] = {}
         self._cell: tuple[int | None, str | None] = (None, None)
-        self._ahead: deque[Statement] = deque()  # the running cell's statements that have not finished
+        self._ahead: deque[NameUse] = deque()  # the running cell's statements that have not finished
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        statements = analyse(source)
+        statements = self.statements = _analysed(source.text)
         self._cell, self._ahead = (execution_count, cell_id), deque(statements)
-        binds = {root_name(path) for statement in statements for path in statement.binds}
-        deferred = _union(statement.deferred for statement in statements)
+        all_reads = {name for one in statements for name in one.reads}
+        deferred = {name for one in statements for name in one.deferred}
+        changed = {root_name(path) for one in statements for path in one.binds | one.deletes}
         dropped = self._note_edit(source) if statements else set()
         if cell_id is not None and statements:
             self._deferred_by_cell.pop(cell_id, None)
             self._reads_by_cell.pop(cell_id, None)
-            if reads := self._bindings.keys() & _union(statement.reads for statement in statements):
+            if reads := self._bindings.keys() & all_reads:
                 self._reads_by_cell[cell_id] = reads
             if len(self._reads_by_cell) > _MAX_CELLS:
                 del self._reads_by_cell[next(iter(self._reads_by_cell))]
         if deferred:
             self._deferred_by_cell.setdefault(cell_id, set()).update(deferred)
-        self.touched = frozenset(binds | dropped | deferred | _union(s.reads | s.deletes for s in statements))
+        self.touched = frozenset(all_reads | deferred | changed | dropped)
 
     def reach(self, line: int) -> None:
-        """Records that everything above this line of the running cell has run."""
+        """Record that everything above this line of the running cell has run."""
         while self._ahead and self._ahead[0].line < line:
             self._apply(self._ahead.popleft())
 
     def end_cell(self, *, finished: bool) -> None:
         for statement in self._ahead:
             # What a failed cell was about to read will be wanted when it is tried again.
-            self._apply(statement if finished else Statement(statement.line, "", reads=statement.reads))
+            self._apply(statement if finished else NameUse(statement.line, "", reads=statement.reads))
         self._ahead.clear()
 
     def origin(self, path: str) -> Origin | None:
@@ -113,7 +116,7 @@ class Lineage:
     def _is_awaited(self, name: str) -> bool:
         """Whether a function, or the rest of the running cell, may read `name`."""
         wanted = (*self._deferred_by_cell.values(), *(statement.reads for statement in self._ahead))
-        return any(name in names or ANY_NAME in names for names in wanted)
+        return any(name in names or EVERY_NAME in names for names in wanted)
 
     def _note_edit(self, source: Source) -> set[str]:
         """Mark, and return, the variables that this cell made on an earlier run and no longer mentions."""
@@ -129,9 +132,9 @@ class Lineage:
                 binding.dropped_by = Origin(execution_count, cell_id, 1, "")
         return dropped
 
-    def _apply(self, statement: Statement) -> None:
+    def _apply(self, statement: NameUse) -> None:
         here = Origin(*self._cell, statement.line, statement.excerpt)
-        for name in self._bindings if ANY_NAME in statement.reads else statement.reads:
+        for name in self._bindings if EVERY_NAME in statement.reads else statement.reads:
             if binding := self._bindings.get(name, {}).get(name):
                 binding.made = here if name in statement.consumes else None
                 binding.made_paths, binding.dropped_by = statement.binds, None
@@ -161,5 +164,6 @@ def _is_held_out(name: str) -> bool:
     return any(_HELD_OUT.fullmatch(word.lower()) for word in _WORDS_OF_A_NAME.findall(name))
 
 
-def _union(sets: Iterable[set[str]]) -> set[str]:
-    return set().union(*sets)
+@lru_cache(maxsize=64)  # the same few cells are run again and again
+def _analysed(text: str) -> list[NameUse]:
+    return analyse(Source(text))

@@ -12,7 +12,6 @@ from jupyter_memwatch.source.names import EVERY_NAME, magic_of, may_use, own_nod
 
 MAX_PARSED_LENGTH = 20_000  # a longer cell is pasted data; its words are taken as reads
 MAX_EXCERPT_LENGTH = 240
-ANY_NAME = EVERY_NAME
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _RUNS_ITS_BODY = {"time", "capture", "memwatch", "prun"}  # cell magics
@@ -35,7 +34,9 @@ _SELECTS = re.compile(
 
 
 @dataclass
-class Statement:
+class NameUse:
+    """What one top-level statement does with names."""
+
     line: int
     excerpt: str
     reads: set[str] = field(default_factory=set)
@@ -46,13 +47,13 @@ class Statement:
     deferred: set[str] = field(default_factory=set)  # globals of code that runs later
 
 
-def analyse(source: Source) -> list[Statement]:
+def analyse(source: Source) -> list[NameUse]:
     if len(source.text) <= MAX_PARSED_LENGTH:
         try:
             return list(_statements(source, source.statements))
         except RecursionError:
             pass
-    return [Statement(source.first_line, "", reads=may_use(source.text), deferred=may_use(source.text))]
+    return [NameUse(source.first_line, "", reads=may_use(source.text), deferred=may_use(source.text))]
 
 
 def names_in_sql(text: str) -> set[str]:
@@ -65,7 +66,7 @@ def root_name(path: str) -> str:
     return word[0] if word else path
 
 
-def _statements(source: Source, nodes: Iterable[ast.stmt]) -> Iterator[Statement]:
+def _statements(source: Source, nodes: Iterable[ast.stmt]) -> Iterator[NameUse]:
     for node in nodes:
         line = source.typed_line(node.lineno)
         name, text = (isinstance(node, ast.Expr) and magic_of(node.value)) or ("", "")
@@ -74,12 +75,12 @@ def _statements(source: Source, nodes: Iterable[ast.stmt]) -> Iterator[Statement
         elif name == "time":
             yield from analyse(Source(text, line))
         elif name == "memwatch":  # asking about a variable doesn't count as using it
-            yield Statement(line, source.excerpt(node))
+            yield NameUse(line, source.excerpt(node))
         else:
             statement = _of_nodes(node.items if isinstance(node, ast.With) else [node], line)
             statement.excerpt = source.excerpt(node)[:MAX_EXCERPT_LENGTH]
             if name == "run":  # its functions are alive, and their own code says what they read
-                statement.reads, statement.deferred = {ANY_NAME}, set()
+                statement.reads, statement.deferred = {EVERY_NAME}, set()
             if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
                 ingredients = list(_ingredients(node.value, is_whole=True))
                 statement.feeds = statement.reads.intersection(name for name, _ in ingredients)
@@ -88,7 +89,7 @@ def _statements(source: Source, nodes: Iterable[ast.stmt]) -> Iterator[Statement
             yield from _statements(source, node.body if isinstance(node, ast.With) else ())
 
 
-def _of_nodes(nodes: Sequence[ast.AST], line: int) -> Statement:
+def _of_nodes(nodes: Sequence[ast.AST], line: int) -> NameUse:
     used, parts = uses(*nodes), list(own_nodes(nodes))
     deletes = {one.id for one in parts if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Del)}
     in_place = {getattr(one.target, "id", "") for one in parts if isinstance(one, ast.AugAssign)}
@@ -96,7 +97,7 @@ def _of_nodes(nodes: Sequence[ast.AST], line: int) -> Statement:
         one for one in parts if isinstance(one, ast.Attribute | ast.Subscript) and type(one.ctx) is ast.Store
     )
     binds = (stored(*nodes) - deletes - in_place) | {ast.unparse(one) for one in paths if _is_path(one)}
-    return Statement(line, "", reads=used.now - deletes, binds=binds, deletes=deletes, deferred=used.later)
+    return NameUse(line, "", reads=used.now - deletes, binds=binds, deletes=deletes, deferred=used.later)
 
 
 def _is_path(node: ast.expr) -> bool:

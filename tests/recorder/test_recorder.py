@@ -8,6 +8,7 @@ import threading
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -40,7 +41,7 @@ def test_each_nested_span_keeps_its_own_peak(started):
     cell = started.end_cell("interrupted")
     assert (rise(cell.ram), cell.peak_line, cell.title) == (about(90 * MB), 2, "model.fit()")
     assert [rise(epoch.ram) for epoch in cell.runs[0].epochs] == [about(60 * MB), about(20 * MB)]
-    assert (rise(inner.ram), inner.sampled) == (about(10 * MB), False)
+    assert (rise(inner.ram), inner.exact) == (about(10 * MB), True)
     assert read_update("k").cells == started.cells() == (cell,)
     assert [(tick.cell, tick.epoch) for tick in read_update("k").epochs] == [(1, 0), (1, 1)]
 
@@ -49,23 +50,14 @@ def test_a_cell_that_takes_nothing_has_no_peak_line(started):
     assert run_cell(started, int, int).peak_line is None
 
 
-def test_runs_nest_and_belong_to_their_threads(started):
-    def predict():
-        started.begin_run("predict")
-        started.begin_epoch(0)
-
+def test_a_run_that_was_never_ended_ends_with_the_next_or_with_the_cell(started):
     started.begin_cell(execution_count=1, cell_id=None, source="")
-    started.begin_run("fit")
-    started.begin_epoch(7)
-    thread = threading.Thread(target=predict)
-    thread.start()
-    thread.join()
-    started.begin_run("evaluate")
-    assert started.end_run().kind == "evaluate"
-    assert started.end_epoch().epoch == 7
+    for kind in ("fit", "predict"):
+        started.begin_run(kind)
+        started.begin_epoch(7)
     cell = started.end_cell("ok")
-    assert (cell.run_count, [run.kind for run in cell.runs]) == (3, ["evaluate", "fit", "predict"])
-    assert started.end_run() is started.end_epoch() is None
+    assert [(run.kind, run.epochs[0].epoch) for run in cell.runs] == [("fit", 7), ("predict", 7)]
+    assert (cell.run_count, started.end_epoch()) == (2, None)
 
 
 def test_endless_runs_and_epochs_keep_the_first_the_last_and_the_peak(started):
@@ -90,7 +82,7 @@ def test_endless_runs_and_epochs_keep_the_first_the_last_and_the_peak(started):
 
 def test_calls_that_an_interrupt_left_unpaired_do_no_harm(started):
     started.end_statement()
-    assert started.end_cell("ok").run_count == 0
+    assert started.end_cell("ok") is None
     started.begin_cell(execution_count=1, cell_id=None, source="")
     started.begin_statement(1)
     started.begin_statement(2)
@@ -145,6 +137,7 @@ psutil.Process.memory_info = lambda self: type("Info", (), {"rss": memory_info(s
 sys.platform = "win32"
 from jupyter_memwatch.probes import children, process
 del process.os.pread, process.os.register_at_fork
+process._pread = None
 process.PROC = "/nowhere"
 from jupyter_memwatch.recorder.recorder import Recorder
 recorder = Recorder(kernel_id="k", notebook=None)
@@ -234,3 +227,11 @@ def test_updates_bring_each_thing_once(started):
     assert (later.reset, later.cells, later.state) == (False, (), None)
     assert all(sample.t < later.samples[0].t for sample in (*running.samples, *done.samples))
     assert started.samples(since=later.samples[0].t - 0.0001)[0] == later.samples[0]
+
+
+def test_quick_cells_cost_the_sampler_two_messages_in_all(started, monkeypatch):
+    monkeypatch.setattr(sampler_process, "json", mock.Mock(wraps=sampler_process.json))
+    for _ in range(20):
+        run_cell(started, int)
+    started.rest()
+    assert [call.args[0].busy for call in sampler_process.json.dumps.call_args_list] == [True, False]
