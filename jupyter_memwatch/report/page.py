@@ -12,7 +12,7 @@ from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
 from jupyter_memwatch.model import Snapshot
-from jupyter_memwatch.peaks.tracker import MIN_RISE
+from jupyter_memwatch.peaks.pace import MIN_RISE
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
