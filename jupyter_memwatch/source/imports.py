@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from jupyter_memwatch.source.names import Function, outer_names, own_nodes, stored
+from jupyter_memwatch.source.names import Function, once_for_each_node, outer_names, own_nodes, stored
 from jupyter_memwatch.source.script import Script, Statement
 
 # These read a notebook's variables only through the calls that names.py knows.
@@ -50,7 +50,7 @@ class Imports:
                     self._meanings[name].add(meaning)
                     if not one.parent and not one.cell.cell.may_stop:
                         self._first.setdefault(name, one.position)
-        for name in _assigned(script):
+        for name in (name for top in script.top for name in _assigned(top.node)):
             self._meanings[name].add("")
         self.reach_the_notebook = any(map(_reaches_the_notebook, {one.split(".")[0] for one in modules}))
 
@@ -92,13 +92,13 @@ def _imported(node: ast.stmt) -> Iterator[tuple[str, str]]:
             yield one.asname or one.name, f"{'.' * node.level}{node.module or ''}.{one.name}"
 
 
-def _assigned(script: Script) -> Iterator[str]:
-    """Yield the globals that anything but an import may bind."""
-    for top in script.top:
-        yield from outer_names(top.node)
-        for node in own_nodes([top.node]):
-            if isinstance(node, ast.Name | ast.Expr | Function | ast.ClassDef):
-                yield from stored(node)
+@once_for_each_node
+def _assigned(top: ast.stmt) -> set[str]:
+    """Return the globals that anything but an import may bind."""
+    binders = (
+        one for one in own_nodes([top]) if isinstance(one, ast.Name | ast.Expr | Function | ast.ClassDef)
+    )
+    return outer_names(top) | stored(*binders)
 
 
 def _is_known(path: str) -> bool:

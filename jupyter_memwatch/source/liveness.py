@@ -189,13 +189,7 @@ class Liveness:
         return _bound_by(node), self._unbound_by(node)
 
     def _unbound_by(self, node: ast.stmt) -> Names:
-        found = set(self.reads(node) & {EVERY_NAME})
-        for part in _with_timed(node):
-            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Del):
-                found.add(part.id)
-            elif isinstance(part, ast.ExceptHandler) and part.name:
-                found.add(part.name)
-        return frozenset(found)
+        return (self.reads(node) & {EVERY_NAME}) | _deleted_by(node)
 
     def _may_stop(self, node: ast.stmt) -> bool:
         statement = self._script.statements[node]
@@ -206,13 +200,19 @@ def _has(found: Names | set[str], name: str) -> bool:
     return name in found or EVERY_NAME in found
 
 
-def _with_timed(statement: ast.stmt) -> Iterable[ast.AST]:
+@names.once_for_each_node
+def _deleted_by(statement: ast.stmt) -> Names:
+    found: set[str] = set()
     for node in ast.walk(statement):
-        yield node
-        for inner in names.timed(node):
-            yield from ast.walk(inner)
+        found.update(*map(_deleted_by, names.timed(node)))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del):
+            found.add(node.id)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            found.add(node.name)
+    return frozenset(found)
 
 
+@names.once_for_each_node
 def _is_plain(function: ast.FunctionDef) -> bool:
     yields = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in names.own_nodes(function.body))
     return not function.decorator_list and not yields
@@ -240,6 +240,7 @@ def _bound_by(node: ast.stmt) -> Names:
     return _bound_by(inner[0]) if len(inner) == 1 else _NONE
 
 
+@names.once_for_each_node
 def may_change(node: ast.stmt) -> set[str]:
     """Return the names that a statement binds, or whose objects it plainly adds to."""
     found = stored(node)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import ast
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from jupyter_memwatch.source.cell import Source
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+Node = TypeVar("Node", bound=ast.AST)
+Answer = TypeVar("Answer")
 
 EVERY_NAME = "*"
 COMPUTED_NAME = "?"  # text that is built at run time is evaluated among the variables
@@ -47,13 +51,32 @@ class Uses:
         self.later |= other.later
 
 
+def once_for_each_node(question: Callable[[Node], Answer]) -> Callable[[Node], Answer]:
+    """Keep the answer on the node, since every card reads the whole notebook. Callers must not change it."""
+
+    def remembered(node: Node) -> Answer:
+        answers: dict[object, Answer] = vars(node).setdefault("answers", {})
+        if question not in answers:
+            answers[question] = question(node)
+        return answers[question]
+
+    return remembered
+
+
 def uses(*nodes: ast.AST | None) -> Uses:
     found = Uses()
     for node in filter(None, nodes):
-        _visit(node, found)
+        found.add(_uses_of(node))
     return found
 
 
+@once_for_each_node
+def _uses_of(node: ast.AST) -> Uses:
+    _visit(node, found := Uses())
+    return found
+
+
+@once_for_each_node
 def free_uses(function: Function | ast.Lambda) -> Uses:
     """Return what a call uses of the scopes around the function."""
     body = function.body if isinstance(function.body, list) else [function.body]
@@ -62,6 +85,7 @@ def free_uses(function: Function | ast.Lambda) -> Uses:
     return Uses(inside.now - local, (inside.later - local) | declared)
 
 
+@once_for_each_node
 def outer_names(function: ast.AST) -> set[str]:
     declarations = (node for node in ast.walk(function) if isinstance(node, ast.Global | ast.Nonlocal))
     return {name for node in declarations for name in node.names}
@@ -115,8 +139,13 @@ def timed(node: ast.AST) -> list[ast.stmt]:
 
 def stored(*nodes: ast.AST) -> set[str]:
     """Return the names that this code may bind or delete in its own scope."""
+    return set().union(*map(_stored_by, nodes))
+
+
+@once_for_each_node
+def _stored_by(outer: ast.AST) -> set[str]:
     found: set[str] = set()
-    for node in own_nodes(nodes):
+    for node in own_nodes([outer]):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             found.add(node.id)
         elif isinstance(node, ast.alias):

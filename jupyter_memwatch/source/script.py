@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from itertools import count
 
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.names import Function, parameters, stored
@@ -14,6 +16,7 @@ from jupyter_memwatch.source.names import Function, parameters, stored
 ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
 
 _MAX_DEPTH = 100  # of a syntax tree, so that reading it stays within Python's limit on recursion
+_MAX_KEPT = 10_000  # characters; the tree of a longer cell takes too much memory to keep
 _RETURN_NONE = ("print", "display", "plt.show")
 _RUNS_ITS_BODY = re.compile(r"\s*%%(time|capture|memwatch|prun)\b[^\n]*\n")
 # IPython strips indents and prompts from such cells, so Python's columns are not the typed ones.
@@ -32,22 +35,30 @@ class CodeCell:
     aliases: tuple[int | str | None, ...] = ()
 
 
+@lru_cache(maxsize=512)
+def _parsed(text: str, _occurrence: int) -> tuple[list[ast.stmt], bool]:
+    """Return a cell's statements, on their typed lines, and whether their columns are the typed ones too.
+
+    Two cells that read the same need nodes of their own, so they differ in `_occurrence`.
+    """
+    source = Source(text)
+    while _RUNS_ITS_BODY.match(source.text):
+        source = source.body()
+    body, typed_line = [] if _is_too_deep(source.statements) else source.statements, cache(source.typed_line)
+    for node in (node for statement in body for node in ast.walk(statement)):
+        if isinstance(node, ast.stmt | ast.expr | ast.keyword):
+            node.lineno, node.end_lineno = typed_line(node.lineno), typed_line(node.end_lineno or 0)
+    return body, not (_RESHAPED.search(source.text) or source.text.lstrip().startswith("%%"))
+
+
 class CellText:
-    def __init__(self, index: int, cell: CodeCell) -> None:
+    def __init__(self, index: int, cell: CodeCell, occurrence: int) -> None:
         self.index, self.cell, self.text = index, cell, cell.source
         self.lines = self.text.split("\n")
         self.statements: list[Statement] = []  # all of them, in the order of the text
-        source = Source(self.text)
-        while _RUNS_ITS_BODY.match(source.text):
-            source = source.body()
-        self.body = [] if _is_too_deep(source.statements) else source.statements
-        self.is_editable = not (cell.is_fixed or cell.may_stop or _RESHAPED.search(source.text))
-        self.is_editable &= not source.text.lstrip().startswith("%%")
-        typed_line = cache(source.typed_line)
-        for node in (node for statement in self.body for node in ast.walk(statement)):
-            if isinstance(node, ast.stmt | ast.expr | ast.keyword):
-                node.lineno = typed_line(node.lineno)
-                node.end_lineno = typed_line(node.end_lineno or 0)
+        parse = _parsed if len(self.text) <= _MAX_KEPT else _parsed.__wrapped__
+        self.body, has_true_columns = parse(self.text, occurrence)
+        self.is_editable = has_true_columns and not (cell.is_fixed or cell.may_stop)
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -162,7 +173,8 @@ class Statement:
 
 class Script:
     def __init__(self, cells: Iterable[CodeCell]) -> None:
-        self.cells = [CellText(index, cell) for index, cell in enumerate(cells)]
+        seen = defaultdict[str, Iterator[int]](count)
+        self.cells = [CellText(index, cell, next(seen[cell.source])) for index, cell in enumerate(cells)]
         self.top: list[Statement] = []
         self.statements: dict[ast.stmt, Statement] = {}  # all of them, in the order of the text
         self._mentioned: dict[str, bool] = {}
