@@ -5,11 +5,7 @@ from __future__ import annotations
 import ast
 from functools import cached_property
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 from jupyter_memwatch.source.parse import parse
-
-_transformer = TransformerManager()
 
 
 class Source:
@@ -52,8 +48,10 @@ class Source:
 
     @cached_property
     def _python(self) -> str:
+        from IPython.core.inputtransformer2 import TransformerManager  # most cells are plain Python
+
         try:
-            return str(_transformer.transform_cell(self.text))
+            return str(TransformerManager().transform_cell(self.text))
         except (SyntaxError, ValueError, RuntimeError):  # such as a bad indent, or too many magics
             return self.text
 

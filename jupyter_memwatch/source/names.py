@@ -29,6 +29,7 @@ NAMESPACE_ATTRIBUTES = {
     *("get_objects", "get_referrers", "getmodule", "_getframe", "currentframe"),
 }
 _REACH_EVERY_NAME = _NAMESPACE_FUNCTIONS | NAMESPACE_ATTRIBUTES | {"vars", "modules"}
+_SHELL_RUNS_CODE = ("run", "ex", "ev", "safe_", "user_", "magic", "ns_")  # or gives its namespace
 _IMPORTERS = {"__import__", "import_module"}
 _EVALUATORS = {"query", "eval", "sql", "execute"}  # pandas, polars and DuckDB look up the caller's variables
 _ADDRESSES = {"ctypes", "data_ptr", "__array_interface__"}  # a bare pointer does not keep its array alive
@@ -218,6 +219,9 @@ def _visit(node: ast.AST, found: Uses) -> None:
             found.later.add(EVERY_NAME)
         case ast.Attribute(attr=name) | ast.alias(name=name) if name in (*NAMESPACE_ATTRIBUTES, "modules"):
             found.later.add(EVERY_NAME)
+        case ast.Attribute(ast.Call(ast.Name("get_ipython")), name) if not name.startswith(_SHELL_RUNS_CODE):
+            found.now.add(EVERY_NAME)
+            children = ()
         case ast.alias(name=name, asname=str()) if name in _NAMESPACE_FUNCTIONS:
             found.later.add(EVERY_NAME)
         case ast.Attribute(attr=name) if name in _EVALUATORS:  # calls with plain text never get here

@@ -81,6 +81,8 @@ def test_where_the_del_goes(with_dels, before, after):
         "from sys import modules",
         "importlib.import_module(__name__)",
         "shell = get_ipython()",
+        "get_ipython().run_cell(text)",
+        "space = get_ipython().user_ns",
         "evaluate = eval",
         "frame = sys._getframe()",
         "!echo {vars()[name]}",

@@ -68,7 +68,7 @@ def test_pixels_divided_by_255(nb):
     found = finding(nb, "float64", "scaled")
     outcome = click(nb, found, 197)
     assert (outcome["code"], outcome["after_cell"]) == ('scaled = scaled.astype("float32")', "scale")
-    assert '    scaled = images.astype("float32")\n    scaled /= 255.0' in outcome["message"]
+    assert '    scaled = np.divide(images, 255.0, dtype="float32")' in outcome["message"]
     nb.run(f"converted = scaled\n{found['remedies'][0]['code']}")
     assert nb.eval("np.array_equal(scaled, converted)")
     click(nb, finding(nb, "leftover", "images"), 49)
