@@ -50,6 +50,7 @@ from jupyter_memwatch.training.runs import Event
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.004, 0.25  # for the rules, after the walk
 _SECONDS_READING_VALUES = 0.15
+_QUIET = 0.005  # seconds; too short to have trained, copied or started anything
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched
 _REPLAYED_CELLS = 300
@@ -90,7 +91,7 @@ class Advisor:
         self.accountant.moves.begin_cell(source, self.lineage.statements)
 
     def end_cell(self, cell: Cell, error: BaseException | None, **more: Any) -> list[Finding]:
-        """Returns the findings to show under the cell. `more` are further fields of the facts."""
+        """Return the findings to show under the cell. `more` are further fields of the facts."""
         self._inputs_seen = len(self._namespace.inputs())
         self.lineage.end_cell(finished=cell.status == "ok")
         outputs = self._shell.user_ns.get("_oh")
@@ -99,9 +100,15 @@ class Advisor:
         if self._source and cell.status == "ok":
             self.later.note_run(self._source.text, cell.cell_id)
         facts = self._facts(cell=cell, error=error, **more)
+        has_changed = self._has_changed(cell, facts.min_bytes)
+        is_quiet = (
+            cell.seconds < _QUIET and cell.status == "ok" and not (has_changed or facts.clusters.clusters)
+        )
+        if is_quiet and self.lineage.touched.isdisjoint(self.variables.identities):
+            return self.findings.review(facts, is_quiet=True)
         if self.findings.wants_full_scan(facts, cell):
             return self._scan(facts, quick=False)
-        return self._scan(facts, quick=True) if self._has_changed(cell) else self.findings.review(facts)
+        return self._scan(facts, quick=True) if has_changed else self.findings.review(facts)
 
     def rescan(self) -> None:
         self._scan(self._facts(), quick=False)
@@ -199,9 +206,9 @@ class Advisor:
             **ended,
         )
 
-    def _has_changed(self, cell: Cell) -> bool:
+    def _has_changed(self, cell: Cell, min_bytes: int) -> bool:
         """Tell whether memory has moved since the last scan, or the cell touched a large variable."""
-        min_bytes, touched = self._settings.min_bytes, self.lineage.touched
+        touched = self.lineage.touched
         if (
             self._scanned_at is None
             or self.accountant.moves.largest_in_cell >= min_bytes

@@ -199,7 +199,9 @@ def _texts(value: Any, field: str = "") -> Iterator[tuple[str, str]]:
             yield from _texts(item, field)
     else:
         for name in _text_fields(value.__class__):
-            if inside := getattr(value, name):
+            if type(inside := getattr(value, name)) is str:
+                yield name, inside
+            elif inside:
                 yield from _texts(inside, name)
 
 

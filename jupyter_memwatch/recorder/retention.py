@@ -76,7 +76,7 @@ def tick_rank(tick: EpochStart) -> float:
     return tick.t if tick.kind == "fit" else 0
 
 
-class History:
+class Retained:
     """Finished cells, and the starts of epochs."""
 
     def __init__(self) -> None:

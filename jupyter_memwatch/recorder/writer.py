@@ -13,7 +13,7 @@ from jupyter_memwatch.messages import EpochStart
 from jupyter_memwatch.model import Cell, Snapshot
 from jupyter_memwatch.recorder import log
 from jupyter_memwatch.recorder.journal import Header, Journal
-from jupyter_memwatch.recorder.retention import History
+from jupyter_memwatch.recorder.retention import Retained
 from jupyter_memwatch.unpatched import os
 
 _REWRITE_AFTER_BYTES = 2**20
@@ -25,7 +25,7 @@ class Writer:
 
     def __init__(self, kernel_id: str | None, notebook: str | None) -> None:
         self.journal = Journal.new(kernel_id)
-        self.history = History()
+        self.history = Retained()
         self.running: Cell | None = None
         self.state: Snapshot | None = None
         self.problem: str | None = None

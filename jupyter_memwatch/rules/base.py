@@ -55,6 +55,10 @@ class Rule:
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterable[Claim]:
         return ()
 
+    def on_quiet_cell_end(self, facts: Facts, cell: Cell) -> Iterable[Claim]:
+        """Stand in for `on_cell_end` after a cell that finished at once, and touched no data."""
+        return ()
+
     def on_review(self, facts: Facts) -> Iterable[Claim]:
         """Answer the user's request for advice."""
         return ()

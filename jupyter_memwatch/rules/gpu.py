@@ -38,6 +38,8 @@ class GreedyFramework(Rule):
         # One quick line can take the advice, or make it too late.
         return self._look(facts) if cell.seconds >= SLOW_CELL or self._found or _is_over(facts) else []
 
+    on_quiet_cell_end = on_cell_end
+
     def on_review(self, facts: Facts) -> list[Claim]:
         return self._look(facts, eager=True)
 

@@ -63,10 +63,11 @@ class Findings:
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
         return any(self._faults.shield(hook, facts, cell) for hook in self._hooks("wants_full_scan").values())
 
-    def review(self, facts: Facts) -> list[Finding]:
+    def review(self, facts: Facts, *, is_quiet: bool = False) -> list[Finding]:
         """Run the rules after a cell, or on request. Return the findings to show at once."""
         fresh = self._ask("on_scan", facts, facts.scan) if facts.scan else []
-        fresh += self._ask("on_cell_end", facts, facts.cell) if facts.cell else self._ask("on_review", facts)
+        hook = "on_quiet_cell_end" if is_quiet else "on_cell_end"
+        fresh += self._ask(hook, facts, facts.cell) if facts.cell else self._ask("on_review", facts)
         return self._update(facts, fresh, self._rules)
 
     def progress(self, facts: Facts, event: Event) -> list[Finding]:

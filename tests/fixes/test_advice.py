@@ -6,6 +6,7 @@ import types
 import pytest
 
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.rules.peak import Peak
 
 RANDOM = "np.random.rand(10**6)"
 
@@ -146,6 +147,17 @@ def test_the_better_line(notebook, lines, better):
     assert [remedy.code for remedy in notebook.findings()["float64:X"].remedies] == (
         [better] if better else []
     )
+
+
+def test_most_rules_are_not_asked_about_a_cell_that_did_nothing(notebook, monkeypatch):
+    asked = []
+    monkeypatch.setattr(Peak, "on_cell_end", lambda _self, _facts, cell: asked.append(cell.status) or ())
+    notebook.restart()
+    notebook.run("X = np.ones(10**6)")
+    asked.clear()
+    for code in ("n = 1", "X.shape;", "1 / 0", "n = 2"):
+        notebook.run(code, check=False)
+    assert asked == ["ok", "error"]
 
 
 def test_a_trivial_cell_scans_nothing(notebook):

@@ -147,8 +147,8 @@ def test_cells_not_yet_run_cause_a_scan_only_if_they_change_a_leftover(watched):
     watched.request("sources", cells=[])
     watched.run("raw = np.ones(40_000_000, 'uint8')\nX = raw + 1")
     session = "get_ipython()._memwatch_session"
-    watched.run(f"scans, scan = [], {session}.rescan")
-    watched.run(f"{session}.rescan = lambda **options: scans.append(scan(**options))")
+    watched.run(f"scans, scan = [], {session}.rescan", silent=True)  # a cell with the shell may use any name
+    watched.run(f"{session}.rescan = lambda **options: scans.append(scan(**options))", silent=True)
     for source, scans, kinds in [("np.sum(X)", 0, ["leftover"]), ("raw[0]", 1, []), ("1", 2, ["leftover"])]:
         assert watched.request("sources", cells=[{"cell_id": "below", "source": source, "pending": True}])[
             "ok"

@@ -75,7 +75,7 @@ def test_ten_thousand_cells_keep_the_notable_ones(started):
 
 
 def test_many_cells_of_many_epochs_stay_small():
-    kept = retention.History()
+    kept = retention.Retained()
     epochs = tuple(
         Epoch(epoch=number, ram=Span(0, 0, 9 if number == 77 else 1), vram={}) for number in range(200)
     )

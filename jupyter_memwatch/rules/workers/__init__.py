@@ -39,6 +39,8 @@ class Workers(Rule):
                 )
         self._earlier.extend(own)
 
+    on_quiet_cell_end = on_cell_end  # it may set n_jobs for a later cell
+
     def _claims(
         self, facts: Facts, cell: Cell, own: list[Starter], *, added: int, left: int
     ) -> Iterator[Claim]:
