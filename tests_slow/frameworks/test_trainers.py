@@ -228,6 +228,17 @@ def test_a_leak_in_a_boosters_callback(kernel):
     assert finding["names"] == ["kept"]
 
 
+def test_a_new_list_at_the_address_of_a_large_old_one(kernel):
+    """A scan that is cut short can miss that the old list has gone."""
+    kernel.run("kept = []")
+    rules = "get_ipython()._memwatch_session.advisor.findings._rules"
+    kernel.eval(
+        f"[one._sizes.update({{id(kept): 4e8}}) for one in {rules} if type(one).__name__ == 'Growth']"
+    )
+    result = kernel.run("lightgbm.train(light, lightgbm.Dataset(X, y), 7, callbacks=[lambda _: leak(kept)]);")
+    assert [finding["names"] for finding in raised(kernel, result)] == [["kept"]]
+
+
 def test_keeping_what_each_fit_made_is_no_leak(kernel):
     code = """
         parts = []

@@ -77,6 +77,8 @@ def find_culprit(facts: Facts, source: str, risen: int, sizes_before: Mapping[in
     variable, grown = min(growths, key=lambda pair: abs(pair[1] - risen))
     parts: tuple[Part, ...] = ()
     if facts.scan and (node := facts.scan.heap.graph.node_of(facts.namespace.get(variable.name))):
+        if facts.variables_before.get(variable.name) is None:  # any size at its address was another object's
+            sizes_before = {**sizes_before, id(node.obj): 0}
         parts = _parts(facts.scan.heap, node, min(grown, risen), sizes_before)
     # A trainer holds its model, so both grew. The shorter name is the one that people know.
     if parts and (nearer := next((one for one in growths if one[0].name == parts[0].name.variable), None)):
