@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from jupyter_memwatch.model import Cell, Origin
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.statements import MAX_EXCERPT_LENGTH, MAX_PARSED_LENGTH, analyse, root_name
+from jupyter_memwatch.source.liveness import may_change
+from jupyter_memwatch.source.names import argument, called_name
+from jupyter_memwatch.source.replace import Replacement, excerpt, replacing, with_keywords
+from jupyter_memwatch.source.script import CodeCell, Script, Statement
+from jupyter_memwatch.source.statements import MAX_EXCERPT_LENGTH, MAX_PARSED_LENGTH
 
 # Each keyword, with its value that starts no process.
 IN_KERNEL = {"n_jobs": 1, "num_workers": 0, "num_proc": None}
 
 _POOLS = {"Pool": "processes", "ProcessPoolExecutor": "max_workers"}
-# A DataLoader refuses these without workers.
-_NEED_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout")
+# A DataLoader with no workers refuses any other values of these.
+_WITHOUT_WORKERS = {
+    "persistent_workers": False,
+    "prefetch_factor": None,
+    "multiprocessing_context": None,
+    "timeout": 0,
+}
 _HINTS = (*IN_KERNEL, "Pool")
-_MAX_CODE_LINES = 30
 
 
 class Starter(NamedTuple):
@@ -32,21 +39,16 @@ class Starter(NamedTuple):
 def starters_in(source: Source, cell: Cell) -> Iterator[Starter]:
     if len(source.text) > MAX_PARSED_LENGTH or not any(map(source.text.__contains__, _HINTS)):
         return
-    statements = analyse(source)
-    for top in source.statements:
-        first, last = source.typed_line(top.lineno), source.typed_line(top.end_lineno or top.lineno)
-        binds = {root_name(path) for one in statements if first <= one.line <= last for path in one.binds}
-        edited = copy.deepcopy(top)
-        calls = [node for node in ast.walk(edited) if isinstance(node, ast.Call)]
-        found = [(what, call) for call in calls if (what := _reduce(call))]
-        code = ast.unparse(edited) if found else ""
-        fewer = code if code.count("\n") < _MAX_CODE_LINES else None
-        for what, call in found[:1]:
-            line = source.typed_line(call.lineno)
-            text = source.lines[line - source.first_line].strip()[:MAX_EXCERPT_LENGTH]
-            origin = Origin(cell.execution_count, cell.cell_id, line, text)
-            is_estimator = ast.unparse(call.func).endswith(("Classifier", "Regressor"))
-            yield Starter(what, origin, frozenset(binds), fewer, may_use_threads=is_estimator)
+    script = Script([CodeCell(source.text)])
+    for top in script.top:
+        calls = (node for node in ast.walk(top.node) if isinstance(node, ast.Call))
+        if found := [(call, *reduced) for call in calls if (reduced := _reduced(top, call))]:
+            (call, what, _), changes = found[0], [change for _, _, some in found for change in some]
+            fewer = excerpt(script, changes) if top.is_editable else None
+            text = top.cell.lines[call.lineno - 1].strip()[:MAX_EXCERPT_LENGTH]
+            origin = Origin(cell.execution_count, cell.cell_id, call.lineno, text)
+            is_estimator = called_name(call).endswith(("Classifier", "Regressor"))
+            yield Starter(what, origin, frozenset(may_change(top.node)), fewer, may_use_threads=is_estimator)
 
 
 def fewer_than(count: object, *, none: int | None) -> int | None:
@@ -54,26 +56,21 @@ def fewer_than(count: object, *, none: int | None) -> int | None:
     return count // 2 if type(count) is int and count >= 4 else none
 
 
-def _reduce(call: ast.Call) -> str | None:
-    """Change a call to ask for fewer workers. Return what it asked for, or None if it starts none."""
-    callee = ast.unparse(call.func).rpartition(".")[2]
+def _reduced(top: Statement, call: ast.Call) -> tuple[str, list[Replacement]] | None:
+    """Return what a call asks for, and the changes that ask for fewer workers; None if it starts none."""
+    callee = called_name(call)
     if callee in _POOLS:
-        asked = ast.unparse(call).removeprefix(ast.unparse(call.func))
-        keyword = next((one for one in call.keywords if one.arg == _POOLS[callee]), None)
-        count = keyword.value if keyword else next(iter(call.args), None)
-        fewer = ast.Constant(fewer_than(getattr(count, "value", None), none=1))
-        if keyword:
-            keyword.value = fewer
-        else:
-            call.args[:1] = [fewer]
-        return callee + asked
-    for keyword in call.keywords:
-        name, value = keyword.arg or "", ast.unparse(keyword.value)
-        name = name.removeprefix("dataloader_")
-        if name in IN_KERNEL and value not in ("None", str(IN_KERNEL[name])):
-            number = fewer_than(getattr(keyword.value, "value", None), none=IN_KERNEL[name])
-            keyword.value = ast.Constant(number)
-            if number == 0:
-                call.keywords = [one for one in call.keywords if not (one.arg or "").endswith(_NEED_WORKERS)]
-            return f"{keyword.arg}={value} in {callee}"
+        count = argument(call, 0, _POOLS[callee])
+        fewer = str(fewer_than(getattr(count, "value", None), none=1))
+        changes = (
+            [replacing(top, count, fewer)] if count else with_keywords(top, call, **{_POOLS[callee]: fewer})
+        )
+        return callee + ast.unparse(call).removeprefix(ast.unparse(call.func)), changes
+    given = {(one.arg or "").removeprefix("dataloader_"): one for one in call.keywords}
+    for name in filter(IN_KERNEL.__contains__, given):
+        if (value := ast.unparse(given[name].value)) not in ("None", str(IN_KERNEL[name])):
+            number = fewer_than(getattr(given[name].value, "value", None), none=IN_KERNEL[name])
+            values = {name: number, **(_WITHOUT_WORKERS if number == 0 else {})}
+            changes = [replacing(top, given[one].value, str(values[one])) for one in given.keys() & values]
+            return f"{given[name].arg}={value} in {callee}", changes
     return None
