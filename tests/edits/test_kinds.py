@@ -131,7 +131,7 @@ def test_integers_are_split_before_they_are_scaled(bench):
     check(
         bench,
         cells,
-        writes=["# X is scaled after", 'B = B.astype("float32") / 255'],
+        writes=["# X is scaled after", 'B = B.astype("float32")\nB /= 255'],
         saves=90,
         safety=Safety.CHANGES_VALUES,
     )

@@ -17,7 +17,8 @@ from jupyter_memwatch.mistakes.base import (
     rewriting,
 )
 from jupyter_memwatch.mistakes.checks.ending import deleting
-from jupyter_memwatch.mistakes.checks.makers import DTYPE, given_dtype
+from jupyter_memwatch.mistakes.checks.makers import DTYPE
+from jupyter_memwatch.mistakes.checks.origins import OPERATORS
 from jupyter_memwatch.mistakes.example import FLOATS, SIZE, Example, large
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
@@ -51,19 +52,18 @@ def check(site: Site) -> Iterator[Diagnosis]:
     unscaled = site.replace(value, as_value(statement, raw))
     if site.code(raw) == name and statement.starts_line and statement.ends_line:
         unscaled = site.replace(site.node, f"# {name} is scaled after the split")
-    has_cast = any(
-        given_dtype(node) for node in ast.walk(value) if isinstance(node, ast.Call) and node is not raw
-    )
-    for cast in ("",) if has_cast else ("", f".astype({DTYPE})"):
-        # The name would otherwise go on holding unscaled values, where the user expects scaled ones.
-        lines = [] if name in parts else [f"del {name}"]
-        lines += (f"{one} = {before}{one}{cast}{after}" for one in parts)
+    as_written = [f"{part} = {before}{part}{after}" for part in parts]
+    in_float32 = [line for part in parts for line in _in_float32(site, value, raw, part)]
+    # The name would otherwise go on holding unscaled values, where the user expects scaled ones.
+    ending = [] if name in parts else [f"del {name}"]
+    for scaling in filter(None, (as_written, in_float32)):
+        cast = scaling is in_float32
         suggestion = Suggestion(
             kind="scale-later",
             text=f"Split {name} first, and then scale its parts" + (" to float32" if cast else ""),
             safety=Safety.CHANGES_VALUES if cast else Safety.UNSURE,
             at=statement,
-            replacements=[unscaled, lines_after(split, *lines)],
+            replacements=[unscaled, lines_after(split, *ending, *scaling)],
             effect=_effect(site, wide, split, parts if cast else [], share),
             claims=rewriting(statement) | rewriting(split) | deleting(name, split),
             needs=adding_beside(split),
@@ -83,6 +83,17 @@ def _operand(node: ast.expr) -> ast.expr:
         ):
             return _operand(inner)
     return node
+
+
+def _in_float32(site: Site, node: ast.expr, raw: ast.expr, part: str) -> list[str]:
+    """Return lines that convert a part and then work in place, which makes no second copy, or else none."""
+    if node is raw:
+        return [f"{part} = {part}.astype({DTYPE})"]
+    if isinstance(node, ast.BinOp) and (uses(node.left).now or isinstance(node.op, ast.Add | ast.Mult)):
+        array, number = (node.left, node.right) if uses(node.left).now else (node.right, node.left)
+        if lines := _in_float32(site, array, raw, part):
+            return [*lines, f"{part} {OPERATORS[type(node.op)]}= {site.code(number)}"]
+    return []
 
 
 def _share(site: Site, raw: ast.expr, wide: Value) -> float:
