@@ -50,7 +50,9 @@ def tidied(kernel):
         for _name in [name for name in globals() if name not in _kept and name[0] != "_"]:
             del globals()[_name]
         os.environ.pop("MEM_LIMIT", None)
-        gc.collect();
+        gc.collect()
+        # Or the next test's leak may fill what this one freed, and not raise the resident size.
+        __import__("ctypes").CDLL(None).malloc_trim(0);
     """)
 
 
