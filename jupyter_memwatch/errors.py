@@ -14,6 +14,10 @@ Value = TypeVar("Value")
 class Refusal(Exception):
     """Nothing was changed. The message gives the cause and the next step."""
 
+    @classmethod
+    def because(cls, cause: str, next_step: str) -> Refusal:
+        return cls(f"Nothing was changed, because {cause}. {next_step}")
+
 
 class Faults:
     def __init__(self) -> None:

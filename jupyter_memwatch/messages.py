@@ -12,20 +12,9 @@ VERSION = "0.1.0"  # as in pyproject.toml; the kernel answers no other
 
 # absent: no journal on this machine. off: stopped or shut down. dead: ended without a word.
 JournalStatus = Literal["absent", "watching", "off", "dead"]
-Operation = Literal[
-    "attach",
-    "start",
-    "fix",
-    "dismiss",
-    "why",
-    "guard",
-    "sources",
-    "rescan",
-    "plan",
-    "free",
-    "float32",
-    "unmask",
-]
+Click = Literal["fix", "free", "float32"]  # these change data
+Begin = Literal["attach", "start"]
+Operation = Literal[Click, Begin, "dismiss", "why", "guard", "sources", "rescan", "plan", "unmask"]
 
 
 @dataclass(frozen=True)
@@ -102,7 +91,7 @@ class Request:
     version: str = VERSION
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CellChange:
     """What one edit does to one cell."""
 
@@ -113,7 +102,7 @@ class CellChange:
     diff: str  # changed lines that start with - or +, and a little context that starts with a space
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Splice:
     """New text for a range of a cell, as the cell read before any edit. Offsets count code points."""
 
@@ -133,8 +122,7 @@ class PlannedEdit:
     exact: bool  # Apply all takes only these
     safety: str  # such as "exact" or "changes values"
     caution: str  # what that safety means for the user; empty for an exact edit
-    changes: tuple[CellChange, ...]  # once the plan's earlier edits are in; mostly one
-    changes_alone: tuple[CellChange, ...]  # with no other edit
+    changes: tuple[CellChange, ...]  # with no other edit; mostly one
     splices: tuple[Splice, ...]  # to combine it with any of the others
     expected_peak: int  # of the notebook, with this edit and all before it
 
@@ -147,7 +135,7 @@ class Forecast:
     cell_peaks: tuple[int, ...]  # for each of the plan's cells
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CellPeak:
     cell_id: str | None
     label: str
@@ -165,7 +153,7 @@ class Advice:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Any subset of `edits` can be applied: a prefix by its `changes`, and any other by its `splices`."""
+    """Any subset of `edits` can be applied, by their `splices`."""
 
     recorded_peak: int
     expected_peak: int

@@ -53,7 +53,7 @@ class Vram:
         return self.live or self.process
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Account:
     """Where the kernel's resident memory is. The parts add up to it."""
 
@@ -117,7 +117,7 @@ class ClusterReading:
     unmanaged: int = 0  # the part of `used` that is no task's result
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Cluster:
     address: str  # of its scheduler
     engine: str  # such as "Dask"
@@ -215,14 +215,9 @@ class Contributor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PeakAt:
+class PeakAt(CodeLine):
     """The deepest line of the user's own code that is most to blame for a peak."""
 
-    function: str | None
-    execution_count: int | None
-    file: str | None
-    line: int
-    source: str
     call: str | None  # the library call under the line
     locals: tuple[Value, ...] = ()  # largest first, with the globals that the running code names
     cell_id: str | None = private(None)

@@ -70,17 +70,17 @@ def listing(items: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
-def cell_name(origin: Origin) -> str:
-    return "an earlier cell" if origin.execution_count is None else f"cell {origin.execution_count}"
+def cell_name(execution_count: int | None) -> str:
+    return "an earlier cell" if execution_count is None else f"cell {execution_count}"
 
 
 def in_cell(origin: Origin | None) -> str:
     """Return " in cell 3", or nothing if the cell has no number."""
-    return "" if origin is None or origin.execution_count is None else f" in {cell_name(origin)}"
+    return "" if origin is None or origin.execution_count is None else f" in cell {origin.execution_count}"
 
 
 def made_by(origin: Origin) -> str:
     """Quote where a variable was made, as in "from cell 3: X = raw / 255.0"."""
     first, _, rest = origin.source.partition("\n")
     more = " …" if rest or first[_MAX_QUOTED_SOURCE:] else ""
-    return f"from {cell_name(origin)}: {first[:_MAX_QUOTED_SOURCE]}{more}"
+    return f"from {cell_name(origin.execution_count)}: {first[:_MAX_QUOTED_SOURCE]}{more}"

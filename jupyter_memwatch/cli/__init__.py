@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -54,45 +55,28 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jupyter memwatch", description="The memory of notebooks.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("crash", help="show the record of the last watched kernel that died")
-    run = commands.add_parser(
-        "run",
-        help="run a notebook without changing it, and show its memory by cell",
-        epilog="Exits with 1 for a failed cell or dead kernel, 2 for bad use, 3 for a peak over the budget.",
-        allow_abbrev=False,
-    )
-    run.add_argument("path", type=Path, metavar="NOTEBOOK")
-    run.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
+    add = partial(commands.add_parser, allow_abbrev=False)
+    run = add("run", help="run a notebook without changing it, and show its memory by cell")
+    run.epilog = "Exits with 1 for a failed cell or dead kernel, 2 for bad use, 3 for a peak over the budget."
+    slim = add("slim", help="write a copy of a notebook that needs less memory, and prove it by running both")
+    slim.epilog = "Runs the notebook several times, confined and seeded. Exit codes are as for run."
+    compare = add("compare", help="run two versions of a notebook, and show their peaks and what differs")
+    compare.epilog = "Exits with 0 if the results are the same, 4 if not, 1 for a failed cell, 2 for bad use."
+    for one in (run, slim):
+        one.add_argument("path", type=Path, metavar="NOTEBOOK")
+        one.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     run.add_argument("--budget-total", metavar="SIZE", help="the same, with the kernel's child processes")
-    slim = commands.add_parser(
-        "slim",
-        help="write a copy of a notebook that needs less memory, and prove it by running both",
-        epilog="Runs the notebook several times, confined and seeded. Exit codes are as for run.",
-        allow_abbrev=False,
-    )
-    slim.add_argument("path", type=Path, metavar="NOTEBOOK")
     slim.add_argument("--output", type=Path, metavar="FILE", required=True, help="where the copy goes")
-    slim.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     slim.add_argument("--runs", type=int, default=12, metavar="N", help="run it at most N times (default 12)")
-    compare = commands.add_parser(
-        "compare",
-        help="run two versions of a notebook, and show their peaks and each result that differs",
-        epilog="Exits with 0 if the results are the same, 4 if not, 1 for a failed cell, 2 for bad use.",
-        allow_abbrev=False,
-    )
     compare.add_argument("first", type=Path, metavar="BEFORE", help="both run from this notebook's folder")
     compare.add_argument("second", type=Path, metavar="AFTER")
-    for command in (run, compare):
-        command.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
-    for command in (slim, compare):
-        command.add_argument("--exact", action="store_true", help="everything must be equal bit for bit")
-        command.add_argument(
-            "--tolerance", metavar="R", help="accept numbers within this relative error, like 0.001"
-        )
-        command.add_argument(
-            "--unconfined",
-            action="store_true",
-            help="let every run reach the network and write outside the notebook's folder",
-        )
+    for one in (run, compare):
+        one.add_argument("--report", type=Path, metavar="FILE", help="also write FILE.html or FILE.json")
+    unconfined = "let every run reach the network and write outside the notebook's folder"
+    for one in (slim, compare):
+        one.add_argument("--exact", action="store_true", help="everything must be equal bit for bit")
+        one.add_argument("--tolerance", metavar="R", help="accept numbers up to a relative error, like 0.001")
+        one.add_argument("--unconfined", action="store_true", help=unconfined)
     return parser
 
 
@@ -110,6 +94,5 @@ def _call(command: str, options: dict[str, object]) -> int:
     try:
         return int(getattr(import_module(f"{__name__}.{command}"), command)(**options))
     except ModuleNotFoundError as error:
-        raise Refusal(
-            f"{command} needs {error.name}. Install it with: pip install nbclient ipykernel numpy"
-        ) from None
+        remedy = "Install it with: pip install nbclient ipykernel numpy"
+        raise Refusal(f"{command} needs {error.name}. {remedy}") from None

@@ -44,9 +44,8 @@ def compare(
             comparison = compare_trials(before, after, control, allowed)
     named = (names[0], before), (names[1], after)
     summary = stack(side_by_side(*named), _saving(before, after), gap="\n\n")
-    details = stack(
-        section("Differences:", comparison.differences), what_was_compared(comparison, allowed), gap="\n\n"
-    )
+    differences = section("Differences:", comparison.differences)
+    details = stack(differences, what_was_compared(comparison, allowed), gap="\n\n")
     verdict = _verdict(before, after, comparison, allowed)
     print(stack(summary, details, paragraph(verdict), gap="\n\n").text)
     if report:
@@ -76,11 +75,7 @@ def _verdict(before: Trial, after: Trial, comparison: Comparison, allowed: Allow
     if before.failure or after.failure:
         return "A notebook didn't finish, so only the outputs before that point were compared."
     if not comparison.differences:
-        return (
-            "The results are the same, as far as they could be compared."
-            if comparison.gaps
-            else "The results are the same."
-        )
+        return f"The results are the same{', as far as they could be compared' * bool(comparison.gaps)}."
     if 0 < comparison.error <= LAST_DIGITS and not allowed.exact:
         return f"The results differ. --tolerance {enough_tolerance(comparison.error)} would accept that."
     return "The results differ."

@@ -58,9 +58,7 @@ def _curve(trial: Trial) -> list[tuple[float, int]]:
     """Return seconds and bytes. A brief peak falls between samples, so each statement adds its own."""
     cells = trial.history.cells
     start, end = (cells[0].started_at, cells[-1].started_at + cells[-1].seconds) if cells else (0, 0)
-    points = [
-        (one.t, one.rss + (one.children or 0)) for one in trial.history.samples if start <= one.t <= end
-    ]
+    points = [(at.t, at.rss + (at.children or 0)) for at in trial.history.samples if start <= at.t <= end]
     for step in trial.steps:
         during = [point for point in points if 0 <= point[0] - step.started_at <= step.seconds]
         moment = max(during, key=lambda point: point[1])[0] if during else step.started_at + step.seconds / 2
@@ -82,14 +80,10 @@ def _chart(curves: Sequence[list[tuple[float, int]]]) -> str:
 
     shapes = []
     for share in (0, 0.25, 0.5, 0.75, 1):
-        level, seconds = y(share * highest), share * longest
+        level, seconds, size = y(share * highest), share * longest, format_size(share * highest)
         shapes.append(f'<path d="M{_LEFT} {level}H{_RIGHT}" stroke="#8884"/>')
-        shapes.append(
-            f'<text x="{_LEFT - 8}" y="{level + 4}" text-anchor="end">{format_size(share * highest)}</text>'
-        )
-        shapes.append(
-            f'<text x="{x(seconds)}" y="{_BOTTOM + 20}" text-anchor="middle">{seconds:.3g} s</text>'
-        )
+        shapes.append(f'<text x="{_LEFT - 8}" y="{level + 4}" text-anchor="end">{size}</text>')
+        shapes += [f'<text x="{x(seconds)}" y="{_BOTTOM + 20}" text-anchor="middle">{seconds:.3g} s</text>']
     for curve, colour in zip(curves, _COLOURS, strict=True):
         line = " ".join(f"{x(seconds)},{y(size)}" for seconds, size in curve)
         shapes.append(f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>')

@@ -31,9 +31,7 @@ def parse_allowed(*, exact: bool, tolerance: str | None) -> Allowed:
     except ValueError:
         share = math.nan
     if not 0 <= share < 1:
-        raise Refusal(
-            f"--tolerance is a relative error below 1, such as 0.001 or 0.1%, not {tolerance!r:.40}."
-        )
+        raise Refusal(f"--tolerance is a relative error below 1, such as 0.001 or 0.1%, not {text!r:.40}.")
     return Allowed(tolerance=share)
 
 
@@ -90,19 +88,14 @@ def what_was_compared(comparison: Comparison, allowed: Allowed) -> Rendered:
         number = sum(subject.kind in kinds for subject in comparison.same)
         return f"{number:,} {noun}{'s' * (number != 1)}" if number else ""
 
-    counts = [
-        count("output", "output", "stderr"),
-        *(count(kind, kind) for kind in ("picture", "file", "variable")),
-    ]
+    counts = [count("output", "output", "stderr"), *(count(at, at) for at in ("picture", "file", "variable"))]
     strictness = "bit for bit" if allowed.exact else "data up to float32's rounding"
     if allowed.tolerance:
         strictness = f"numbers within {allowed.tolerance:g}"
     same = f"The same ({strictness}): {listing(list(filter(None, counts)), most=4)}." if any(counts) else None
+    changed = {"No longer there": comparison.deleted, "New": comparison.added}
     return stack(
         paragraph(same or "Nothing else was there to compare."),
-        paragraph(f"No longer there at the end: {listing(comparison.deleted, most=20)}.")
-        if comparison.deleted
-        else None,
-        paragraph(f"New at the end: {listing(comparison.added, most=20)}.") if comparison.added else None,
+        *(paragraph(f"{how} at the end: {listing(names, 20)}.") for how, names in changed.items() if names),
         section("Not compared, and so no proof:", comparison.gaps),
     )

@@ -47,9 +47,8 @@ def run(path: Path, budget: str | None, report: Path | None, *, budget_total: st
         print(f"\n{printable(execution.failure)}", file=sys.stderr)
         return FAILED
     if (own_budget or total_budget) and not execution.watched_throughout:
-        raise Refusal(
-            "The notebook turns watching off, so the budget can't be checked. Remove `%memwatch off`."
-        )
+        cause = "The notebook turns watching off, so the budget can't be checked"
+        raise Refusal(f"{cause}. Remove `%memwatch off`.")
     return _judge(snapshot, own_budget, total_budget)
 
 

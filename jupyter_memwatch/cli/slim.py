@@ -32,7 +32,6 @@ from jupyter_memwatch.text import format_size
 def slim(
     path: Path,
     output: Path,
-    *,
     budget: str | None,
     runs: int,
     exact: bool,
@@ -46,16 +45,13 @@ def slim(
     notebook = read_notebook(path)
     as_saved = path.read_bytes()
     output = files.check_destination(output, path, suffixes=[".ipynb"])
-    with started_trials(
-        path, unconfined=unconfined, for_edits=True, what=f"{path.name} up to {runs} times"
-    ) as trials:
+    what = f"{path.name} up to {runs} times"
+    with started_trials(path, unconfined=unconfined, for_edits=True, what=what) as trials:
         search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=most_bytes)
         result = search.slim([cell.source for cell in code_cells(notebook)])
     best = result.best.trial
-    if result.original.failure and not result.original.ran_out:
-        print(
-            f"\n{printable(result.original.failure)}\nFix that first. Nothing was written.", file=sys.stderr
-        )
+    if (failure := result.original.failure) and not result.original.ran_out:
+        print(f"\n{printable(failure)}\nFix that first. Nothing was written.", file=sys.stderr)
         return FAILED
     print(describe(result, allowed).text)
     files.write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved, [path])

@@ -33,9 +33,8 @@ def describe(result: Result, allowed: Allowed) -> Rendered:
         parts.append(stack(_unfinished(result), what_was_compared(result.best.comparison, allowed)))
         parts.append(side_by_side(("As written", original), ("Edited", best)))
     if result.is_cut_short:
-        parts.append(
-            paragraph(f"There was more to try after {result.runs} runs. Raise --runs, or slim the copy.")
-        )
+        hint = "Raise --runs, or slim the copy."
+        parts.append(paragraph(f"There was more to try after {result.runs} runs. {hint}"))
     return stack(*parts, gap="\n\n")
 
 
@@ -45,11 +44,8 @@ def _title(edit: Suggestion) -> str:
 
 def _left_out(edit: Suggestion, problem: Problem, allowed: Allowed) -> str:
     text, (without, with_it) = f"{_title(edit)}.\n  {problem.reason}", problem.peaks
-    if (
-        0 < problem.tolerance <= LAST_DIGITS
-        and without - with_it >= worthwhile(with_it)
-        and not allowed.exact
-    ):
+    is_worthwhile = without - with_it >= worthwhile(with_it)
+    if 0 < problem.tolerance <= LAST_DIGITS and is_worthwhile and not allowed.exact:
         text += (
             f"\n  --tolerance {enough_tolerance(problem.tolerance)} would accept that, and save "
             f"{format_size(without - with_it)}: from {format_size(without)} to {format_size(with_it)}."

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, deque
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import FrameType, TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jupyter_memwatch.clusters.source import Kill
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Deadline
 from jupyter_memwatch.model import Cluster
 
-if TYPE_CHECKING:
-    from jupyter_memwatch.libraries.engine import Engine
-
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 _PASSAGES = (*_CONTAINERS, FrameType, TracebackType, BaseException)
+_PACKAGES = ("dask", "dask_expr", "xarray")  # whose objects can lead to a future
 _LONG = 10_000  # items
 
 
@@ -67,20 +65,17 @@ class ClusterFacts:
     def own_sizes(self) -> dict[Pin, int]:
         """Return what each pin keeps that no other variable does."""
         counts = self.variables_by_key
-        return {
-            pin: self.size_of(key for key in pin.keys if counts[key] == pin.is_variable) for pin in self.pins
-        }
+        return {at: self.size_of(key for key in at.keys if counts[key] == at.is_variable) for at in self.pins}
 
 
 NO_CLUSTERS = ClusterFacts()
 
 
 class KeyFinder:
-    """Follows references and calls nothing: an engine's own search for handles can start tasks."""
+    """Follows references and calls nothing: Dask's own search for futures can start tasks."""
 
-    def __init__(self, engines: Sequence[Engine], fences: Collection[int], seconds: float) -> None:
-        self._engines, self._fences, self._deadline = engines, fences, Deadline(seconds)
-        self._packages = {package for engine in engines for package in engine.packages}
+    def __init__(self, key_of: Callable[[Any], Hashable], fences: Collection[int], seconds: float) -> None:
+        self._key_of, self._fences, self._deadline = key_of, fences, Deadline(seconds)
         self._passable: dict[int, bool] = {}
 
     def keys_in(self, obj: object) -> frozenset[Hashable] | None:
@@ -98,27 +93,18 @@ class KeyFinder:
                 stack += inside
         return frozenset(keys)
 
-    def is_engines(self, obj: object) -> bool:
-        return safe.package_of(type(obj)) in self._packages or self._key_of(obj) is not None
-
-    def _key_of(self, obj: object) -> Hashable | None:
-        for engine in self._engines:
-            if (key := engine.key_of(obj)) is not None:
-                return key
-        return None
+    def is_dasks(self, obj: object) -> bool:
+        return safe.package_of(type(obj)) in _PACKAGES or self._key_of(obj) is not None
 
     def _is_passable(self, obj: object) -> bool:
         cls = type(obj)
         if id(cls) not in self._passable:
-            self._passable[id(cls)] = id(cls) not in self._fences and (
-                issubclass(cls, _PASSAGES)
-                or safe.package_of(cls) in self._packages
-                or safe.is_users_class(cls)
-            )
+            is_own = safe.package_of(cls) in _PACKAGES or safe.is_users_class(cls)
+            self._passable[id(cls)] = (is_own or issubclass(cls, _PASSAGES)) and id(cls) not in self._fences
         return self._passable[id(cls)] and id(obj) not in self._fences
 
     def _is_long_data(self, obj: Any) -> bool:
         """Judge a long container by its first item."""
         if not any(type(obj) is kind for kind in _CONTAINERS) or len(obj) < _LONG:
             return False
-        return not self.is_engines(next(iter(obj.values() if type(obj) is dict else obj)))
+        return not self.is_dasks(next(iter(obj.values() if type(obj) is dict else obj)))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.clusters.source import Source, Unanswered
@@ -21,8 +22,7 @@ _SETTLE_SECONDS = 0.15  # for what a cell deleted to leave the workers
 _TRIVIAL_SECONDS = 0.02  # a shorter cell has waited for no task
 
 
-@dataclass(frozen=True)
-class _Ended:
+class _Ended(NamedTuple):
     serial: int
     seconds: float
     has_submitted: bool
@@ -88,11 +88,8 @@ class Poller:
     def _run(self) -> None:
         while True:
             with self._changed:
-                while (
-                    not self._is_stopped
-                    and (left := max(self._due, self._rest_until) - clock.monotonic()) > 0
-                ):
-                    self._changed.wait(left)
+                while not self._is_stopped and (due := max(self._due, self._rest_until)) > clock.monotonic():
+                    self._changed.wait(due - clock.monotonic())
                 if self._is_stopped:
                     return
                 now, since, ended = clock.monotonic(), self._running_since, self._ended
@@ -102,9 +99,7 @@ class Poller:
             # A period goes to the cell that had the most of it, which may be the one that is still running.
             if ended and since is not None and now - since > max(ended.seconds, _SETTLE_SECONDS):
                 ended = None
-            answered = self._faults.shield(
-                self._poll, ended, is_idle=since is None, is_asked_for=is_asked_for
-            )
+            answered = self._faults.shield(self._poll, ended, since is None, is_asked_for)
             workers = sum(len(tracker.workers) for tracker in self.trackers.values())
             rest = workers * _SECONDS_A_WORKER + len(self.keys) * _SECONDS_A_KEY
             with self._changed:
@@ -113,7 +108,7 @@ class Poller:
                 self._changed.notify_all()
             self._faults.shield(self._on_poll)
 
-    def _poll(self, ended: _Ended | None, *, is_idle: bool, is_asked_for: bool) -> bool:
+    def _poll(self, ended: _Ended | None, is_idle: bool, is_asked_for: bool) -> bool:
         """Return whether every scheduler answered."""
         sources = self._find()[:MAX_CLUSTERS]
         self.trackers = {one.address: self.trackers.get(one.address) or Tracker(one) for one in sources}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -58,20 +59,11 @@ def summarise(source: Source, workers: Mapping[str, Worker]) -> Cluster:
     """Make a record whose size is the same for any number of workers."""
     every = workers.values()
     limits = [one.limit or 0 for one in every]
-    fullest = max(
-        every, key=lambda one: (one.used / (one.limit or float("inf")), one.used), default=Worker(0)
-    )
+    fullest = max(every, key=lambda one: (one.used / (one.limit or math.inf), one.used), default=Worker(0))
     now = ClusterReading(
         used=sum(one.used for one in every),
         limit=sum(limits) if limits and all(limits) else None,
         spilled=sum(one.spilled for one in every),
         unmanaged=sum(max(0, one.used - one.managed) for one in every),
     )
-    return Cluster(
-        address=source.address,
-        engine=source.engine,
-        worker_count=len(workers),
-        now=now,
-        fullest=fullest.used,
-        fullest_limit=fullest.limit,
-    )
+    return Cluster(source.address, source.engine, len(workers), now, fullest.used, fullest.limit)

@@ -17,9 +17,8 @@ from jupyter_memwatch.probes import malloc
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.text import format_change, format_size, listing
 
-FIXES: dict[str, Fix] = {
-    fix.name: fix for fix in (why.Why(), free.Free(), float32.Float32(), compact.Compact(), spill.Spill())
-}
+_ALL = why.Why(), free.Free(), float32.Float32(), compact.Compact(), spill.Spill()
+FIXES: dict[str, Fix] = {fix.name: fix for fix in _ALL}
 
 _NOISE = 10**6  # a smaller change in RAM is reported as none
 
@@ -31,11 +30,9 @@ def run(workspace: Workspace, command: str, arguments: Arguments) -> Outcome:
     except Refusal as refusal:
         error = Refusal(str(refusal))
     except Blocked as blocked:
-        error = Refusal(f"Nothing was changed, because {blocked}. %memwatch why NAME shows who holds it.")
+        error = Refusal.because(str(blocked), "%memwatch why NAME shows who holds it.")
     except MemoryError:
-        error = Refusal(
-            "There was no room to work in, so nothing was changed. Use %memwatch free NAME first."
-        )
+        error = Refusal.because("there was no room to work in", "Use %memwatch free NAME first.")
     except KeyboardInterrupt:
         error = KeyboardInterrupt()
     if isinstance(error, KeyboardInterrupt):
@@ -79,16 +76,13 @@ def _run(workspace: Workspace, fix: Fix, arguments: Arguments) -> Outcome:
         workspace.on_release()
         if earlier:
             start, before, cached_vram = earlier
-            headline = _measured(
-                result.summary, start=start, before=before, after=after, vram=vram + cached_vram
-            )
+            headline = _measured(result.summary, start, before, after, vram + cached_vram)
         notes += result.closing_notes()
-    return Outcome(
-        "\n".join([headline, *notes]), code="\n".join(result.code) or None, after_cell=result.after_cell
-    )
+    code = "\n".join(result.code) or None
+    return Outcome("\n".join([headline, *notes]), code=code, after_cell=result.after_cell)
 
 
-def _measured(summary: str, *, start: int, before: int, after: int, vram: int) -> str:
+def _measured(summary: str, start: int, before: int, after: int, vram: int) -> str:
     change = format_change(after - before) if abs(after - before) >= _NOISE else "no change"
     sentences = [f"{summary}: {change}."]
     if start - before >= _NOISE:

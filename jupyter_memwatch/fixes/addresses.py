@@ -13,24 +13,16 @@ from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 
 
-def check_no_bare_address(
-    scan: HeapScan, variables: Mapping[str, Any], buffers: Sequence[SharedBuffer]
-) -> None:
+def check_no_bare_address(scan: HeapScan, variables: dict[str, Any], buffers: Sequence[SharedBuffer]) -> None:
     """Refuse if a pointer would dangle, or a dictionary keyed by `id()` would lose an entry."""
-    ranges = [
-        range(node.buffer.address, node.buffer.address + node.buffer.size)
-        for buffer in buffers
-        for node in buffer.allocations
-        if node.buffer and node.buffer.address
-    ]
+    allocations = filter(None, (node.buffer for buffer in buffers for node in buffer.allocations))
+    ranges = [range(one.address, one.address + one.size) for one in allocations if one.address]
     ids = {id(node.obj) for buffer in buffers for node in buffer.members}
     for holder, number in _numbers(scan, variables):
         is_key = type(variables.get(holder)) is not int
         if (is_key and number in ids) or any(number in one for one in ranges):
-            raise Refusal(
-                f"Nothing was changed, because {holder} has the data's address, which can't follow it. "
-                f"Delete {holder} first."
-            )
+            cause = f"{holder} has the data's address, which can't follow it"
+            raise Refusal.because(cause, f"Delete {holder} first.")
 
 
 def _numbers(scan: HeapScan, variables: Mapping[str, Any]) -> Iterator[tuple[str, int]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.clusters.pins import ClusterFacts
@@ -17,18 +17,16 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, is_block, looks_written
 from jupyter_memwatch.heap.names import Name
-from jupyter_memwatch.heap.nodes import FOR_A_FIX, UNSAMPLED, Deadline, Node, Root
+from jupyter_memwatch.heap.nodes import FOR_A_FIX, UNSAMPLED, Node, Root
 from jupyter_memwatch.heap.ownership import descendants, tolerance
-from jupyter_memwatch.heap.precision import PrecisionCheck
-from jupyter_memwatch.heap.prices import Price
-from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
+from jupyter_memwatch.heap.prices import Budget, CellsAbout, Price
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.slots import Slot, resolve
 from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import walk
 from jupyter_memwatch.model import Offer
 from jupyter_memwatch.plan.planner import Planner
-from jupyter_memwatch.probes.limits import read_ram
+from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space, read_ram
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.text import format_size
 
@@ -38,8 +36,6 @@ _MAX_PLANNED = 24  # a price looks at this many of a container's arrays, and ass
 _PROGRESS_SECONDS = 2
 
 Item = TypeVar("Item")
-# The cells that have run since a variable was made, or all for "", and those that are known to come.
-CellsAbout = Callable[[str], list[str]]
 
 
 class Blocked(Exception):
@@ -56,15 +52,6 @@ class Result:
     dropped: list[Root] = field(default_factory=list)  # IPython's references that the fix removed
     after_cell: str | None = None  # the id of the cell that the code belongs below
     closing_notes: Callable[[], list[str]] = list  # called after garbage and caches have been freed
-
-
-class Budget(NamedTuple):
-    """The limits on the work of pricing a fix."""
-
-    deadline: Deadline
-    precision: PrecisionCheck | None  # None where there is no room to read values
-    cells_about: CellsAbout
-    min_bytes: int  # a gain of less than half this is not worth a button
 
 
 class Fix:
@@ -147,19 +134,15 @@ class Workspace:
         """Raise Refusal if `gain` falls well short of the figure on the button that was clicked."""
         promised = self.clicked.bytes if self.clicked else None
         if promised is not None and gain < promised - tolerance(promised):
-            raise Refusal(
-                f"This would now give back {format_size(max(gain, 0))} and not {format_size(promised)}, "
-                "so nothing was changed. Look at the advice again."
-            )
+            cause = f"this would now give back {format_size(max(gain, 0))} and not {format_size(promised)}"
+            raise Refusal.because(cause, "Look at the advice again.")
 
 
 def check_in_ram(scan: HeapScan, buffer: SharedBuffer) -> None:
     """Raise Blocked if the buffer's size is a guess, and copying out of it could raise memory."""
     if not (scan.graph.pages.can_tell or all(map(looks_written, buffer.allocations))):
-        raise Blocked(
-            "this system doesn't say what is in RAM, and if this is a memory map or was never written, "
-            "a copy would take more"
-        )
+        doubt = "if this is a memory map or was never written, a copy would take more"
+        raise Blocked(f"this system doesn't say what is in RAM, and {doubt}")
 
 
 def too_many_pieces(node: Node) -> str | None:

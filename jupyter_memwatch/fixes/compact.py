@@ -10,7 +10,6 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import (
     Blocked,
-    Budget,
     Fix,
     Result,
     Workspace,
@@ -28,7 +27,7 @@ from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import CUT, Ownership, Tally
-from jupyter_memwatch.heap.prices import Price, promise
+from jupyter_memwatch.heap.prices import Budget, Price, promise
 from jupyter_memwatch.heap.scan import HeapScan, graph_of, has_unread_parts, tensors_with_graphs
 from jupyter_memwatch.text import format_size, listing
 
@@ -48,9 +47,7 @@ class Compact(Fix):
         try:
             if not buffers:
                 sharers = scan.graph_sharers(node).values()
-                _, freed = _plan_detachment(
-                    scan, [one for sharer in sharers for one in tensors_with_graphs(sharer)]
-                )
+                _, freed = _plan_detachment(scan, [one for at in sharers for one in tensors_with_graphs(at)])
                 gain = None if freed.gpu else promise(freed)
                 return Price(gain=gain, size=int(freed.ram + freed.gpu), on_gpu=bool(freed.gpu))
             few, scale = representatives(node, buffers)
@@ -83,15 +80,12 @@ class Compact(Fix):
                     raise Refusal(f"{name} can't be compacted, because {blocked}. {why_hint(name)}") from None
                 result.code += [code] if code else []
             detachments, freed = _plan_detachment(scan, attached) if attached else ([], Tally())
-            workspace.keep_promise(
-                freed.ram + sum(buffer.resident - scan.used_bytes(buffer) for buffer in copies)
-            )
+            unused = sum(buffer.resident - scan.used_bytes(buffer) for buffer in copies)
+            workspace.keep_promise(freed.ram + unused)
             needed, room = sum(scan.used_bytes(buffer) for buffer in copies if not buffer.on_gpu), headroom()
             if needed > room:
-                raise Refusal(
-                    f"The copies need {format_size(needed)}, and only {format_size(room)} can be spared. "
-                    "Nothing was changed. Free something first."
-                )
+                cause = f"the copies need {format_size(needed)}, and only {format_size(room)} can be spared"
+                raise Refusal.because(cause, "Free something first.")
             others = scan.names_of(next(iter(copies)).users) if len(copies) == 1 else []
             compacted = dict.fromkeys([*map(str, arguments.names), *others])
             result.summary = f"Compacted {listing(list(compacted))}"
@@ -117,9 +111,8 @@ def _pinned(scan: HeapScan, name: Name, node: Node | None) -> list[SharedBuffer]
         return pinned
     sharers = [other for buffer in buffers[:1] for other in scan.names_of(buffer.users) if other != str(name)]
     if node and node.adapter.copy_template and sharers:
-        raise Blocked(
-            f"the rest of its parent is in use by {listing(sharers)}, so a copy would only add memory"
-        )
+        users = listing(sharers)
+        raise Blocked(f"the rest of its parent is in use by {users}, so a copy would only add memory")
     raise Refusal(f"{name} pins no larger parent, so there is nothing to compact. Nothing was changed.")
 
 

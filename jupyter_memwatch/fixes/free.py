@@ -43,9 +43,7 @@ class Free(Fix):
         try:
             _look_for_holders(workspace, names, list(slots.values()), result, release)
         except MemoryError:  # delete all the same, since this is when it matters most
-            result.notes = [
-                "There was no room to look for other holders. %memwatch advice shows any that are left."
-            ]
+            result.notes = ["There was no room to look for other holders. %memwatch advice shows any left."]
         variables = [name.variable for name in slots if not name.steps]
         containers = [id(slot.owner) for name, slot in slots.items() if name.steps]
         check_no_thread_uses(workspace.namespace, names=variables, ids=containers)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from jupyter_memwatch import clock, libraries
+from jupyter_memwatch import clock
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, KeyFinder
 from jupyter_memwatch.fixes.base import Result, Workspace
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import Root
+from jupyter_memwatch.libraries import dask
 from jupyter_memwatch.text import format_size, listing
 
 _SECONDS_TO_LOOK, _SECONDS_TO_SETTLE = 1.0, 3.0
@@ -29,7 +30,7 @@ def plan_release(workspace: Workspace, names: Sequence[Name]) -> Release:
     if (before := workspace.clusters()) is None or not before.pins:
         return Release()
     namespace = workspace.namespace
-    finder = KeyFinder(libraries.engines(), namespace.roots().fences, _SECONDS_TO_LOOK)
+    finder = KeyFinder(dask.key_of, namespace.roots().fences, _SECONDS_TO_LOOK)
     roots = (*namespace.outputs(), *namespace.traceback())
     hidden = {root: finder.keys_in(root.place.get(root.key)) or frozenset() for root in roots}
     held = [finder.keys_in(workspace.slot(name).get()) or () for name in names] or hidden.values()

@@ -32,10 +32,8 @@ def find_nested(scan: HeapScan, buffer: SharedBuffer, rebinding: Rebinding) -> d
         elif large not in blocks and small not in blocks and _is_inside(small, large):
             nested[small] = large
             continue
-        raise Blocked(
-            f"{scan.paths.describe(small)} and {scan.paths.describe(large)} overlap, "
-            "and as copies a write to one would no longer reach the other"
-        )
+        both = f"{scan.paths.describe(small)} and {scan.paths.describe(large)}"
+        raise Blocked(f"{both} overlap, and as copies a write to one would no longer reach the other")
     return nested
 
 
@@ -44,9 +42,8 @@ def view_inside(view: Any, outer: Any, copy: Any) -> Any:
     np, placed = sys.modules["numpy"], _place(view, outer)
     assert placed
     start, steps = (np.dot(part, copy.strides) for part in placed)
-    return keep_traits(
-        view, np.ndarray(view.shape, view.dtype, np.asarray(copy).ravel("K"), start, tuple(steps))
-    )
+    memory = np.asarray(copy).ravel("K")
+    return keep_traits(view, np.ndarray(view.shape, view.dtype, memory, start, tuple(steps)))
 
 
 def _overlapping(nodes: list[Node], *, is_on_gpu: bool) -> list[tuple[int, int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jupyter_memwatch.fixes.base import Blocked
@@ -46,10 +47,8 @@ def plan_rebinding(scan: HeapScan, buffer: SharedBuffer, *, keep_hidden: bool) -
     if weak := [_weak_holder(scan, ref) for node in buffer.members for ref in weakref.getweakrefs(node.obj)]:
         raise Blocked(f"a weak reference to it would die, in {listing(list(dict.fromkeys(weak)))}")
     if keep_hidden:
-        try:
+        with suppress(Blocked):
             return _Planner(scan, drop_hidden=False).plan(buffer)
-        except Blocked:
-            pass
     return _Planner(scan, drop_hidden=True).plan(buffer)
 
 
@@ -136,10 +135,8 @@ class _Planner:
                     queue.append(holder)
 
     def _held_by(self, node: Node) -> Blocked:
-        where = self._scan.paths.describe(node)
-        return Blocked(
-            f"{where} ({safe.type_name(node.obj)}) holds it too, in a way that can't be changed safely"
-        )
+        who = f"{self._scan.paths.describe(node)} ({safe.type_name(node.obj)})"
+        return Blocked(f"{who} holds it too, in a way that can't be changed safely")
 
 
 def _owners(holder: Node, skipped: set[Node]) -> list[Node]:

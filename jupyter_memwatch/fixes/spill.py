@@ -23,14 +23,14 @@ import psutil
 from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
-from jupyter_memwatch.fixes.base import Blocked, Budget, Fix, Result, Workspace
+from jupyter_memwatch.fixes.base import Blocked, Fix, Result, Workspace
 from jupyter_memwatch.fixes.change import Change
 from jupyter_memwatch.fixes.rebinding import HeldOutside, Rebinding, plan_rebinding
 from jupyter_memwatch.fixes.views import check_plain_views, find_parent, same_view
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.nodes import Node, Root
-from jupyter_memwatch.heap.prices import Price
+from jupyter_memwatch.heap.prices import Budget, Price
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.text import format_size, listing
 from jupyter_memwatch.unpatched import os
@@ -41,6 +41,7 @@ _HIDDEN_FOLDER = ".memwatch"
 _LISTS_FILES = re.compile(
     r"glob\b|\b(?:listdir|scandir|iterdir|walk|list_files|ls|find)\b|\*\.np|_from_directory"
 )
+_ELSEWHERE = "Choose a folder on a disk with --dir DIR."
 _CHUNK = 32 * 2**20
 _MAPPED = (
     "np.load reads the file. It is yours to keep, overwrite or delete: the array reads from a second copy, "
@@ -86,9 +87,8 @@ class Spill(Fix):
                         raise Blocked(f"it is a {workspace.type_name(name)}, and not a numpy array")
                     plan = _plan(scan, node)
                 except Blocked as blocked:
-                    raise Refusal(
-                        f"{name} can't be moved to disk, because {blocked}. Nothing was changed."
-                    ) from None
+                    cause = f"{name} can't be moved to disk, because {blocked}"
+                    raise Refusal(f"{cause}. Nothing was changed.") from None
                 if all(plan.buffer is not other.buffer for other in plans.values()):
                     plans[str(name)] = plan
             workspace.keep_promise(sum(plan.buffer.resident for plan in plans.values()))
@@ -96,21 +96,14 @@ class Spill(Fix):
                 folder = Path(arguments.folder or ".").expanduser().absolute()
                 _check_folder(str(folder), sum(plan.buffer.allocated for plan in plans.values()))
             except (Blocked, OSError, RuntimeError) as error:
-                raise Refusal(
-                    f"Nothing was moved, because {error}. Choose a folder on a disk with --dir DIR."
-                ) from None
+                raise Refusal(f"Nothing was moved, because {error}. {_ELSEWHERE}") from None
             try:
                 files, dropped = _move(workspace, scan, plans, folder)
             except OSError as error:
-                raise Refusal(
-                    f"Writing to {folder} failed ({error}), so nothing was changed. Try --dir DIR."
-                ) from None
+                raise Refusal.because(f"writing to {folder} failed ({error})", _ELSEWHERE) from None
         named = [name for name, plan in plans.items() if plan.is_named]
-        notes = [
-            f"{files[name].name} holds all of the array that {name} is a view of."
-            for name in files
-            if name not in named
-        ]
+        views = (name for name in files if name not in named)
+        notes = [f"{files[name].name} holds all of the array that {name} is a view of." for name in views]
         code = [_CODE.format(name=name, folder=str(folder) if arguments.folder else ".") for name in named]
         origin = workspace.lineage.origin(named[0]) if len(named) == 1 else None
         return Result(

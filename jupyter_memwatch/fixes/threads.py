@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -27,34 +27,30 @@ from jupyter_memwatch.libraries.numpy import is_dense
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.source.later import names_used_by
 from jupyter_memwatch.source.names import EVERY_NAME
+from jupyter_memwatch.training.runs import frame_module, frames
 
 _MAX_OBJECTS, _MAX_ITEMS = 50_000, 1000  # in all, and of one container
 _CHUNK = 2**17  # values
+_STOP_IT = "Stop the thread or let it finish, then try again."
 
 
 def check_no_other_cell(namespace: Namespace) -> None:
     if namespace.runs_another_cell():
-        raise Refusal(
-            "Nothing was changed, because a cell is running in another shell of this kernel, "
-            "and may be using the data. Try again when it has ended."
-        )
+        cause = "a cell is running in another shell of this kernel, and may be using the data"
+        raise Refusal.because(cause, "Try again when it has ended.")
 
 
-def check_no_thread_uses(
-    namespace: Namespace, *, names: Collection[str] = (), ids: Collection[int] = ()
-) -> None:
+def check_no_thread_uses(namespace: Namespace, names: Collection[str], ids: Collection[int]) -> None:
     """Refuse if a thread in the user's code can reach one of these variables or objects."""
     check_no_other_cell(namespace)
     threads = {thread.ident: thread for thread in threading.enumerate()}
-    frames = sys._current_frames()
-    del frames[threading.get_ident()]  # it would make a cycle with this frame
-    for ident, frame in frames.items():
+    stacks = sys._current_frames()
+    del stacks[threading.get_ident()]  # it would make a cycle with this frame
+    for ident, frame in stacks.items():
         thread = threads.get(ident)
         if _Reach(namespace, frame, thread).includes(names, ids):
-            raise Refusal(
-                f"Nothing was changed, because the thread {thread.name if thread else ident} can reach the "
-                "data, and may be writing to it. Stop the thread or let it finish, then try again."
-            )
+            who = f"the thread {thread.name if thread else ident}"
+            raise Refusal.because(f"{who} can reach the data, and may be writing to it", _STOP_IT)
 
 
 def check_no_task_uses(namespace: Namespace, names: Collection[str]) -> None:
@@ -62,10 +58,8 @@ def check_no_task_uses(namespace: Namespace, names: Collection[str]) -> None:
     with suppress(RuntimeError):  # no loop is running
         for task in asyncio.all_tasks() - {asyncio.current_task()}:
             if _Reach(namespace, getattr(task.get_coro(), "cr_frame", None), None).includes(names, ()):
-                raise Refusal(
-                    f"Nothing was changed, because the task {task.get_name()} uses it. "
-                    "Cancel the task or let it finish, then try again."
-                )
+                advice = "Cancel the task or let it finish, then try again."
+                raise Refusal.because(f"the task {task.get_name()} uses it", advice)
 
 
 class Unchanged:
@@ -74,26 +68,21 @@ class Unchanged:
     def __init__(self, namespace: Namespace, buffers: Iterable[SharedBuffer]) -> None:
         self._namespace, self._buffers = namespace, list(buffers)
         holders = ancestors([node for buffer in self._buffers for node in buffer.members])
-        check_no_thread_uses(namespace, ids={id(node.obj) for node in holders if not is_library_object(node)})
+        check_no_thread_uses(namespace, (), {id(node.obj) for node in holders if not is_library_object(node)})
         self._checksum = self._read()
 
     def check(self) -> None:
         check_no_other_cell(self._namespace)
         if self._read() != self._checksum:
-            raise Refusal(
-                "Nothing was changed, because another thread wrote to the data while it was being copied. "
-                "Stop the thread or let it finish, then try again."
-            )
+            raise Refusal.because("another thread wrote to the data while it was being copied", _STOP_IT)
 
     def _read(self) -> int:
         checksum = xxhash.xxh3_64()
-        for buffer in self._buffers:
-            for array in _arrays(buffer):
-                flags = ("external_loop", "buffered", "zerosize_ok")
-                for chunk in sys.modules["numpy"].nditer(
-                    array, flags, [["readonly", "contig"]], buffersize=_CHUNK
-                ):
-                    checksum.update(chunk.view("uint8"))
+        np: Any = sys.modules.get("numpy")
+        flags = ("external_loop", "buffered", "zerosize_ok")
+        for array in chain.from_iterable(map(_arrays, self._buffers)):
+            for chunk in np.nditer(array, flags, [["readonly", "contig"]], buffersize=_CHUNK):
+                checksum.update(chunk.view("uint8"))
         return checksum.intdigest()
 
 
@@ -109,19 +98,16 @@ def _arrays(buffer: SharedBuffer) -> list[Any]:
 class _Reach:
     """What the user's code on one thread leads to: its locals, the globals that it names, and so on."""
 
-    def __init__(
-        self, namespace: Namespace, frame: FrameType | None, thread: threading.Thread | None
-    ) -> None:
+    def __init__(self, namespace: Namespace, innermost: FrameType | None, thread: object) -> None:
         self._variables = namespace.variables
         self._names: set[str] = set()
         self._queue: list[Any] = []
         self._seen = set(namespace.roots().fences)
-        while frame is not None:
+        for frame in frames(innermost):
             if self._is_users(frame.f_globals):
                 self._add([*read_locals(frame).values(), *self._globals(frame.f_code, frame.f_globals)])
-            elif dict.get(frame.f_globals, "__name__") == "concurrent.futures.thread":
+            elif frame_module(frame) == "concurrent.futures.thread":
                 self._add([read_locals(frame).get("work_queue")])  # the jobs that are waiting
-            frame = frame.f_back
         # A timer, or a thread that has yet to call its target.
         for value in list(safe.attributes(thread).values()):
             function = value.__func__ if type(value) is MethodType else value

@@ -55,9 +55,7 @@ def looks_written(allocation: Node) -> bool:
         return True
     arrays = [holder.obj for holder in allocation.holders if holder.adapter.is_numpy]
     ndarray = sys.modules["numpy"].ndarray if arrays else None
-    is_numpys = any(
-        type(one) is ndarray and one.flags.owndata and one.nbytes == buffer.size for one in arrays
-    )
+    is_numpys = any(type(at) is ndarray and at.flags.owndata and at.nbytes == buffer.size for at in arrays)
     return is_numpys and has_no_blank_page(buffer.address, buffer.size)
 
 
@@ -71,9 +69,8 @@ def visible(array: Node) -> float:
 
 
 def is_view(holder: Node, held: Node) -> bool:
-    return holder.adapter.is_array and (
-        held.buffer is not None or holder.adapter.is_view_of(holder.obj, held.obj)
-    )
+    adapter = holder.adapter
+    return adapter.is_array and (held.buffer is not None or adapter.is_view_of(holder.obj, held.obj))
 
 
 def _relatives(node: Node) -> list[Node]:
@@ -85,9 +82,7 @@ def _relatives(node: Node) -> list[Node]:
 def shared_buffer(buffer: Node) -> SharedBuffer:
     found = list(search([buffer], _relatives))
     members = [node for node in found if not node.buffer]
-    users = [
-        node for node in members if node.roots or not all(is_view(holder, node) for holder in node.holders)
-    ]
+    users = [one for one in members if one.roots or not all(is_view(holder, one) for holder in one.holders)]
     if len(users) > 1:
         users.sort(key=visible, reverse=True)
     return SharedBuffer([node for node in found if node.buffer], members, users)

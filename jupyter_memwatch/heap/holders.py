@@ -31,9 +31,8 @@ def describe_holders(
         is_cut = deleted and passes_through(objects, deleted)
         return "" if is_cut else describe_chain(label, objects, scan.graph.adapter_for)
 
-    found = sorted(
-        chains_to(targets), key=lambda pair: (pair[0].kind != "variable", len(pair[1]), pair[0].label)
-    )
+    found = chains_to(targets)
+    found.sort(key=lambda pair: (pair[0].kind != "variable", len(pair[1]), pair[0].label))
     chains = [
         describe(root.label, [node.obj for node in chain if not node.buffer])
         for root, chain in found[: 4 * _MAX_CHAINS]
@@ -49,9 +48,7 @@ def describe_holders(
     return listed if len(listed) <= _MAX_CHAINS else [*listed[:_MAX_CHAINS], "and more"]
 
 
-def _outside_holders(
-    graph: Graph, targets: list[Node], describe: Callable[[str, list[Any]], str]
-) -> list[str]:
+def _outside_holders(graph: Graph, targets: list[Node], describe: Callable[..., str]) -> list[str]:
     """Describe chains from a module's globals to a target. This is slow: it searches the whole heap."""
     deadline = Deadline(_SECONDS)
     modules = {id(safe.attributes(module)): (name, module) for name, module in list(sys.modules.items())}

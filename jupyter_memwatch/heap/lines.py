@@ -213,9 +213,8 @@ def find_keys(lines: Traits, main: Traits, *, coarse_limit: int | None, is_whole
     """Mark lines of few values. In coarse data, only up to `coarse_limit` short decimals count as keys."""
     changing, computed = lines.changed > 0, main.decimals < main.changed
     typed = changing & (lines.decimals == lines.changed)
-    is_image = (main.pixels & computed & (main.distinct > HANDFUL)).any() or (
-        main.pixels & computed
-    ).sum() > 8
+    pixels = main.pixels & computed
+    is_image = (pixels & (main.distinct > HANDFUL)).any() or pixels.sum() > 8
     candidates = changing & ~(lines.pixels & is_image) & (lines.distinct <= MAX_KEYS)
     repeats = _KEY_REPEATS * lines.distinct <= lines.changed
     few = candidates & (lines.distinct > 1) & repeats & (lines.changed >= 16)

@@ -83,10 +83,5 @@ def label_code(label: object) -> str:
 
 def is_identifier(key: object) -> bool:
     """Tell whether typing this key as a variable or attribute would mean this key."""
-    return (
-        type(key) is str
-        and len(key) <= MAX_KEY_LENGTH
-        and key.isidentifier()
-        and not keyword.iskeyword(key)
-        and unicodedata.is_normalized("NFKC", key)
-    )
+    is_word = type(key) is str and len(key) <= MAX_KEY_LENGTH and key.isidentifier()
+    return is_word and not keyword.iskeyword(str(key)) and unicodedata.is_normalized("NFKC", str(key))

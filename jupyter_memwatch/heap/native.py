@@ -36,11 +36,8 @@ def opaque_objects(root: Node) -> list[Node]:
         return not (node.adapter.is_array or node.adapter.is_whole or node.adapter.is_dull)
 
     outermost = descendants([root], lambda node: is_walkable(node) and not is_library_object(node))
-    return [
-        node
-        for node in outermost
-        if node.adapter is OBJECT and any(map(is_native, descendants([node], is_walkable)))
-    ]
+    objects = (node for node in outermost if node.adapter is OBJECT)
+    return [node for node in objects if any(map(is_native, descendants([node], is_walkable)))]
 
 
 def _is_native_class(cls: type) -> bool:

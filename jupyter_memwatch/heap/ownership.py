@@ -10,6 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import islice
 from operator import or_
 
 from jupyter_memwatch.heap.adapter import Pool
@@ -121,15 +122,10 @@ class Ownership:
 
     def _sizeable_roots(self) -> Iterator[Root]:
         """Yield first the roots that reach the largest things."""
-        sizeable = [node for node, total in self.totals.items() if total >= _SIZEABLE]
-        seen, count = set[Node](), 0
-        for start in sorted(sizeable, key=self.totals.__getitem__, reverse=True):
-            for node in ancestors([start], seen):
-                for root in node.roots:
-                    count += 1
-                    if count > self.graph.effort.owners:
-                        return
-                    yield root
+        sizeable, seen = [node for node, total in self.totals.items() if total >= _SIZEABLE], set[Node]()
+        sizeable.sort(key=self.totals.__getitem__, reverse=True)
+        roots = (root for start in sizeable for node in ancestors([start], seen) for root in node.roots)
+        return islice(roots, self.graph.effort.owners)
 
     def _spread(self, cuts: Counter[tuple[Node, Node]]) -> dict[Node, int]:
         masks = {node: OUTSIDE if node.outside else 0 for node in self.graph.nodes}

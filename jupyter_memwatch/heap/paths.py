@@ -98,9 +98,7 @@ def follow(start: Link, following: Mapping[Link, Link | None]) -> list[Link]:
 
 
 def without_instance_dicts(chain: list[Node]) -> list[Node]:
-    return chain[:1] + [
-        held for holder, held in pairwise(chain) if not is_instance_dict(holder.obj, held.obj)
-    ]
+    return chain[:1] + [held for at, held in pairwise(chain) if not is_instance_dict(at.obj, held.obj)]
 
 
 def is_instance_dict(holder: object, held: object) -> bool:
@@ -134,11 +132,9 @@ def describe_chain(label: str, objects: Sequence[Any], adapter_for: AdapterFor) 
             return text
         if is_path and (step := _step(holder, held)):
             text += str(step)
-        elif words := _words(holder, held, adapter):
-            text += "" if text.endswith(words) else f" → {words}"
-            is_path = False
         else:
-            is_path = False
+            words, is_path = _words(holder, held, adapter), False
+            text += "" if text.endswith(words) else f" → {words}"
     return text + (" → …" if len(objects) > _MAX_STEPS else "")
 
 

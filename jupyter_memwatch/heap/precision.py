@@ -108,9 +108,8 @@ class _Reading:
             self._judge_lines(suspects)
         self._judge_sums()
         self.errors[list(self.failed)] = 0
-        return self._verdict(
-            worst=self._worst(), worst_if_forced=forced, nears_one=bool(self._near_one.any())
-        )
+        nears_one = bool(self._near_one.any())
+        return self._verdict(worst=self._worst(), worst_if_forced=forced, nears_one=nears_one)
 
     def _worst(self) -> Worst:
         column = int(self.errors.argmax())

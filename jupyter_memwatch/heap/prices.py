@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.nodes import Node, Root
+from jupyter_memwatch.heap.nodes import Deadline, Node, Root
 from jupyter_memwatch.heap.ownership import CUT, OUTSIDE, Ownership, Tally, tolerance
+from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.heap.verdicts import Worst
 from jupyter_memwatch.heap.walk import Graph
 from jupyter_memwatch.probes import malloc
 
 DATA = 2**16  # less than this is not worth dropping a reference for, or naming a holder of
+
+
+# The cells that have run since a variable was made, or all for "", and those that are known to come.
+CellsAbout = Callable[[str], list[str]]
+
+
+class Budget(NamedTuple):
+    """The limits on the work of pricing a fix."""
+
+    deadline: Deadline
+    precision: PrecisionCheck | None  # None where there is no room to read values
+    cells_about: CellsAbout
+    min_bytes: int  # a gain of less than half this is not worth a button
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,11 +111,8 @@ def survivors(deletion: Deletion) -> tuple[list[Node], list[Node]]:
     """Return the largest things that stay: those with a holder that the walk saw, and those without."""
     ownership = deletion.ownership
     named = deletion.bits & ~ownership.hidden
-    left = [
-        node
-        for node, mask in ownership.masks.items()
-        if mask & named and mask & ~deletion.bits and node.size >= DATA
-    ]
+    large = ((node, mask) for node, mask in ownership.masks.items() if node.size >= DATA)
+    left = [node for node, mask in large if mask & named and mask & ~deletion.bits]
     left.sort(key=lambda node: node.size, reverse=True)
     is_seen = {node: ownership.masks[node] & ~deletion.bits != OUTSIDE for node in left[:16]}
     return [node for node in is_seen if is_seen[node]], [node for node in is_seen if not is_seen[node]]

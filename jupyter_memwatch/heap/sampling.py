@@ -34,9 +34,12 @@ def sample_values(values: Any) -> Any:
     np = sys.modules["numpy"]
     if not values.size:
         return values.ravel()
-    # Steps of the golden ratio fall into no rhythm with rows or columns.
-    picks = (np.arange(4095) * 0.6180339887498949 % 1 * values.size).astype("int64")
-    return values[np.unravel_index(np.append(picks, values.size - 1), values.shape)]
+    return values[np.unravel_index(np.append(uneven(values.size, 4095), values.size - 1), values.shape)]
+
+
+def uneven(length: int, count: int) -> Any:
+    """Pick positions in steps of the golden ratio, which fall into no rhythm with rows or columns."""
+    return (sys.modules["numpy"].arange(count) * 0.6180339887498949 % 1 * length).astype("int64")
 
 
 def spread(length: int, count: int) -> slice:

@@ -65,11 +65,8 @@ class HeapScan:
     def is_unused(self, array: Node) -> bool:
         """Tell whether only IPython's references, and views of it, lead to this array."""
         holders = (holder for holder in array.holders if not is_view(holder, array))
-        return (
-            not array.outside
-            and all(root.is_hidden for root in array.roots)
-            and all(map(self.is_hidden, holders))
-        )
+        is_named = array.outside or not all(root.is_hidden for root in array.roots)
+        return not is_named and all(map(self.is_hidden, holders))
 
     def graph_sharers(self, node: Node) -> dict[str, Node]:
         """Find the variables whose tensors lead to this node's autograd graphs, which go only if all do."""

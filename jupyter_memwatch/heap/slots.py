@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from types import CellType, MemberDescriptorType
@@ -89,10 +90,8 @@ def attribute_slots(obj: Any) -> Iterator[tuple[Slot, Any]]:
         if "__slots__" in safe.class_dict(cls):
             for member in safe.class_dict(cls).values():
                 if type(member) is MemberDescriptorType and member.__objclass__ is cls:
-                    try:
+                    with suppress(AttributeError):  # never set
                         yield Slot("member", obj, member), member.__get__(obj)
-                    except AttributeError:  # never set
-                        continue
 
 
 def slots_holding(obj: Any, wanted: set[int], limit: int | None = None) -> Iterator[tuple[Slot, Any]]:

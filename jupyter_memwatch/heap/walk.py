@@ -15,15 +15,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupyter_memwatch.heap import safe, sampling
-from jupyter_memwatch.heap.adapter import OBJECT, OPAQUE, Adapter, AdapterFor, Buffer, Pool, Role
+from jupyter_memwatch.heap.adapter import OBJECT, OPAQUE, AdapterFor, Buffer, Pool, Role
 from jupyter_memwatch.heap.nodes import Deadline, Effort, Node, Root
 from jupyter_memwatch.heap.pages import PageMap
+from jupyter_memwatch.unpatched import os
 
 _ATOMS = frozenset(map(id, (int, float, complex, str, bytes, bool, type(None))))
 _LARGE_ATOM = 4096  # a string of this size is a node of its own
 _MAPPED = 2**17  # from here up, malloc may hand out pages that nothing has touched
 _TURN = 40  # nodes read for one root before the next has its turn
 _OUR_REFERENCES = 2  # the list or node that we keep an object in, and getrefcount's argument
+
+_paused_by_us: list[bool] = []  # the collector, if this is not empty
 
 # An estimate is a buffer in this pool, so that no fix promises it.
 MEASURED = Pool("a library", "The library may keep what it has freed.")
@@ -46,14 +49,25 @@ def walk(roots: Roots, effort: Effort, adapter_for: AdapterFor) -> Iterator[Grap
 
 @contextmanager
 def no_collection() -> Iterator[None]:
-    """Our own allocations would start one, which takes long and runs the user's finalizers."""
+    """Keep our allocations from starting one. It would run the user's finalizers, and can deadlock a look."""
     collecting = gc.isenabled()
     try:
+        _paused_by_us.extend([True] * collecting)
         gc.disable()
         yield
     finally:
         if collecting:
-            gc.enable()
+            _resume_collection()
+
+
+def _resume_collection() -> None:
+    if _paused_by_us:
+        _paused_by_us.clear()
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # a child that is forked meanwhile has no thread to do so
+    os.register_at_fork(after_in_child=_resume_collection)
 
 
 class Graph:
@@ -67,7 +81,6 @@ class Graph:
         self.fences = fences
         self._objects: dict[int, Node] = {}
         self._buffers: dict[object, Node] = {}
-        self._adapters: dict[int, Adapter] = {}
         self._turns: deque[deque[Node]] = deque()
         self._dull: deque[Node] = deque()
 
@@ -108,12 +121,8 @@ class Graph:
             node.obj = node.finder = None
             node.children.clear()
             node.holders.clear()
-        self.nodes.clear()
-        self.roots.clear()
-        self._objects.clear()
-        self._buffers.clear()
-        self._turns.clear()
-        self._dull.clear()
+        for held in (self.nodes, self.roots, self._objects, self._buffers, self._turns, self._dull):
+            held.clear()
 
     def _start(self, roots: Iterator[Root], deadline: Deadline) -> bool:
         for root in roots:
@@ -179,7 +188,7 @@ class Graph:
     def _limit_for(self, item: object) -> int:
         if id(type(item)) in _ATOMS:
             return 48
-        adapter = self._adapter(item)
+        adapter = self.adapter_for(type(item))
         return self.effort.arrays if adapter.is_array or adapter.is_whole else self.effort.objects
 
     def _link(self, holder: Node, items: list[Any], weight: float, queue: deque[Node]) -> None:
@@ -201,12 +210,8 @@ class Graph:
                 holder.children.append(node)
                 node.holders.append(holder)
 
-    def _adapter(self, obj: object) -> Adapter:
-        cls = type(obj)
-        return self._adapters.get(id(cls)) or self._adapters.setdefault(id(cls), self.adapter_for(cls))
-
     def _add(self, obj: Any, weight: float, finder: Node | None, queue: deque[Node]) -> Node | None:
-        adapter = self._adapter(obj)
+        adapter = self.adapter_for(type(obj))
         if adapter is OPAQUE or id(obj) in self.fences or id(type(obj)) in self.fences:
             return None
         if adapter.role is Role.CLASS and not (finder is None and safe.is_users_class(obj)):
@@ -240,9 +245,7 @@ class Graph:
 
     def _merge_overlaps(self) -> None:
         """Libraries lend each other memory, and then each reports it."""
-        placed = [
-            (node.buffer, node) for node in self._buffers.values() if node.buffer and node.buffer.address
-        ]
+        placed = [(at.buffer, at) for at in self._buffers.values() if at.buffer and at.buffer.address]
         placed.sort(key=lambda pair: (pair[0].address, -pair[0].size))
         outer, end = None, 0
         for buffer, node in placed:

@@ -14,24 +14,25 @@ from jupyter_memwatch import fixes, libraries, privacy
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS
 from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.fixes.arguments import Arguments, parse_arguments
-from jupyter_memwatch.fixes.base import Budget, Workspace
+from jupyter_memwatch.fixes.base import Workspace
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
 from jupyter_memwatch.heap.precision import PrecisionCheck
-from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
+from jupyter_memwatch.heap.prices import Budget
 from jupyter_memwatch.heap.sampling import array_bytes
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.verdicts import Verdict
 from jupyter_memwatch.heap.walk import Graph, no_collection, walk
 from jupyter_memwatch.kernel.clicks import CellsSince
 from jupyter_memwatch.kernel.clusters import Clusters
-from jupyter_memwatch.kernel.identity import kernel_id
+from jupyter_memwatch.kernel.identity import kernel_id, notebook_path
 from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request
 from jupyter_memwatch.model import Cell, Finding, Offer
 from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.plan.planner import Planner
+from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.probes.process import resident
 from jupyter_memwatch.recorder.notebooks import present_path
 from jupyter_memwatch.rules import RULES
@@ -59,24 +60,17 @@ _REPLAYED_CELLS = 300
 class Advisor:
     """The session's half that gives advice. The session holds its lock around each call but `run`."""
 
-    def __init__(
-        self,
-        shell: InteractiveShell,
-        settings: MemWatch,
-        readings: Readings,
-        faults: Faults,
-        notebook: str | None,
-    ) -> None:
+    def __init__(self, shell: InteractiveShell, config: MemWatch, readings: Readings, faults: Faults) -> None:
         self.lineage = Lineage()
         self._cells_since = CellsSince()
-        self.later = LaterCells(notebook, partial(present_path, kernel_id(shell)))
+        self.later = LaterCells(notebook_path(shell), partial(present_path, kernel_id(shell)))
         self.planner = Planner(History(), self.later, ShellNamespace(shell).inputs)
         self.findings = Findings([rule() for rule in RULES], faults)
         self.variables = self._variables_before = Variables()
         self.accountant = Accountant()
         self.is_cut_short = False  # the last scan was a quick one, and a full one may find more
         self.clusters: Clusters | None = None
-        self._shell, self._settings, self._readings, self._faults = shell, settings, readings, faults
+        self._shell, self._settings, self._readings, self._faults = shell, config, readings, faults
         self._namespace = ShellNamespace(shell)
         self._source: Source | None = None
         self._verdicts: dict[int, Verdict] = {}
@@ -101,9 +95,8 @@ class Advisor:
             self.later.note_run(self._source.text, cell.cell_id)
         facts = self._facts(cell=cell, error=error, **more)
         has_changed = self._has_changed(cell, facts.min_bytes)
-        is_quiet = (
-            cell.seconds < _QUIET and cell.status == "ok" and not (has_changed or facts.clusters.clusters)
-        )
+        is_brief = cell.seconds < _QUIET and cell.status == "ok"
+        is_quiet = is_brief and not (has_changed or facts.clusters.clusters)
         if is_quiet and self.lineage.touched.isdisjoint(self.variables.identities):
             return self.findings.review(facts, is_quiet=True)
         if self.findings.wants_full_scan(facts, cell):
@@ -114,22 +107,18 @@ class Advisor:
         self._scan(self._facts(), quick=False)
 
     def progress(self, event: Event) -> list[Finding]:
-        """Returns the findings to show at once."""
+        """Return the findings to show at once."""
         return self.findings.progress(self._facts(), event)
 
-    def cluster_changed(self) -> list[Finding]:
-        """Returns the findings to show at once."""
-        return self.findings.cluster_changed(self._facts())
-
     def expect(self, cells: Iterable[NotebookCell]) -> bool:
-        """Takes note of the notebook's cells. True if that may change what is a leftover."""
+        """Take note of the notebook's cells. Return whether that may change what is a leftover."""
         large = self.variables.large_data
         finished = {EVERY_NAME, *(name for name in large if self.lineage.leftover_evidence(name, large))}
         before = self.later.wanted()
         self.later.tell(cells)
-        return len(finished) > 1 and (
-            before is None or not finished.isdisjoint(before ^ (self.later.wanted() or set()))
-        )
+        if len(finished) == 1 or before is None:
+            return len(finished) > 1
+        return not finished.isdisjoint(before ^ (self.later.wanted() or set()))
 
     def clicked(self, click: Request) -> Offer:
         """Return the command of a card's button or a variable's, if that still means what was shown."""
@@ -142,9 +131,8 @@ class Advisor:
         else:
             raise Refusal(f"{click.target} now means another value, so nothing was changed. Look again.")
         names = [parse_name(name).variable for name in offer.action.arguments]
-        self._cells_since.check(
-            click.seen, names, self._namespace.variables, deletes=offer.action.name == "free"
-        )
+        deletes = offer.action.name == "free"
+        self._cells_since.check(click.seen, names, self._namespace.variables, deletes=deletes)
         return offer
 
     def run(self, command: str, line: str) -> Outcome:
@@ -173,7 +161,7 @@ class Advisor:
         )
 
     def replay_history(self) -> None:
-        """Learns of the cells that ran while we weren't watching."""
+        """Learn of the cells that ran while we weren't watching."""
         self.accountant.reopen()
         inputs = self._namespace.inputs()
         for count in range(self._inputs_seen, len(inputs)):
@@ -231,12 +219,8 @@ class Advisor:
         usage = self.accountant.read(facts.cell.seconds if quick and facts.cell else None)
         with walk(roots, AFTER_CELL if quick else ON_DEMAND, libraries.adapter_for) as graph:
             precision = PrecisionCheck(self._verdicts, 0 if quick else _SECONDS_READING_VALUES)
-            budget = Budget(
-                Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND),
-                precision if reads_values else None,
-                self._cells_about,
-                facts.min_bytes,
-            )
+            deadline = Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND)
+            budget = Budget(deadline, precision if reads_values else None, self._cells_about, facts.min_bytes)
             scan = self._size_variables(graph, facts, budget, quick=quick)
             if self._faults.shield(self.accountant.settle, usage, scan, self.variables, facts.namespace):
                 scan = self._size_variables(graph, facts, budget, quick=quick)
@@ -249,15 +233,7 @@ class Advisor:
 
     def _size_variables(self, graph: Graph, facts: Facts, budget: Budget, *, quick: bool) -> Scan:
         self.accountant.estimates.attach(graph)
-        heap = HeapScan(graph)
-        scan = Scan(
-            heap,
-            self.lineage,
-            lambda fix, node, buffers: fixes.FIXES[fix].price(heap, node, buffers, budget),
-            budget.deadline,
-            min_bytes=facts.min_bytes,
-            is_quick=quick,
-            reads_values=budget.precision is not None,
-        )
+        prices = {name: fix.price for name, fix in fixes.FIXES.items()}
+        scan = Scan(HeapScan(graph), self.lineage, budget, prices, quick)
         self.variables = self.variables.updated(scan, facts.namespace, self.lineage)
         return scan

@@ -29,7 +29,5 @@ def figure() -> Figure:
 def _session() -> Session:
     shell = get_ipython()
     if shell is None:
-        raise RuntimeError(
-            "jupyter-memwatch watches an IPython shell. Call this from a notebook or `ipython`."
-        )
+        raise RuntimeError("jupyter-memwatch watches an IPython shell. Call it from a notebook or `ipython`.")
     return Session.of(shell)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -14,7 +14,9 @@ from jupyter_memwatch.model import Cell
 from jupyter_memwatch.rules.reach import own_functions
 from jupyter_memwatch.source.later import names_used_by
 from jupyter_memwatch.source.names import EVERY_NAME
+from jupyter_memwatch.text import cell_name
 
+_MEANWHILE = "ran while the click was waiting"
 _OUTPUT = "Out"  # stands for the output history
 
 
@@ -32,9 +34,7 @@ class CellsSince:
         for name in (*names, _OUTPUT) if left_an_output else names:
             self._mentioned[name] = cell.serial, cell.execution_count
 
-    def check(
-        self, seen: int, names: Collection[str], namespace: Mapping[str, Any], *, deletes: bool
-    ) -> None:
+    def check(self, seen: int, names: Sequence[str], namespace: dict[str, Any], *, deletes: bool) -> None:
         """Refuse if a cell that ended after the one with serial `seen` may have changed the value.
 
         The caller has compared the objects. That misses a value changed in place, which only a deletion
@@ -44,14 +44,12 @@ class CellsSince:
             return
         if self._failed and self._failed.serial > seen:
             ending = "failed" if self._failed.status == "error" else "was interrupted"
-            raise _refusal(f"{_name(self._failed.execution_count)} {ending} while the click was waiting")
+            raise _refusal(f"{cell_name(self._failed.execution_count)} {ending} while the click was waiting")
         for name in names or [_OUTPUT]:
             for mention in (name, EVERY_NAME) if deletes else (EVERY_NAME,):
                 serial, count = self._mentioned.get(mention, (0, None))
                 if serial > seen:
-                    raise _refusal(
-                        f"{_name(count)} ran while the click was waiting, and may have changed {name}"
-                    )
+                    raise _refusal(f"{cell_name(count)} {_MEANWHILE}, and may have changed {name}")
         used_since = (namespace.get(name) for name, (serial, _) in self._mentioned.items() if serial > seen)
         if not names or not any(map(_may_hold_code, used_since)):
             return
@@ -60,9 +58,7 @@ class CellsSince:
             used = names_used_by(code)
             changed = used if deletes or EVERY_NAME in used else _assigned_by(code)
             if name := next((name for name in names if {name, EVERY_NAME} & changed), ""):
-                raise _refusal(
-                    f"a cell ran while the click was waiting, and {code.co_name}() may have changed {name}"
-                )
+                raise _refusal(f"a cell {_MEANWHILE}, and {code.co_name}() may have changed {name}")
 
 
 def _may_hold_code(value: object) -> bool:
@@ -77,9 +73,5 @@ def _assigned_by(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*(_assigned_by(one) for one in code.co_consts if type(one) is CodeType))
 
 
-def _name(execution_count: int | None) -> str:
-    return "a cell" if execution_count is None else f"cell {execution_count}"
-
-
 def _refusal(reason: str) -> Refusal:
-    return Refusal(f"Nothing was changed, because {reason}. Look again, and click if you still mean it.")
+    return Refusal.because(reason, "Look again, and click if you still mean it.")

@@ -7,20 +7,20 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from jupyter_memwatch import libraries
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, Gather, KeyFinder, Pin
 from jupyter_memwatch.clusters.poller import Poller
-from jupyter_memwatch.clusters.source import Source
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.kernel.settings import MemWatch
+from jupyter_memwatch.libraries import dask
 from jupyter_memwatch.model import Cell, Variable
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.rules.variables import MAX_VARIABLES, token_of
 from jupyter_memwatch.source.lineage import Lineage
+from jupyter_memwatch.training.calls import name_of
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.unpatched import os
 
@@ -35,9 +35,9 @@ class Clusters:
         settings: MemWatch,
         recorder: Recorder,
         faults: Faults,
-        on_change: Callable[[bool], object],
+        on_change: Callable[..., object],
     ) -> None:
-        """`on_change` is told whether it is on the cell's thread, where a warning can be printed."""
+        """`on_change` gets `may_warn`, which is true on the cell's thread, where a warning can be printed."""
         self._namespace, self._settings, self._recorder = namespace, settings, recorder
         self._faults, self._on_change = faults, on_change
         self._poller: Poller | None = None
@@ -48,12 +48,12 @@ class Clusters:
         self._facts = NO_CLUSTERS
         self._outline: object = None
         self._in_cell = False
-        self._marks: list[object] = []  # when the cell began
+        self._mark: object = None  # when the cell began
 
     def start(self) -> list[Target]:
         self._process = os.getpid()
         self.connect()
-        return [target for engine in libraries.engines() for target in engine.gather_hooks(self._gathering)]
+        return [Target(*dask.COMPUTE, lambda obj, _: self._gathering(obj))]
 
     def stop(self) -> None:
         poller, self._poller, self._process = self._poller, None, None
@@ -64,11 +64,11 @@ class Clusters:
 
     def connect(self, *, in_cell: bool = False) -> None:
         """Start polling if there is a client. Both the cell's thread and the background thread call this."""
-        if self._poller or not _sources() or self._process != os.getpid():
+        if self._poller or not dask.sources() or self._process != os.getpid():
             return
         with self._connecting:
             self._poller = self._poller or Poller(
-                find=_sources,
+                find=dask.sources,
                 may_run_code=lambda: self._settings.worker_peaks,
                 on_cell=self._recorder.note_cluster_use,
                 on_poll=self._polled,
@@ -79,14 +79,14 @@ class Clusters:
     def begin_cell(self) -> None:
         self._gather, self._in_cell = None, True
         if self._poller:
-            self._marks = _work_marks()
+            self._mark = dask.work_mark()
             self._poller.begin_cell()
 
     def end_cell(self, cell: Cell, touched: frozenset[str]) -> None:
         self._in_cell = False
         self.connect(in_cell=True)
         if self._poller:
-            self._poller.end_cell(cell.serial, cell.seconds, has_submitted=self._marks != _work_marks())
+            self._poller.end_cell(cell.serial, cell.seconds, has_submitted=self._mark != dask.work_mark())
             self._find_pins(self._poller, touched, _SECONDS_AFTER_CELL + min(cell.seconds / 50, 0.2))
 
     def refresh(self) -> ClusterFacts | None:
@@ -118,22 +118,12 @@ class Clusters:
         """Add sizes on the workers. A collection is small in the kernel, so no scan may have listed it."""
         if not (self._poller and self._poller.trackers):
             return variables
-        facts, listed = self.facts(), {one.name for one in variables}
-        unlisted = (
-            Variable(
-                name=pin.label,
-                type=pin.type,
-                estimated=True,
-                bytes=0,
-                reclaimable=None,
-                token=token_of(pin.label, self._namespace.variables, lineage),
-            )
-            for pin in facts.pins
-            if pin.is_variable and pin.label not in listed and facts.by_variable[pin.label]
-        )
-        sized = [
-            replace(one, cluster_bytes=facts.by_variable.get(one.name, 0)) for one in (*variables, *unlisted)
-        ]
+        facts, listed = self.facts(), {one.name: one for one in variables}
+        for pin in (pin for pin in facts.pins if pin.is_variable and facts.by_variable[pin.label]):
+            small = Variable(name=pin.label, type=pin.type, estimated=True, bytes=0, reclaimable=None)
+            token = token_of(pin.label, self._namespace.variables, lineage)
+            listed.setdefault(pin.label, replace(small, token=token))
+        sized = [replace(one, cluster_bytes=facts.by_variable.get(one.name, 0)) for one in listed.values()]
         sized.sort(key=lambda one: -(one.bytes + one.gpu_bytes + (one.cluster_bytes or 0)))
         return tuple(sized[:MAX_VARIABLES])
 
@@ -141,24 +131,22 @@ class Clusters:
         facts = self.facts()
         self._recorder.note_clusters(facts.clusters)
         step = self._settings.min_bytes
-        clusters = [
-            (one.address, one.worker_count, one.silent, one.now.used // step) for one in facts.clusters
-        ]
+        clusters = [(at.address, at.worker_count, at.silent, at.now.used // step) for at in facts.clusters]
         outline = clusters, facts.by_variable, len(facts.sizes), facts.kills, facts.trimmable
         if outline != self._outline:
             self._outline = outline
-            self._on_change(False)
+            self._on_change(may_warn=False)
 
     @no_collection()
     def _find_pins(self, poller: Poller, touched: frozenset[str] | None, seconds: float) -> None:
         """Find the results that each root keeps. Where that is skipped, its old keys stand."""
-        if not _sources():
+        if not dask.sources():
             self._pins, poller.keys = {}, ()
             return
         roots, pins = self._namespace.roots(), {}
-        finder = KeyFinder(libraries.engines(), roots.fences, seconds)
+        finder = KeyFinder(dask.key_of, roots.fences, seconds)
         held = [(root, root.place.get(root.key)) for root in self._roots(touched)]
-        for root, obj in sorted(held, key=lambda pair: not finder.is_engines(pair[1])):
+        for root, obj in sorted(held, key=lambda pair: not finder.is_dasks(pair[1])):
             pin = self._pins.get(place := (root.label, id(obj)))
             is_due = pin is None or touched is None or root.label in touched or root.kind == "traceback"
             if is_due and (keys := finder.keys_in(obj)) is not None:
@@ -170,9 +158,8 @@ class Clusters:
     def _roots(self, touched: frozenset[str] | None) -> Iterator[Root]:
         namespace = self._namespace
         known = {pin.label for pin in self._pins.values() if pin.is_variable}
-        for name in filter(
-            namespace.is_variable, list(namespace.variables) if touched is None else touched | known
-        ):
+        names = list(namespace.variables) if touched is None else touched | known
+        for name in filter(namespace.is_variable, names):
             yield Root(name, "variable", namespace.variables, name)
         yield from (*namespace.traceback(), *namespace.outputs())
 
@@ -183,25 +170,12 @@ class Clusters:
         facts = self.facts()
         stored = next((facts.size_of(pin.keys) for (_, key), pin in self._pins.items() if key == id(obj)), 0)
         least = max(self._settings.min_bytes, self._gather.size + 1 if self._gather else 0)
-        for engine in libraries.engines():
-            if (gather := engine.gather_of(obj, None, stored)) and gather.size >= least:
-                names = (name for name, value in list(self._namespace.variables.items()) if value is obj)
-                self._gather = engine.gather_of(
-                    obj, next(filter(self._namespace.is_variable, names), None), stored
-                )
-                self._on_change(True)
-
-
-def _sources() -> list[Source]:
-    return [source for engine in libraries.engines() for source in engine.sources()]
-
-
-def _work_marks() -> list[object]:
-    return [engine.work_mark() for engine in libraries.engines()]
+        if (gather := dask.gather_of(obj, None, stored)) and gather.size >= least:
+            self._gather = dask.gather_of(obj, name_of(obj, self._namespace.variables), stored)
+            self._on_change(may_warn=True)
 
 
 def _pin(root: Root, obj: object, keys: frozenset[Hashable]) -> Pin:
     is_variable = root.kind == "variable"
-    codes = (engine.stored_float32_code(obj, root.label) for engine in libraries.engines())
-    code = next(filter(None, codes), None) if keys and is_variable else None
+    code = dask.stored_float32_code(obj, root.label) if keys and is_variable else None
     return Pin(root.label, is_variable, safe.type_name(obj), keys, code)

@@ -23,6 +23,13 @@ from jupyter_memwatch.report.crash import crash_card, no_crash
 from jupyter_memwatch.report.markup import Rendered, printable
 from jupyter_memwatch.report.peak import peak_card
 
+_HELP = """Watch RAM and VRAM, find what wastes them, and get the memory back.
+
+{}
+
+NAME is a variable or a path into one: X, fd.data_train, splits['train set'], parts[3].
+SIZE is like 4GB, 4GiB or 90%."""
+
 
 def register(shell: InteractiveShell) -> None:
     session = Session.of(shell)
@@ -57,14 +64,7 @@ def unregister(shell: InteractiveShell) -> None:
 def _help() -> str:
     lines = [(f"%memwatch {name} {command.usage}", command.summary) for name, command in _COMMANDS.items()]
     lines.append(("%%memwatch [-f FUNC]", "this cell by statement, or FUNC by line"))
-    return "\n".join(
-        [
-            "Watch RAM and VRAM, find what wastes them, and get the memory back.\n",
-            *(f"{usage:<38}{summary}" for usage, summary in lines),
-            "\nNAME is a variable or a path into one: X, fd.data_train, splits['train set'], parts[3].",
-            "SIZE is like 4GB, 4GiB or 90%.",
-        ]
-    )
+    return _HELP.format("\n".join(f"{usage:<38}{summary}" for usage, summary in lines))
 
 
 def _dispatch(session: Session, line: str) -> None:
@@ -106,6 +106,10 @@ def _off(session: Session, _arguments: str) -> None:
     session.declined = True
 
 
+def _advice(session: Session, _arguments: str) -> Rendered:
+    return cards.advice_card(session.snapshot())
+
+
 def _crash(session: Session, _arguments: str) -> Rendered:
     from jupyter_memwatch.recorder.crash import last_crash
 
@@ -117,9 +121,7 @@ def _crash(session: Session, _arguments: str) -> Rendered:
 def _peak(session: Session, arguments: str) -> Rendered:
     number = _without_comment(arguments).strip("[]")
     if number and not (number.isdecimal() and len(number) < 10):
-        raise Refusal(
-            "peak takes a cell's number, as in `%memwatch peak 3`, or nothing for the highest peak."
-        )
+        raise Refusal("peak takes a cell's number, as in `%memwatch peak 3`, or nothing for the highest.")
     return peak_card(session.snapshot(rescan=False), int(number) if number else None)
 
 
@@ -160,11 +162,7 @@ _COMMANDS = {
     "off": _Command("", "stop, and remove every hook", _off),
     "cells": _Command("", "memory by cell", lambda session, _: tables.cells(session.snapshot(rescan=False))),
     "vars": _Command("", "the large variables", lambda session, _: tables.variables(session.snapshot())),
-    "advice": _Command(
-        "",
-        "what is wasted, and how to get it back",
-        lambda session, _: cards.advice_card(session.snapshot()),
-    ),
+    "advice": _Command("", "what is wasted, and how to get it back", _advice),
     "plan": _Command("", "the edits that would lower the peak of the next run", _plan),
     "peak": _Command("[N]", "the line that set the highest peak, or that of cell N", _peak),
     **{name: _Command(fix.usage, fix.summary, partial(_fix, name)) for name, fix in FIXES.items()},

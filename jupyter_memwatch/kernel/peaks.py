@@ -11,7 +11,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Faults
-from jupyter_memwatch.kernel.roots import ShellNamespace
+from jupyter_memwatch.kernel.roots import ShellNamespace, fences
 from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.step_log import StepLog
@@ -35,7 +35,7 @@ class ShellPeaks(PeakTracker):
             faults,
             on_change=self._changed,
             in_run=in_run,
-            fences=lambda: namespace.roots().fences,
+            fences=partial(fences, shell),
         )
 
     def close_cell(self, error: BaseException | None) -> PeakAt | None:

@@ -95,11 +95,9 @@ def _code_of(name: str, namespace: dict[str, Any]) -> CodeType | None:
     found = namespace.get(first)
     for attribute in attributes:
         found = inspect.getattr_static(found, attribute, None)
-    if isinstance(found, property):
-        found = found.fget
+    if isinstance(found, property | classmethod):
+        found = found.fget if isinstance(found, property) else found.__func__
     code = getattr(inspect.unwrap(found), "__code__", None) if callable(found) else None
-    if isinstance(found, classmethod):
-        code = getattr(inspect.unwrap(found.__func__), "__code__", None)
     return code if isinstance(code, CodeType) else None
 
 

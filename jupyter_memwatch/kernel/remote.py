@@ -7,6 +7,7 @@ submitted cell, where a comm handler can run in the middle of one.
 from __future__ import annotations
 
 import json
+from functools import partial
 from typing import Any
 
 from IPython.core.getipython import get_ipython
@@ -81,10 +82,8 @@ def _permanent(session: Session, request: Request, outcome: Outcome) -> Outcome:
     """The fix has been made, so a fault here must not hide its result."""
     from jupyter_memwatch.plan.permanent import made_permanent
 
-    return (
-        session.faults.shield(made_permanent, outcome, request.cells, lambda: _plan(session, request))
-        or outcome
-    )
+    plan = partial(_plan, session, request)
+    return session.faults.shield(made_permanent, outcome, request.cells, plan) or outcome
 
 
 def _serve_sidebar(session: Session) -> None:

@@ -70,7 +70,7 @@ class ShellNamespace:
         shell = self._shell
         leading = dict.fromkeys(islice(filter(shell.user_ns.__contains__, first), _MAX_FIRST))
         unseen = chain(_traceback(shell), _outputs(shell, newest), _scripts(shell), _figures())
-        return Roots(chain(self._named(leading), unseen), self._others(leading, newest), _fences(shell))
+        return Roots(chain(self._named(leading), unseen), self._others(leading, newest), fences(shell))
 
     def _named(self, names: Iterable[str]) -> Iterator[Root]:
         return (Root(name, "variable", self.variables, name) for name in filter(self.is_variable, names))
@@ -149,7 +149,7 @@ def _figures() -> Iterator[Root]:
         yield Root(f"pyplot's figure {number}", "figure", registry.figs, number)  # type: ignore[union-attr]
 
 
-def _fences(shell: InteractiveShell) -> set[int]:
+def fences(shell: InteractiveShell) -> set[int]:
     """Return the ids of the machinery around the notebook. What it holds of the user's is a root."""
     machinery = (
         *(shell, shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, shell.user_module),

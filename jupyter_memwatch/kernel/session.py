@@ -8,7 +8,8 @@ import threading
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
@@ -32,18 +33,13 @@ from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.training.runs import Event, Runs, Tick
+from jupyter_memwatch.training.runs import ClusterChanged, Event, Runs, Tick
 from jupyter_memwatch.unpatched import os
 
+if TYPE_CHECKING:
+    from jupyter_memwatch.kernel.widget import LiveDisplay
+
 _BEATS_AFTER_A_FIX = 3  # long enough for the idle sampler to have seen the drop
-
-
-class Display(Protocol):
-    """What `%memwatch` left in the notebook."""
-
-    def redraw(self) -> None: ...
-    def end_cell(self, *, has_news: bool) -> None: ...
-    def close(self) -> None: ...
 
 
 class Session:
@@ -62,15 +58,16 @@ class Session:
         self.kernel_id, self.notebook = identity.kernel_id(shell), identity.notebook_path(shell)
         self.faults = Faults()
         self.recorder = Recorder(kernel_id=self.kernel_id, notebook=self.notebook)
-        self.advisor = Advisor(shell, self.settings, self.recorder, self.faults, self.notebook)
+        self.advisor = Advisor(shell, self.settings, self.recorder, self.faults)
         namespace = ShellNamespace(shell)
-        self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, self._cluster_changed)
+        changed = partial(self._progress, ClusterChanged())
+        self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, changed)
         self.advisor.clusters = self.clusters
         self.guard = GuardControl(self.recorder, self.kernel_id, self.notebook, self.start)
         self.steps = StepLog(namespace, self.advisor.planner.history)
         self.hooks = Hooks(shell, self, self.faults)
         self.channels: set[Channel] = set()
-        self.display: Display | None = None
+        self.display: LiveDisplay | None = None  # what `%memwatch` left in the notebook
         self.declined = False  # the user typed `%memwatch off`
         self.unloaded_during: int | None = None  # the execution count, if that stopped the watching
         self._thread: BackgroundThread | None = None
@@ -78,9 +75,8 @@ class Session:
         self._published_outline: object = None
         # One lock for the advisor, the runs and publishing. Take it before the recorder's, never after.
         self._lock = threading.RLock()
-        self._runs = Runs(
-            self.recorder, shell.user_ns, self.faults.shielded(self._progress), self._lock, self.faults
-        )
+        progress = self.faults.shielded(self._progress)
+        self._runs = Runs(self.recorder, shell.user_ns, progress, self._lock, self.faults)
         self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
         if hasattr(os, "register_at_fork"):  # our thread may hold it at that moment, and is not copied
             os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
@@ -131,9 +127,8 @@ class Session:
         """All that a view would show now, whether or not we are watching."""
         snapshot = self.snapshot()
         update = self.recorder.read()
-        return replace(
-            update, reset=True, state=replace(snapshot, cells=()), cells=update.cells or snapshot.cells
-        )
+        cells = update.cells or snapshot.cells
+        return replace(update, reset=True, state=replace(snapshot, cells=()), cells=cells)
 
     def unmasked(self, serials: Collection[str]) -> Snapshot:
         """Return what the journal has, with nothing masked, and with these cells only."""
@@ -224,33 +219,25 @@ class Session:
         with self._lock:
             self.faults.shield(self.clusters.end_cell, cell, self.advisor.lineage.touched)
             variables = self.advisor.variables
-            shown = self.faults.shield(
-                self.advisor.end_cell, cell, error, peak=peak, run_cut_short=self._runs.cut_short
-            )
+            more = {"peak": peak, "run_cut_short": self._runs.cut_short}
+            shown = self.faults.shield(self.advisor.end_cell, cell, error, **more)
             if has_news := bool(shown) or variables is not self.advisor.variables:
                 self.publish()
         if message := self.faults.shield(self.guard.explain, error):
             display(notice(message))
         if shown:
             display(findings_card(shown))
-        if self.display and (cell.swing >= self.settings.min_bytes or cell.run_count):
-            self.display.redraw()
         if self.display:
+            if cell.swing >= self.settings.min_bytes or cell.run_count:
+                self.display.redraw()
             self.display.end_cell(has_news=has_news)
 
-    def _progress(self, event: Event) -> None:
+    def _progress(self, event: Event, *, may_warn: bool = True) -> None:
         with self._lock:
             findings = self.advisor.findings.open
             shown = self.advisor.progress(event)
-            if findings != self.advisor.findings.open:
+            if findings != self.advisor.findings.open or isinstance(event, ClusterChanged):
                 self.publish()
-        for finding in shown:
-            print(warning_text(finding), file=sys.stderr, flush=True)
-
-    def _cluster_changed(self, may_warn: bool) -> None:
-        with self._lock:
-            shown = self.advisor.cluster_changed()
-            self.publish()
         for finding in shown if may_warn else ():
             print(warning_text(finding), file=sys.stderr, flush=True)
 

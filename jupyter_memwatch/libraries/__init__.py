@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-import traceback
+import weakref
+from functools import partial
 
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap import safe
@@ -31,9 +31,9 @@ from jupyter_memwatch.libraries import (
     transformers,
     xarray,
 )
-from jupyter_memwatch.libraries.base import Library
-from jupyter_memwatch.libraries.engine import Engine, Failure
+from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage, find_shortage
+from jupyter_memwatch.training.runs import frame_module, frames
 
 # An error's text is tried against the forms in this order: TensorFlow can wrap numpy's words.
 LIBRARIES: list[Library] = [
@@ -61,10 +61,19 @@ LIBRARIES: list[Library] = [
 ]
 
 _PLAIN_PACKAGES = ("abc", "collections", "typing")
+_by_class: dict[int, tuple[Adapter, object]] = {}
 
 
 def adapter_for(cls: type) -> Adapter:
-    adapters, plain_bases = _index(tuple(LIBRARIES))
+    """Remember each class by its id for as long as it lives, since hashing it may run the user's code."""
+    if (known := _by_class.get(id(cls))) is None:
+        known = _by_class[id(cls)] = _match(cls), weakref.ref(cls, partial(_by_class.pop, id(cls)))
+    return known[0]
+
+
+def _match(cls: type) -> Adapter:
+    adapters = {name: adapter for library in LIBRARIES for name, adapter in library.adapters.items()}
+    plain_bases = {name for library in LIBRARIES for name in library.plain_bases}
     names = [(base, f"{safe.package_of(base)}.{safe.class_name(base)}") for base in safe.bases(cls)]
     adapter = next((adapters[name] for _, name in names if name in adapters), None)
     if adapter is not None and adapter.role is not Role.CONTAINER:
@@ -87,19 +96,14 @@ def shortage_in(error: BaseException) -> Shortage | None:
 
 def worker_failure(error: BaseException, facts: ClusterFacts) -> Failure | None:
     shortage = find_shortage(error, error_forms())
-    return next(filter(None, (engine.failure(error, shortage, facts) for engine in engines())), None)
-
-
-@functools.cache
-def engines() -> list[Engine]:
-    return [library for library in LIBRARIES if isinstance(library, Engine)]
+    return next(filter(None, (library.failure(error, shortage, facts) for library in LIBRARIES)), None)
 
 
 def is_unsafe_to_walk() -> bool:
     """Whether some thread is inside one of the `unsafe_calls`, which may have called back into Python."""
     calls = {tuple(call.rsplit(".", 1)) for library in LIBRARIES for call in library.unsafe_calls}
-    frames = (frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top))
-    return any((dict.get(frame.f_globals, "__name__"), frame.f_code.co_name) in calls for frame in frames)
+    every = (frame for top in sys._current_frames().values() for frame in frames(top))
+    return any((frame_module(frame), frame.f_code.co_name) in calls for frame in every)
 
 
 def error_forms() -> list[tuple[str, ErrorForm]]:
@@ -108,9 +112,3 @@ def error_forms() -> list[tuple[str, ErrorForm]]:
 
 def float32_notes() -> list[str]:
     return [note for library in LIBRARIES if (note := library.float32_note())]
-
-
-@functools.lru_cache(maxsize=1)
-def _index(libraries: tuple[Library, ...]) -> tuple[dict[str, Adapter], set[str]]:
-    adapters = {name: adapter for library in libraries for name, adapter in library.adapters.items()}
-    return adapters, {name for library in libraries for name in library.plain_bases}

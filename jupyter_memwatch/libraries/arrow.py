@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
@@ -11,6 +12,7 @@ from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.errors import ErrorForm
 
+_CLASSES = ("Array", "ChunkedArray", "RecordBatch", "Table", "Buffer")
 _MAX_CHUNKS = 256  # each costs a few microseconds; a table with more is sized as a whole
 
 
@@ -26,9 +28,7 @@ class ArrowData(Adapter):
             return
         for count, chunk in enumerate(_chunks(obj)):
             if count == _MAX_CHUNKS:
-                read = sum(
-                    part.get_total_buffer_size() for part, _ in zip(_chunks(obj), range(count), strict=False)
-                )
+                read = sum(part.get_total_buffer_size() for part in islice(_chunks(obj), count))
                 yield Buffer(max(0, obj.get_total_buffer_size() - read), estimated=True)
                 return
             for part in chunk.buffers():
@@ -108,18 +108,13 @@ def _pool() -> Any:
 def read_arrow_pool() -> ArrowPool | None:
     if (pool := _pool()) is None:
         return None
-    peak = pool.max_memory() or 0
-    return ArrowPool(
-        pool.bytes_allocated(), peak, getattr(pool, "total_bytes_allocated", pool.max_memory)() or 0
-    )
+    ever = getattr(pool, "total_bytes_allocated", pool.max_memory)()
+    return ArrowPool(pool.bytes_allocated(), pool.max_memory() or 0, ever or 0)
 
 
 class Arrow(Library):
     name = "pyarrow"
-    adapters = dict.fromkeys(
-        (f"pyarrow.{name}" for name in ("Array", "ChunkedArray", "RecordBatch", "Table", "Buffer")),
-        ArrowData(),
-    )
+    adapters = dict.fromkeys((f"pyarrow.{name}" for name in _CLASSES), ArrowData())
     error_forms = (ErrorForm(r"\b(?:m|re)alloc of size (?P<size>\d{1,30}) failed", "ram"),)
 
     def release_caches(self) -> int:

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from jupyter_memwatch.clusters.pins import ClusterFacts
 from jupyter_memwatch.heap.adapter import Adapter
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage
 from jupyter_memwatch.model import Remedy
@@ -16,6 +17,7 @@ from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs
 
 Trace = Sequence[tuple[FrameType, int]]  # a traceback's frames and lines, outermost first
+_POOLED = frozenset(("tensorflow", "tf_keras", "jax", "jaxlib", "polars", "pyarrow"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,13 @@ class GpuUse:
     grow_code: str | None = None  # makes it take memory only as needed
     cap_code: Callable[[int, int], str] | None = None  # from a cap and the card's size
     release_code: str | None = None  # gives its cache back, with no restart
+
+
+class Failure(NamedTuple):
+    """An error that came from a cluster's worker, in words."""
+
+    message: str
+    remedies: tuple[Remedy, ...]
 
 
 class Library:
@@ -72,7 +81,16 @@ class Library:
         """The call of a model that an error passed through."""
         return None
 
+    def failure(self, error: BaseException, shortage: Shortage | None, facts: ClusterFacts) -> Failure | None:
+        """Return None unless memory ran out on a cluster's worker. `shortage` is what the error says."""
+        return None
+
 
 def is_backend(framework: str) -> bool:
     """False for a framework that Keras imported and won't use."""
     return getattr(sys.modules.get("keras.src.backend.config"), "_BACKEND", None) in (None, framework)
+
+
+def has_own_pool(package: str) -> bool:
+    """Tell whether a library has an allocator of its own, which keeps what its calls have freed."""
+    return package in _POOLED or (package == "keras" and not is_backend("torch"))

@@ -97,16 +97,9 @@ def _request(match: re.Match[str], form: ErrorForm, library: str) -> Shortage:
     dtype = _C_TYPES.get(fields.get("dtype") or "", fields.get("dtype") or None)
     shape = None if fields.get("shape") is None else tuple(map(int, re.findall(r"\d+", fields["shape"])))
     exact = None if shape is None else shape_bytes(shape, dtype)
-    return Shortage(
-        form.where,
-        library,
-        size=_bytes(fields.get("size")) if exact is None else exact,
-        shape=shape,
-        dtype=dtype,
-        whole_input=form.whole_input,
-        too_big=form.too_big,
-        limit=form.limit,
-    )
+    size = _bytes(fields.get("size")) if exact is None else exact
+    asked = Shortage(form.where, library, size, shape, dtype)
+    return replace(asked, whole_input=form.whole_input, too_big=form.too_big, limit=form.limit)
 
 
 def _with_details(shortage: Shortage, text: str) -> Shortage:
@@ -123,25 +116,13 @@ def _with_details(shortage: Shortage, text: str) -> Shortage:
     reserved = _bytes(find(rf"({SIZE}) reserved in total"))
     if reserved is not None:
         cached = max(0, reserved - (_bytes(find(rf"({SIZE}) already allocated")) or 0))
-    total = _bytes(
-        find(
-            rf"total capaci?ty of ({SIZE})",
-            rf"({SIZE}) total capacity",
-            rf"(?:max allowed|limit set to): ({SIZE})",
-        )
-    )
+    capacity = rf"total capaci?ty of ({SIZE})", rf"({SIZE}) total capacity"
+    total = _bytes(find(*capacity, rf"(?:max allowed|limit set to): ({SIZE})"))
     free = _bytes(find(rf"({SIZE}) (?:is )?free"))
     if total and (taken := re.findall(rf"(?:MPS allocated|other allocations): ({SIZE})", text)):
         free = max(0, total - sum(_bytes(size) or 0 for size in taken))
-    return replace(
-        shortage,
-        where=where,
-        gpu=int(gpu) if gpu and where == "vram" else None,
-        total=total,
-        free=free,
-        cached=cached,
-        op=find(r"\[Op:(\w{1,80})\]"),
-    )
+    index, op = int(gpu) if gpu and where == "vram" else None, find(r"\[Op:(\w{1,80})\]")
+    return replace(shortage, where=where, gpu=index, total=total, free=free, cached=cached, op=op)
 
 
 def _bytes(text: str | None) -> int | None:

@@ -21,12 +21,8 @@ def _on_host(array: Any) -> bool:
 
 def _is_readable(array: Any) -> bool:
     """Asking for the values or the address of any other array would wait, or copy."""
-    return (
-        not array.is_deleted()
-        and _on_host(array)
-        and len(array.sharding.device_set) == 1
-        and array.is_ready()
-    )
+    is_in_one_piece = not array.is_deleted() and _on_host(array) and len(array.sharding.device_set) == 1
+    return is_in_one_piece and array.is_ready()
 
 
 class JaxArray(Adapter):
@@ -82,9 +78,8 @@ class Jax(Library):
 
 
 def _cap_code(cap: int, total: int) -> str:
-    return (
-        f'import os\n\nos.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "{math.ceil(100 * cap / total) / 100}"'
-    )
+    share = math.ceil(100 * cap / total) / 100
+    return f'import os\n\nos.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "{share}"'
 
 
 def _is_restrained() -> bool:

@@ -18,12 +18,8 @@ from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, fram
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _STYLE = Style(frees_each_step=True)
-_KINDS: dict[str, RunKind] = {
-    "_fit_impl": "fit",
-    "_validate_impl": "evaluate",
-    "_test_impl": "evaluate",
-    "_predict_impl": "predict",
-}
+_KINDS: dict[str, RunKind] = {"_fit_impl": "fit", "_predict_impl": "predict"}
+_KINDS |= {"_validate_impl": "evaluate", "_test_impl": "evaluate"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +61,7 @@ class Lightning(Library):
         ]
 
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
-        ours = {
-            frame.f_code.co_name: frame for frame, _ in trace if frame_module(frame).startswith(_PACKAGES)
-        }
+        ours = {one.f_code.co_name: one for one, _ in trace if frame_module(one).startswith(_PACKAGES)}
         if "_fit_impl" not in ours or not ours.keys() & {"training_step", "backward"}:
             return None
         fit = ours["_fit_impl"]

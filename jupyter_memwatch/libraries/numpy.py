@@ -30,9 +30,8 @@ def extent(array: Any) -> tuple[int, int]:
     """The lowest address that an array reads, and the length of the range from there."""
     if not _field(array, "size"):
         return address(array), 0
-    reaches = [
-        (n - 1) * step for n, step in zip(_field(array, "shape"), _field(array, "strides"), strict=True)
-    ]
+    axes = zip(_field(array, "shape"), _field(array, "strides"), strict=True)
+    reaches = [(length - 1) * step for length, step in axes]
     below = sum(reach for reach in reaches if reach < 0)
     return address(array) + below, sum(map(abs, reaches)) + _field(array, "itemsize")
 

@@ -6,7 +6,7 @@ import re
 
 from jupyter_memwatch.clusters.pins import ClusterFacts
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.libraries.engine import Engine, Failure
+from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import MAX_MESSAGE_LENGTH, Shortage
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.text import format_size
@@ -18,7 +18,7 @@ _REMEDIES = (
 )
 
 
-class Ray(Engine):
+class Ray(Library):
     name = "ray"
 
     def failure(self, error: BaseException, shortage: Shortage | None, facts: ClusterFacts) -> Failure | None:

@@ -12,6 +12,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import OPAQUE, Adapter, Buffer, Form, Pool, Role
 from jupyter_memwatch.libraries.base import GpuUse, Library, is_backend
 from jupyter_memwatch.libraries.errors import DTYPE, SHAPE, ErrorForm
+from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.libraries.tf_data import slicing_hook
 from jupyter_memwatch.probes import allocators
 from jupyter_memwatch.text import format_size
@@ -50,9 +51,7 @@ class EagerTensor(Adapter):
             return
         # A reshaped tensor shares its source's buffer, which only the address shows.
         values = self.values(obj) if size >= 2**16 else None
-        yield Buffer(
-            size, None if values is None else values.__array_interface__["data"][0], pool=_host_pool()
-        )
+        yield Buffer(size, None if values is None else address(values), pool=_host_pool())
 
     def visible_bytes(self, obj: Any) -> int:
         return math.prod(obj._shape_tuple()) * obj.dtype.size  # type: ignore[no-any-return]
@@ -173,6 +172,5 @@ def _is_restrained() -> bool:
     if settings.get("_physical_devices") is None:
         return False
     gpus = [device for device in settings["_visible_device_list"] if device.device_type == "GPU"]
-    return all(
-        settings["_memory_growth_map"].get(gpu) or gpu in settings["_virtual_device_map"] for gpu in gpus
-    )
+    growing, capped = settings["_memory_growth_map"], settings["_virtual_device_map"]
+    return all(growing.get(gpu) or gpu in capped for gpu in gpus)

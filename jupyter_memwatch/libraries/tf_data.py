@@ -31,9 +31,7 @@ def embedded_bytes(value: Any) -> int:
     eager = getattr(sys.modules.get("tensorflow.python.framework.ops"), "EagerTensor", None)
     for stage in _stages(value):
         if type(tensors := vars(stage).get("_tensors")) is list:
-            numeric = [
-                tensor for tensor in tensors if type(tensor) is eager and tensor.dtype.name != "string"
-            ]
+            numeric = [one for one in tensors if type(one) is eager and one.dtype.name != "string"]
             return sum(math.prod(tensor.shape) * tensor.dtype.size for tensor in numeric)
     return 0
 

@@ -20,15 +20,11 @@ from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs
 
 _MAX_STEPS = 100_000
+_BY_ENTRY = ("_indices", "_values")
 _BY_ROW, _BY_COLUMN = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 # The dense tensors inside a sparse one, by its layout.
-_SPARSE_PARTS = {
-    "torch.sparse_coo": ("_indices", "_values"),
-    "torch.sparse_csr": _BY_ROW,
-    "torch.sparse_bsr": _BY_ROW,
-    "torch.sparse_csc": _BY_COLUMN,
-    "torch.sparse_bsc": _BY_COLUMN,
-}
+_KINDS = {"coo": _BY_ENTRY, "csr": _BY_ROW, "bsr": _BY_ROW, "csc": _BY_COLUMN, "bsc": _BY_COLUMN}
+_SPARSE_PARTS = {f"torch.sparse_{layout}": parts for layout, parts in _KINDS.items()}
 
 
 def _field(tensor: Any, name: str) -> Any:

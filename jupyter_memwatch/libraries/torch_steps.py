@@ -133,11 +133,8 @@ def loader_fields(loader: object, namespace: Mapping[str, Any]) -> dict[str, Any
         return {}
     shuffles = _SHUFFLES.get(safe.type_name(sampler))
     is_plain = safe.type_name(loader) == "torch.DataLoader" and shuffles is not None
-    return {
-        "batch_size": batch_size,
-        "loader": name_of(loader, namespace) if is_plain else None,
-        "shuffles": bool(shuffles),
-    }
+    name = name_of(loader, namespace) if is_plain else None
+    return {"batch_size": batch_size, "loader": name, "shuffles": bool(shuffles)}
 
 
 def _is_users(frame: FrameType) -> bool:

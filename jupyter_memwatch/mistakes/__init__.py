@@ -2,61 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
 
 from jupyter_memwatch.mistakes.base import Diagnosis, Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.mistakes.example import Example
-from jupyter_memwatch.mistakes.general import (
-    all_pairs,
-    broadcast,
-    float64,
-    in_place,
-    kept_items,
-    pinned_slice,
-    second_copy,
-    shown_result,
-    unused,
-)
-from jupyter_memwatch.mistakes.libraries import (
-    keras_copy,
-    keras_predict,
-    pandas_columns,
-    pandas_dummies,
-    pandas_groupby,
-    pandas_merge,
-    pandas_pivot,
-    pandas_values,
-    polars_eager,
-    scipy_dense,
-    sklearn_one_hot,
-    sklearn_split,
-    sklearn_workers,
-    torch_graphs,
-    transformers_logits,
-    xarray_chunks,
-)
+from jupyter_memwatch.mistakes.example import Example as Example
+from jupyter_memwatch.mistakes.general import all_pairs as all_pairs
+from jupyter_memwatch.mistakes.general import broadcast as broadcast
+from jupyter_memwatch.mistakes.general import float64 as float64
+from jupyter_memwatch.mistakes.general import in_place as in_place
+from jupyter_memwatch.mistakes.general import kept_items as kept_items
+from jupyter_memwatch.mistakes.general import pinned_slice as pinned_slice
+from jupyter_memwatch.mistakes.general import second_copy as second_copy
+from jupyter_memwatch.mistakes.general import shown_result as shown_result
+from jupyter_memwatch.mistakes.general import unused as unused
+from jupyter_memwatch.mistakes.libraries import keras_copy as keras_copy
+from jupyter_memwatch.mistakes.libraries import keras_predict as keras_predict
+from jupyter_memwatch.mistakes.libraries import pandas_columns as pandas_columns
+from jupyter_memwatch.mistakes.libraries import pandas_dummies as pandas_dummies
+from jupyter_memwatch.mistakes.libraries import pandas_groupby as pandas_groupby
+from jupyter_memwatch.mistakes.libraries import pandas_merge as pandas_merge
+from jupyter_memwatch.mistakes.libraries import pandas_pivot as pandas_pivot
+from jupyter_memwatch.mistakes.libraries import pandas_values as pandas_values
+from jupyter_memwatch.mistakes.libraries import polars_eager as polars_eager
+from jupyter_memwatch.mistakes.libraries import scipy_dense as scipy_dense
+from jupyter_memwatch.mistakes.libraries import sklearn_one_hot as sklearn_one_hot
+from jupyter_memwatch.mistakes.libraries import sklearn_split as sklearn_split
+from jupyter_memwatch.mistakes.libraries import sklearn_workers as sklearn_workers
+from jupyter_memwatch.mistakes.libraries import torch_graphs as torch_graphs
+from jupyter_memwatch.mistakes.libraries import transformers_logits as transformers_logits
+from jupyter_memwatch.mistakes.libraries import xarray_chunks as xarray_chunks
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.source.script import Statement
 
-
-class Mistake(Protocol):
-    """A module in general/ or libraries/."""
-
-    @property
-    def EXAMPLES(self) -> Sequence[Example]: ...
-
-    def check(self, site: Site) -> Iterable[Diagnosis]: ...
-
-
+# Each is a module with `EXAMPLES` and `check(site)`.
 # Where two are as much to blame, a card leads with the earlier, so the more specific come first.
-MISTAKES: list[Mistake] = [
-    *(xarray_chunks, transformers_logits, torch_graphs, keras_predict, keras_copy, polars_eager),
-    *(sklearn_one_hot, sklearn_split, sklearn_workers, scipy_dense),
-    *(pandas_merge, pandas_dummies, pandas_pivot, pandas_groupby, pandas_columns, pandas_values),
-    *(all_pairs, broadcast, second_copy, kept_items, unused, shown_result, pinned_slice, in_place, float64),
-]
+_NAMES = {
+    "libraries": """
+        xarray_chunks transformers_logits torch_graphs keras_predict keras_copy polars_eager
+        sklearn_one_hot sklearn_split sklearn_workers scipy_dense
+        pandas_merge pandas_dummies pandas_pivot pandas_groupby pandas_columns pandas_values""",
+    "general": "all_pairs broadcast second_copy kept_items unused shown_result pinned_slice in_place float64",
+}
+MISTAKES = [import_module(f".{part}.{name}", __name__) for part in _NAMES for name in _NAMES[part].split()]
 
 
 def diagnose(evidence: Evidence, statement: Statement, namespace: Mapping[str, Any]) -> list[Diagnosis]:
@@ -66,8 +56,6 @@ def diagnose(evidence: Evidence, statement: Statement, namespace: Mapping[str, A
 
 def propose(evidence: Evidence) -> list[Suggestion]:
     """Return the whole notebook's suggestions that need no judgement. The forecast decides which help."""
-    found = (
-        one for statement in evidence.script.statements.values() for one in diagnose(evidence, statement, {})
-    )
-    suggestions = (one for diagnosis in found for one in diagnosis.suggestions)
-    return list(dict.fromkeys(one for one in suggestions if one.safety < Safety.JUDGEMENT))
+    lines = evidence.script.statements.values()
+    every = (one for line in lines for found in diagnose(evidence, line, {}) for one in found.suggestions)
+    return list(dict.fromkeys(one for one in every if one.safety < Safety.JUDGEMENT))

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from jupyter_memwatch.model import Command
+from jupyter_memwatch.source.liveness import Ending
 from jupyter_memwatch.source.replace import Replacement, applied
 from jupyter_memwatch.source.script import Statement
 
 WHOLE = ""  # as a part of memory: all of it
+
+_SAFETY_WORDS = ("exact", "same results on Run All", "may change values", "changes values", "needs judgement")
 
 
 class Safety(IntEnum):
@@ -25,9 +28,7 @@ class Safety(IntEnum):
 
     @property
     def words(self) -> str:
-        return ("exact", "same results on Run All", "may change values", "changes values", "needs judgement")[
-            self
-        ]
+        return _SAFETY_WORDS[self]
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,13 @@ class Effect:
         )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Suggestion:
     text: str
     at: Statement
     replacements: Sequence[Replacement] = ()
-    action: Command | None = None  # in place of replacements
     safety: Safety = Safety.JUDGEMENT
+    action: Command | None = None  # in place of replacements
     # The rest is for the plan, which ranks all that need no judgement.
     kind: str = ""
     effect: Effect = field(default_factory=Effect)
@@ -115,6 +116,14 @@ class Diagnosis:
     blame: Blame = Blame.PART
     kind: str = "peak"  # of the finding
     names: tuple[str, ...] = ()  # the variables that it is about, if not the line's own target
+
+
+def rewrite(
+    at: Statement, kind: str, text: str, safety: Safety, effect: Effect, *changes: Replacement, ends: str = ""
+) -> Suggestion:
+    """Make a suggestion for the plan that changes a statement's text, and may then delete the name `ends`."""
+    claims = rewriting(at) | ({Ending(ends, at)} if ends else set())
+    return Suggestion(text, at, changes, safety, kind=kind, effect=effect, claims=claims)
 
 
 def edited(sources: Sequence[str], suggestions: Iterable[Suggestion]) -> list[str]:

@@ -15,6 +15,8 @@ from jupyter_memwatch.source.liveness import Liveness, may_change
 from jupyter_memwatch.source.names import Function, called_name, calls_in, own_nodes, stored, uses
 from jupyter_memwatch.source.script import Script, Statement
 
+Values = Mapping[str, Value]
+
 _SCALAR_FUNCTIONS = {f"numpy.{name}" for name in ("sqrt", "log", "log2", "log10", "exp", "power", "float64")}
 
 
@@ -28,9 +30,10 @@ class PlacedStep:
     before: Heap
     after: Heap
     held_before: Heap  # `before`, with the aliases and views that were made since without moving memory
-    stack: tuple[tuple[Statement, Mapping[str, Value]], ...]  # at the peak, with each scope's values
+    stack: tuple[tuple[Statement, Values], ...]  # at the peak, with each scope's values
     blamed: Statement | None  # the line that is most to blame for the peak
     rise: int  # for a step that ran out of memory, a guess that makes it the highest
+    changes: set[str]  # the names that its statements bind or add to
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,8 @@ class Evidence:
                 self._add_step(statements, step, highest)
         self._sized = sized = {name for placed in self.steps for name in placed.after.values}
         # Only these statements matter to a forecast.
-        self.positions = [
-            at for at, flow in enumerate(self.flows) if not sized.isdisjoint(flow.reads | flow.changes)
-        ]
-        self._peaks = defaultdict[Statement, list[tuple[PlacedStep, Mapping[str, Value]]]](list)
+        self.positions = [at for at, flow in enumerate(self.flows) if sized & (flow.reads | flow.changes)]
+        self._peaks = defaultdict[Statement, list[tuple[PlacedStep, Values]]](list)
         for placed in self.steps:
             for statement, values in dict(placed.stack).items():
                 self._peaks[statement].append((placed, values))
@@ -86,9 +87,7 @@ class Evidence:
     @cached_property
     def holders(self) -> frozenset[str]:
         """Name the globals and outputs that ever held memory."""
-        return frozenset(
-            name for placed in self.steps for one in placed.after.holdings for name in one.holders
-        )
+        return frozenset().union(*(one.holders for placed in self.steps for one in placed.after.holdings))
 
     @cached_property
     def made_last(self) -> frozenset[str]:
@@ -138,13 +137,11 @@ class Evidence:
         mine = self.flows[statement.position].binds
         return None if any(mine & self.flows[one.position].binds for one in others) else placed
 
-    def peaks_at(self, statement: Statement) -> Sequence[tuple[PlacedStep, Mapping[str, Value]]]:
+    def peaks_at(self, statement: Statement) -> Sequence[tuple[PlacedStep, Values]]:
         """Return the peaks at which a statement was running, each with the values of its scope then."""
         return self._peaks.get(statement, ())
 
-    def peaks_beside(
-        self, statement: Statement
-    ) -> Iterator[tuple[PlacedStep, Statement, Mapping[str, Value]]]:
+    def peaks_beside(self, statement: Statement) -> Iterator[tuple[PlacedStep, Statement, Values]]:
         """Yield the peaks in a statement's function or top-level block, each with its line and values."""
         for line in self._peak_lines.get((statement.scope, statement.position), ()):
             yield from ((placed, line, values) for placed, values in self.peaks_at(line))
@@ -178,9 +175,8 @@ class Evidence:
                 for definition in self._definitions.get(called_name(part), ()):
                     pending += () if definition in entered else definition.body
                     entered.add(definition)
-        return sorted(
-            map(self.script.statements.__getitem__, reached), key=lambda one: (one.position, one.first_line)
-        )
+        statements = map(self.script.statements.__getitem__, reached)
+        return sorted(statements, key=lambda one: (one.position, one.first_line))
 
     @cached_property
     def _definitions(self) -> dict[str, list[Function]]:
@@ -208,11 +204,10 @@ class Evidence:
         stack = tuple((one, values if one.scope else {**before.values, **values}) for one, values in stack)
         rise = max(step.rise, highest - step.ram.start + highest // 2) if step.ran_out else step.rise
         blamed = lines[-1][0] if lines else None
-        changed = {name for one in statements for name in self.flows[one.position].changes}
-        held = _with_later_holders(before, after, {*changed, f"Out[{step.execution_count}]"})
-        self.steps.append(
-            PlacedStep(len(self.steps), step, statements, before, after, held, stack, blamed, rise)
-        )
+        made = {name for one in statements for name in self.flows[one.position].changes}
+        held = _with_later_holders(before, after, {*made, f"Out[{step.execution_count}]"})
+        index = len(self.steps)
+        self.steps.append(PlacedStep(index, step, statements, before, after, held, stack, blamed, rise, made))
 
     def _running(self, at: CodeLine, step: Step, own: Sequence[Statement]) -> Statement | None:
         """Return the step's own statement on a line, or the one with its call, or the first."""
@@ -240,7 +235,7 @@ class Evidence:
         return Heap(values, (*step.heap.holdings, *(_Opaque((name,), size) for name, size in opaque.items())))
 
 
-def _lines(peak: PeakAt | None) -> Iterator[tuple[CodeLine, Mapping[str, Value]]]:
+def _lines(peak: PeakAt | None) -> Iterator[tuple[CodeLine, Values]]:
     """Yield the lines whose memory was there at the top, ending with the stack of the one most to blame."""
     if peak is None:
         return

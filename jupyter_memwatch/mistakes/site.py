@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +13,9 @@ from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.mistakes.base import Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.source.names import calls_in, uses
+from jupyter_memwatch.source.names import calls_in, surely_run, uses
 from jupyter_memwatch.source.replace import Replacement, lines_before, replacing, with_keywords
-from jupyter_memwatch.source.script import Statement
+from jupyter_memwatch.source.script import Statement, blocks_of
 from jupyter_memwatch.text import format_size
 
 _BLOWUP = 5  # times its inputs
@@ -32,9 +32,7 @@ class Site:
         self.peak = step.peak_at if step else None  # the latest for which this very line is most to blame
         self.size = max(self.peak.rise, step.asked) if step and self.peak else 0  # what it added or asked for
         self.locals = self.peak.locals if self.peak else ()
-        self.calls = (
-            [name for name in (self.peak.call, *self.peak.library_calls) if name] if self.peak else []
-        )
+        self.calls = list(filter(None, (self.peak.call, *self.peak.library_calls))) if self.peak else []
 
     @property
     def assignment(self) -> tuple[str, ast.expr] | None:
@@ -48,9 +46,8 @@ class Site:
     def inputs(self) -> int:
         """Count the bytes that go into the line, as far as they are known."""
         read, passed = uses(self.node).now, self.peak.arguments if self.peak else ()
-        return max(
-            sum(one.bytes for one in passed), sum(one.bytes for one in self.locals if one.name in read)
-        )
+        named = (one for one in self.locals if one.name in read)
+        return max(sum(one.bytes for one in values) for values in (passed, named))
 
     @property
     def is_blowup(self) -> bool:
@@ -75,6 +72,11 @@ class Site:
                 return resolve(name, self._namespace).get()
         return None
 
+    def parts_at_peak(self) -> Iterable[ast.AST]:
+        """Return the parts that are sure to run, of a simple statement that peaked and can be edited."""
+        is_fit = self.peaks and self.statement.is_editable and not blocks_of(self.node)
+        return surely_run(self.node) if is_fit else ()
+
     def call_with(self, call: ast.Call, function: str, *more: str) -> str:
         """Write a call of another function with the same arguments, and more."""
         given = [*map(self.code, call.args), *map(self.code, call.keywords)]
@@ -83,7 +85,7 @@ class Site:
     def suggest(self, text: str, *replacements: Replacement) -> Suggestion:
         """Return a suggestion that needs judgement, with its code if the line can take it."""
         can_edit = self.statement.is_editable and self.statement.indent is not None
-        return Suggestion(text=text, at=self.statement, replacements=replacements if can_edit else ())
+        return Suggestion(text, self.statement, replacements if can_edit else ())
 
     def replace(self, node: ast.stmt | ast.expr, code: str) -> Replacement:
         return replacing(self.statement, node, code)

@@ -55,17 +55,9 @@ def _instructions(code: CodeType, _line_table: object) -> list[Instruction]:
         names = one.argval if type(one.argval) is tuple else (one.argval,)
         is_named = one.opcode in dis.hasname or one.opcode in dis.haslocal or one.opcode in dis.hasfree
         is_jump = one.opcode in dis.hasjrel or one.opcode in dis.hasjabs
-        found.append(
-            Instruction(
-                name=one.opname,
-                offset=one.offset,
-                line=line,
-                effect=dis.stack_effect(one.opcode, one.arg, jump=False),
-                names=names if is_named else (),
-                operator=_operator(one),
-                target=one.argval if is_jump else None,
-            )
-        )
+        effect, target = dis.stack_effect(one.opcode, one.arg, jump=False), one.argval if is_jump else None
+        names = names if is_named else ()
+        found.append(Instruction(one.opname, one.offset, line, effect, names, _operator(one), target))
     return found
 
 
@@ -154,11 +146,8 @@ def operators_just_run(code: CodeType, offset: int) -> Iterator[tuple[Instructio
 def assignment_line(code: CodeType, offset: int, name: str) -> int | None:
     """The last assignment to `name` before `offset`, or else the last in the loop around it."""
     loop = loop_around(code, offset)
-    stores = [
-        one
-        for one in instructions(code)
-        if name in _stored_names(one) and (one.offset < offset or one.offset in loop)
-    ]
+    before = (one for one in instructions(code) if one.offset < offset or one.offset in loop)
+    stores = [one for one in before if name in _stored_names(one)]
     earlier = [one for one in stores if one.offset < offset]
     return (earlier or stores)[-1].line if stores else None
 
@@ -171,11 +160,8 @@ def _stored_names(one: Instruction) -> tuple[str, ...]:
 
 def loop_around(code: CodeType, offset: int) -> range:
     """The offsets of the outermost loop around `offset`; empty if there is none."""
-    loops = [
-        range(one.target, one.offset + 1)
-        for one in instructions(code)
-        if one.target is not None and one.target <= offset <= one.offset
-    ]
+    jumps = ((one.target, one.offset) for one in instructions(code) if one.target is not None)
+    loops = [range(start, end + 1) for start, end in jumps if start <= offset <= end]
     return max(loops, key=len, default=range(0))
 
 

@@ -44,9 +44,8 @@ def _as_written(stack: Stack) -> str | None:
         value = safe.attribute(value, attribute)
     if safe.is_a(value, ModuleType):
         module = safe.attribute(value, "__name__")
-        return (
-            None if safe.is_users_module(value) or type(module) is not str else f"{module}.{attributes[-1]}"
-        )
+        is_known = type(module) is str and not safe.is_users_module(value)
+        return f"{module}.{attributes[-1]}" if is_known else None
     return _method_name(value if safe.is_a(value, type) else type(value), attributes[-1])
 
 

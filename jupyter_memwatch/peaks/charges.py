@@ -139,13 +139,8 @@ class Charges:
                 size = size_if_made_with_the_gil(dict.get(frame.globals, result or ""))
             if _LEAP <= size <= 1.1 * left:
                 operator = _moved_to(instruction, stack, stack.users)
-                if not self.site_of(operator).charged:
-                    self._add(
-                        self.site_of(operator),
-                        min(size, left),
-                        operator,
-                        is_guess=instruction.line != frame.line,
-                    )
+                if not (site := self.site_of(operator)).charged:
+                    self._add(site, min(size, left), operator, is_guess=instruction.line != frame.line)
                     left -= min(size, left)
         return rise - left
 
@@ -171,9 +166,8 @@ def _operator_that_held_the_gil(stack: Stack) -> Stack | None:
     for instruction, result in bytecode.operators_just_run(frame.code, frame.offset):
         if result is None:
             # Most likely it made an argument, as in `bytearray(2 * n)`. Only `len` is sure to take nothing.
-            is_suspect = instruction.line != frame.line or bytecode.callee(frame.code, frame.offset) == (
-                "len",
-            )
+            is_harmless = bytecode.callee(frame.code, frame.offset) == ("len",)
+            is_suspect = instruction.line != frame.line or is_harmless
         else:
             kind = types.get(result, type(dict.get(frame.globals, result)))
             is_suspect = any(kind is one for one in (*MADE_WITH_THE_GIL, NoneType))  # None if deleted already

@@ -44,22 +44,10 @@ class Explainer:
         return replace(record, rise=rise, uncertain=uncertain, others=tuple(others))
 
     def record(self, charges: Charges, site: CallSite, look: Look | None) -> PeakAt:
-        stack = site.stack
+        stack, shares = site.stack, charges.shares
         callers = self._callers(stack, charges)
-        at = callers[-1]
-        record = PeakAt(
-            function=at.function,
-            execution_count=at.execution_count,
-            cell_id=at.cell_id,
-            file=at.file,
-            line=at.line,
-            source=at.source,
-            call=site.call,
-            start=charges.shares.start,
-            top=charges.shares.top,
-            top_level_line=charges.line,
-            callers=callers[-_MAX_CALLERS:],
-        )
+        record = PeakAt(**vars(callers[-1]), call=site.call, callers=callers[-_MAX_CALLERS:])
+        record = replace(record, start=shares.start, top=shares.top, top_level_line=charges.line)
         if stack:
             frame = stack.users[-1]
             operator = bytecode.instruction_at(frame.code, frame.offset).operator
@@ -68,9 +56,8 @@ class Explainer:
             variables = tuple(self._with_origin(*pair) for pair in _notable(look, charges.first_look))
             record = replace(record, locals=variables, looked_at=look.time, looked_rss=look.rss)
         if look and stack and look.users[-1][:3] == stack.users[-1][:3]:
-            return replace(
-                record, arguments=tuple(one for one in look.arguments if _is_of_call(one, site.call))
-            )
+            passed = (one for one in look.arguments if _is_of_call(one, site.call))
+            return replace(record, arguments=tuple(passed))
         return record
 
     def _callers(self, stack: Stack | None, charges: Charges) -> tuple[CodeLine, ...]:
@@ -141,11 +128,8 @@ def _line_that_fills(charges: Charges, site: CallSite) -> tuple[Stack, int] | No
             fillings = [one for one in bytecode.fillings(frame.code, loop) if one.container == local.name]
             if not fillings:
                 continue
-            feeding = {
-                bytecode.assignment_line(frame.code, one.offset, name)
-                for one in fillings
-                for name in one.uses
-            }
+            uses = ((one.offset, name) for one in fillings for name in one.uses)
+            feeding = {bytecode.assignment_line(frame.code, *use) for use in uses}
             feeding.discard(bytecode.instruction_at(frame.code, loop.start).line)
             if frame.line in feeding or any(one.line == frame.line for one in fillings):
                 return None  # the looks landed on the line that makes the items

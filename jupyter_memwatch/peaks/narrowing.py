@@ -39,9 +39,8 @@ class ValueReader:
         found = {}
         for block in safe.attribute(frame, "_mgr").blocks:
             values = block.values
-            if safe.package_of(type(values)) in ("numpy", "pandas") and (
-                part := _PARTS.get(str(values.dtype))
-            ):
+            is_known = safe.package_of(type(values)) in ("numpy", "pandas")
+            if is_known and (part := _PARTS.get(str(values.dtype))):
                 narrower = {} if self._deadline.passed or part == INT64 else self._narrower(values, part)
                 for index, position in enumerate(block.mgr_locs):
                     found[position] = Column(names[position], part, narrower.get(index))

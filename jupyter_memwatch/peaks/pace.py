@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import Charges
+from jupyter_memwatch.probes.process import waited_for_a_core
 
 MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
 _FAST_FOR, _SETTLES_IN, _STEADY_FOR = 0.03, 0.25, 0.5  # seconds after the last new top, or the start
+_RETIMED_AFTER = 0.25  # seconds
 _LOOKS_A_PEAK = 6
 _FILL_RATE = 2e9  # bytes a second; about as fast as a thread gets new pages
 _SHARE = 0.001  # of the time, for sizing beyond what every peak gets
@@ -28,16 +30,23 @@ class Pace:
         self._top_rise = self._sized_rise = 0
         self._sized_line: object = None
         self._spent = 0.0
+        self._timed_at, self._waited, self._slowness = self._began, waited_for_a_core(), 1.0
 
     def interval(self, charges: Charges, *, in_run: bool) -> float:
-        now = clock.monotonic()
+        """On a busy machine the statement fills memory more slowly, so the looks keep its pace."""
+        if (passed := (now := clock.monotonic()) - self._timed_at) >= _RETIMED_AFTER:
+            before, self._waited, self._timed_at = self._waited, waited_for_a_core(), now
+            self._slowness = 1 / max(1 - (self._waited - before) / passed, 0.5)
+        return self._slowness * self._interval(charges, now, in_run=in_run)
+
+    def _interval(self, charges: Charges, now: float, *, in_run: bool) -> float:
         if charges.rise - self._top_rise >= max(MIN_RISE // 4, self._top_rise // 20):
             self._topped, self._top_rise = now, charges.rise
         quiet = now - self._topped
         # Only a higher peak can change the answer, and the higher it is, the longer it takes to build.
         enough = charges.rise / _FILL_RATE / _LOOKS_A_PEAK
         if quiet < _FAST_FOR and self._top_rise:
-            return min(max(FAST, enough / 2), SLOW)
+            return min(max(FAST, enough), SLOWEST)
         if in_run and quiet >= _SETTLES_IN:
             return SETTLED
         return min(max(STEADY if quiet < _STEADY_FOR and not in_run else SLOW, enough), SLOWEST)

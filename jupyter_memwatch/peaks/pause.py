@@ -8,7 +8,6 @@ call. So the main thread is asked to wait, in the way that Python asks it to run
 from __future__ import annotations
 
 import ctypes
-import gc
 import os
 import threading
 from collections.abc import Iterator
@@ -67,28 +66,8 @@ def _ask_to_wait(lock: threading.Lock) -> bool:
     return True
 
 
-class _NoCollection:
-    """A collection in our thread would run the user's finalizers, and can deadlock `_current_frames`."""
-
-    def __init__(self) -> None:
-        self._was_enabled = False
-
-    def __enter__(self) -> None:
-        self._was_enabled = gc.isenabled()
-        gc.disable()
-
-    def __exit__(self, *_error: object) -> None:
-        if self._was_enabled:
-            gc.enable()
-            self._was_enabled = False
-
-
-no_collection = _NoCollection()  # for the tracker's thread alone
-
-
 def _release_child() -> None:
     """A child that is forked during a look has no thread to end it."""
-    no_collection.__exit__()
     if _locks:
         _locks[0] = threading.Lock()
 

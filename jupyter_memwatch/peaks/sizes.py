@@ -25,9 +25,7 @@ _SAMPLE = 3
 Key = tuple[int, str]  # the number of a frame, and a variable's name
 
 
-def measure(
-    values: dict[Key, Any], *, fences: Collection[int], seconds: float
-) -> tuple[dict[Key, Value], bool]:
+def measure(values: dict[Key, Any], fences: Collection[int], seconds: float) -> tuple[dict[Key, Value], bool]:
     """Return the sizes, and whether there was time for them all."""
     roots: dict[Key, list[Root]] = {}
     sampled = set()
@@ -38,9 +36,8 @@ def measure(
         roots[key] = [Root(key[1], "variable", place, entry) for entry in place]
     effort = Effort(seconds, sample_size=64, objects=8, arrays=8, exact_pages=2**22, owners=0)
     found = {}
-    with walk(
-        Roots([root for group in roots.values() for root in group], fences=fences), effort, adapter_for
-    ) as graph:
+    every = Roots([root for group in roots.values() for root in group], fences=fences)
+    with walk(every, effort, adapter_for) as graph:
         for key, group in roots.items():
             nodes = [graph.roots[root] for root in group if root in graph.roots]
             if nodes and key in sampled:
@@ -65,9 +62,8 @@ def _sample(value: Any) -> dict[Any, Any]:
 def value_of(name: str, node: Node, *, ram: float, gpu: float, graph: float) -> Value:
     """Describe a node of a walk, whose sizes the caller has added up."""
     obj, adapter = node.obj, node.adapter
-    value = Value(
-        name=name, type=safe.type_name(obj), bytes=int(ram), gpu_bytes=int(gpu), graph_bytes=int(graph)
-    )
+    value = Value(name=name, type=safe.type_name(obj), bytes=int(ram), gpu_bytes=int(gpu))
+    value = replace(value, graph_bytes=int(graph))
     with suppress(Exception):  # a half-made object has a size all the same
         if isinstance(adapter, Container):
             return _with_items(replace(value, length=adapter.builtin.__len__(obj)), node)
@@ -85,9 +81,8 @@ def _with_items(value: Value, container: Node) -> Value:
     inside = descendants([container], lambda node: node.adapter.role in _NESTING)
     item = next((node for node in inside if node.adapter.role not in _NESTING and not node.buffer), None)
     if item is None:  # the walk makes no node of a number or a short text
-        return replace(
-            value, item_type="".join(map(safe.type_name, container.adapter.some(container.obj, 2)[-1:]))
-        )
+        last = container.adapter.some(container.obj, 2)[-1:]
+        return replace(value, item_type="".join(map(safe.type_name, last)))
     form = item.adapter.form(item.obj)
     return replace(value, item_type=safe.type_name(item.obj), dtype=form.dtype if form else "")
 
@@ -100,17 +95,10 @@ def _from_sample(name: str, container: Any, items: list[Node]) -> Value:
         return _bytes(list(counts), on_gpu=on_gpu) - own + own * len(container) // len(items)
 
     size = total()
-    item = value_of(
-        name, items[0], ram=size, gpu=total(on_gpu=True), graph=max(0, size - total(with_graphs=False))
-    )
-    return replace(
-        item,
-        type=safe.type_name(container),
-        item_type=item.type,
-        length=len(container),
-        shape=None,
-        estimated=True,
-    )
+    graph = max(0, size - total(with_graphs=False))
+    item = value_of(name, items[0], ram=size, gpu=total(on_gpu=True), graph=graph)
+    kind, length = safe.type_name(container), len(container)
+    return replace(item, type=kind, item_type=item.type, length=length, shape=None, estimated=True)
 
 
 def _from_node(name: str, node: Node) -> Value:
@@ -126,6 +114,4 @@ def _inside(node: Node, *, with_graphs: bool) -> list[Node]:
 
 
 def _bytes(nodes: list[Node], *, on_gpu: bool = False) -> int:
-    return int(
-        sum(node.size + node.shared for node in nodes if on_gpu == bool(node.buffer and node.buffer.on_gpu))
-    )
+    return int(sum(at.size + at.shared for at in nodes if on_gpu == bool(at.buffer and at.buffer.on_gpu)))

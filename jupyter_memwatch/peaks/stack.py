@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.peaks.frame_locals import read_locals
+from jupyter_memwatch.training.runs import frame_module, frames
 
 MADE_WITH_THE_GIL = (bytes, bytearray, str, list, tuple)
 
@@ -26,10 +28,7 @@ class FrameInfo(NamedTuple):
     line: int
     offset: int
     globals: dict[str, Any]
-
-    @property
-    def module(self) -> str:
-        return _module_name(self.globals)
+    module: str
 
     @property
     def qualified_name(self) -> str:
@@ -65,7 +64,7 @@ class Stack:
     @property
     def site(self) -> tuple[str, str, int, int]:
         """The same for two stacks that are in the same call or operator."""
-        code, line, offset, _ = self.users[-1]
+        code, line, offset, *_ = self.users[-1]
         return code.co_filename, code.co_name, line, offset
 
 
@@ -80,7 +79,7 @@ class StackReader:
         for position in positions:
             if self._is_users(position[0]):
                 users.append(position)
-            elif not users and not _module_name(position[0].f_globals).startswith("jupyter_memwatch"):
+            elif not users and not frame_module(position[0]).startswith("jupyter_memwatch"):
                 library.append(position)
         return users[::-1], library[::-1]
 
@@ -103,20 +102,16 @@ class StackReader:
 
     def site(self, thread_id: int) -> tuple[str, str, int, int] | None:
         """Return the `site` of a thread's stack, in a fraction of the time that reading the stack takes."""
-        frame = sys._current_frames().get(thread_id)
-        while frame is not None and not self._is_users(frame):
-            frame = frame.f_back
-        if frame is None:
-            return None
-        return frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno, frame.f_lasti
+        frame = next(filter(self._is_users, frames(sys._current_frames().get(thread_id))), None)
+        return frame and (frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno, frame.f_lasti)
 
     def _is_users(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename
         known = self._is_users_file.get(file)
         if known is None:
-            name = _module_name(frame.f_globals)
+            name = frame_module(frame)
             if name == "__main__":  # the kernel's launcher has this name too
-                known = frame.f_back is not None and _module_name(frame.f_back.f_globals) != "runpy"
+                known = frame.f_back is not None and frame_module(frame.f_back) != "runpy"
                 known = known or "__file__" not in frame.f_globals or frame.f_code.co_name != "<module>"
             else:
                 known = safe.is_users_module(sys.modules.get(name))
@@ -127,12 +122,8 @@ class StackReader:
 
 def running(thread_id: int) -> Iterator[Position]:
     """Yield a thread's frames, innermost first."""
-    frame = sys._current_frames().get(thread_id)
-    for _ in range(_MAX_DEPTH):
-        if frame is None:
-            return
+    for frame in islice(frames(sys._current_frames().get(thread_id)), _MAX_DEPTH):
         yield frame, frame.f_lineno or frame.f_code.co_firstlineno, frame.f_lasti
-        frame = frame.f_back
 
 
 def failed(error: BaseException) -> list[Position]:
@@ -147,17 +138,12 @@ def failed(error: BaseException) -> list[Position]:
 
 def frame_info(position: Position) -> FrameInfo:
     frame, line, offset = position
-    return FrameInfo(frame.f_code, line, offset, frame.f_globals)
+    return FrameInfo(frame.f_code, line, offset, frame.f_globals, frame_module(frame))
 
 
 def size_if_made_with_the_gil(value: object) -> int:
     """Return a built-in container's size without its items, or 0 for any other object."""
     return sys.getsizeof(value) if any(type(value) is kind for kind in MADE_WITH_THE_GIL) else 0
-
-
-def _module_name(namespace: dict[str, Any]) -> str:
-    name = dict.get(namespace, "__name__")
-    return name if type(name) is str else ""
 
 
 def _find_qualified_name(code: CodeType, namespace: dict[str, Any]) -> str:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND
-from jupyter_memwatch.heap.room import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.walk import walk
 from jupyter_memwatch.model import PeakAt, Span
@@ -16,9 +14,11 @@ from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.peaks.narrowing import ValueReader
 from jupyter_memwatch.peaks.steps import LARGE, RAM, Heap, Step
 from jupyter_memwatch.peaks.survey import Surveyor
+from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.probes.process import Memory
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.names import WORD
 from jupyter_memwatch.unpatched import os
 
 # A statement that kept less than this, and was quicker, can't have filled memory that malloc had spare.
@@ -29,7 +29,6 @@ _NEWEST = 2000  # variables that a survey looks at, beside those that the cell n
 _LONG = 0.05  # seconds; such a statement is kept in the history even if the kernel did not grow
 _WALK_SHARE = 0.05  # of the statement's own time
 _WALK_RATE = 4e9  # a second of walking for this many bytes that the statement moved
-_WORD = re.compile(r"[^\W\d]\w*")
 
 
 class StepLog:
@@ -112,19 +111,17 @@ class StepLog:
     def _survey(self, step: Step) -> Heap | None:
         if (room := address_space()) < ROOM_TO_WALK:
             return None
-        in_depth = self._log is not None
+        in_depth, can_read = self._log is not None, room >= ROOM_FOR_NUMPY
         budget = min(max(AFTER_CELL.seconds, step.seconds * _WALK_SHARE), ON_DEMAND.seconds)
         # A model has enough objects to use up any budget, so walk for long only where there is much to find.
         moved = step.ram.peak - min(step.ram.start, step.ram.end)
         to_walk = min(max(AFTER_CELL.seconds, moved / _WALK_RATE), budget)
         effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else to_walk, arrays=_ARRAYS)
-        named = dict.fromkeys(_WORD.findall(self.history.running.source[:20_000]))
+        named = dict.fromkeys(WORD.findall(self.history.running.source[:20_000]))
         roots = self._namespace.roots([*named, *self._surveyor.latest.values], newest=_NEWEST)
         with walk(roots, effort, libraries.adapter_for) as graph:
             reader = ValueReader(1.0 if in_depth else 2 * budget, in_full=in_depth)
-            return self._surveyor.survey(
-                graph, self._namespace.variables, reader if room >= ROOM_FOR_NUMPY else None
-            )
+            return self._surveyor.survey(graph, self._namespace.variables, reader if can_read else None)
 
     def _keep(self, step: Step) -> None:
         self.history.add(step)

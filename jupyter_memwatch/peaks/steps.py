@@ -84,9 +84,8 @@ def with_workers(steps: Iterable[Step], samples: Sequence[Sample]) -> list[Step]
         old = (samples[first - 1].children or 0) if first else 0
         soon = samples[first : bisect(times, step.started_at + _WORKERS_LAG)]
         at_start = min(old, next((one.children or 0 for one in soon if (one.children or 0) != old), old))
-        sizes = [
-            (one.rss, at_start if one.children == old else one.children or 0) for one in samples[first:last]
-        ]
+        during = samples[first:last]
+        sizes = [(one.rss, at_start if one.children == old else one.children or 0) for one in during]
         # Workers that were there throughout were there at the kernel's own peak too.
         throughout = min((children for _, children in sizes), default=at_start)
         highest = max((rss + children for rss, children in sizes if children), default=0)

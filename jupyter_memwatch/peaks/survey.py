@@ -82,9 +82,7 @@ def _completed(heap: Heap, earlier: Heap, missed: set[str]) -> Heap:
 
 def _holders(ownership: Ownership, mask: int) -> tuple[str, ...]:
     # `_` is always one of the numbered outputs too.
-    labels = {
-        root.label for root in ownership.roots_in(mask) if root.kind != "output" or root.label[0] != "_"
-    }
+    labels = {one.label for one in ownership.roots_in(mask) if one.kind != "output" or one.label[0] != "_"}
     if mask & (OUTSIDE | MINOR) or not labels:
         labels.add(UNKNOWN_HOLDER)
     return tuple(sorted(labels))
@@ -120,11 +118,8 @@ def _is_weakly_held(node: Node) -> bool:
 def _parts(graph: Graph, ownership: Ownership) -> defaultdict[int, Counter[str]]:
     parts = defaultdict[int, Counter[str]](Counter)
     has_graph = any(node.adapter.role is Role.GRAPH for node in graph.nodes)
-    plain = (
-        set(descendants(graph.roots.values(), lambda node: node.adapter.role is not Role.GRAPH))
-        if has_graph
-        else ()
-    )
+    starts = graph.roots.values() if has_graph else ()
+    plain = set(descendants(starts, lambda node: node.adapter.role is not Role.GRAPH))
     for node, mask in ownership.masks.items():
         if has_graph and node not in plain:
             parts[mask][GRAPH] += 0 if node.buffer and node.buffer.on_gpu else int(node.size)
@@ -150,12 +145,9 @@ def _value(ownership: Ownership, root: Root, parts: Counter[str], reader: ValueR
         if value.type == ARRAY:
             owner = obj if obj.base is None else obj.base
             is_own = type(owner) is sys.modules["numpy"].ndarray and owner.flags.owndata
-            return replace(
-                value,
-                is_private=bool(is_own and obj.flags.writeable and value.order)
-                and _is_private(ownership, root),
-                needs_float64=bool(reader and value.dtype == FLOAT64 and reader.needs_float64(obj)),
-            )
+            is_private = bool(is_own and obj.flags.writeable and value.order) and _is_private(ownership, root)
+            is_needed = bool(reader and value.dtype == FLOAT64 and reader.needs_float64(obj))
+            return replace(value, is_private=is_private, needs_float64=is_needed)
     return value
 
 
@@ -164,6 +156,5 @@ def _is_private(ownership: Ownership, root: Root) -> bool:
     shared = ownership.reached(bit, lambda mask: mask != bit)
     is_alone = ownership.masks[ownership.graph.roots[root]] == bit
     # Frames share small things, such as an index, with other frames.
-    return is_alone and shared.ram <= (
-        0 if safe.type_name(root.place[root.key]) == ARRAY else _SMALLEST_VALUE
-    )
+    is_array = safe.type_name(root.place[root.key]) == ARRAY
+    return is_alone and shared.ram <= (0 if is_array else _SMALLEST_VALUE)

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
+from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.model import Contributor, PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import NOISE, Charges
 from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer
 from jupyter_memwatch.peaks.pace import MIN_RISE, SLOW, Pace
-from jupyter_memwatch.peaks.pause import main_thread_paused, no_collection
+from jupyter_memwatch.peaks.pause import main_thread_paused
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
 from jupyter_memwatch.peaks.stack import Position, StackReader, failed, running
@@ -28,7 +28,6 @@ from jupyter_memwatch.unpatched import os
 _FAILURE_BUDGET = 0.1
 # Without the GIL, another thread's frames can't be read safely, and only the top-level line is known.
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)
-_IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
 class PeakTracker:
@@ -40,7 +39,7 @@ class PeakTracker:
         faults: Faults,
         *,
         on_change: Callable[[PeakAt], object],
-        fences: Callable[[], Collection[int]],
+        fences: Callable[[], set[int]],
         in_run: Callable[[], bool],
     ) -> None:
         """`on_change` is called from the tracker's thread, with no lock held. `fences` are the walk's."""
@@ -140,10 +139,7 @@ class PeakTracker:
         return replace(record, failed=True, rise=rise, top_level_line=charges.line or record.callers[0].line)
 
     def _variables(self, users: list[Position], library: list[Position], *, rss: int, seconds: float) -> Look:
-        names = dict.fromkeys(_IDENTIFIER.findall(self.lines.running[0].text[:20_000]))
-        return look_at_variables(
-            users, library, cell_names=names, fences=self._fences(), rss=rss, seconds=seconds
-        )
+        return look_at_variables(users, library, self.lines.running[0].text, self._fences(), rss, seconds)
 
     def _look_safely(self, gauge: ProcessMemory) -> float | None:
         try:
@@ -176,7 +172,7 @@ class PeakTracker:
         high_water = mark or 0
         is_late, stack = self._poller.is_late(), None
         if charges.has_risen(rss, high_water) and _HAS_GIL():
-            with no_collection:
+            with no_collection():
                 highest = charges.highest_since_last(rss, high_water)
                 stack = charges.known_stack(self._stacks.site(_main_thread_id()), highest)
                 stack = stack or self._stacks.read(running(_main_thread_id()))
@@ -187,7 +183,7 @@ class PeakTracker:
         if _HAS_GIL():
             with main_thread_paused() as is_waiting:
                 self._charge(charges, gauge)  # the main thread has run on since the last reading
-                with no_collection:
+                with no_collection():
                     look = self._look_at_main_thread(charges.shares.rss, is_waiting=is_waiting)
             if look:
                 charges.add_look(look)

@@ -15,6 +15,8 @@ from jupyter_memwatch.peaks.bytecode import assignment_line
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.peaks.sizes import Key, measure
 from jupyter_memwatch.peaks.stack import FrameInfo, Position, frame_info
+from jupyter_memwatch.source.names import WORD
+from jupyter_memwatch.source.statements import MAX_PARSED_LENGTH
 
 LARGE = 10**6
 _LARGE_ARGUMENT = 10**4  # a small input matters when the result is huge
@@ -38,27 +40,19 @@ class Look:
 
 
 def look_at_variables(
-    users: list[Position],
-    library: list[Position],
-    *,
-    cell_names: Iterable[str],
-    fences: Collection[int],
-    rss: int,
-    seconds: float,
+    users: list[Position], library: list[Position], cell: str, fences: set[int], rss: int, seconds: float
 ) -> Look:
     """Size the user's variables, and what they passed to the library. Both lists are outermost first."""
     if len(users) > _MAX_FRAMES:
         users = users[:1] + users[1 - _MAX_FRAMES :]
     called = [position for position in library if not frame_info(position).is_wrapper][:1]
     steps = [frame_info(position) for position in users + called]
-    values = _users_values(users, cell_names)
+    values = _users_values(users, dict.fromkeys(WORD.findall(cell[:MAX_PARSED_LENGTH])))
     if called:
         values |= _data(len(users), _arguments(called[0], set(map(id, values.values()))))
     identities = {key: id(value) for key, value in values.items()}
     try:
-        sizes, complete = measure(
-            values, fences={*fences, *(id(step.globals) for step in steps)}, seconds=seconds
-        )
+        sizes, complete = measure(values, {*fences, *(id(step.globals) for step in steps)}, seconds)
     finally:
         values.clear()
 
@@ -73,14 +67,8 @@ def look_at_variables(
         elif identities[key] not in seen and (local.bytes >= LARGE or local.length):
             found.append((local, step))
         seen.add(identities[key])
-    return Look(
-        time=clock.now(),
-        rss=rss,
-        users=tuple(steps[: len(users)]),
-        locals=tuple(sorted(found, key=lambda pair: -pair[0].bytes)[:_MAX_LOCALS]),
-        arguments=tuple(arguments),
-        complete=complete,
-    )
+    largest = sorted(found, key=lambda pair: -pair[0].bytes)[:_MAX_LOCALS]
+    return Look(clock.now(), rss, tuple(steps[: len(users)]), tuple(largest), tuple(arguments), complete)
 
 
 def _users_values(users: list[Position], cell_names: Iterable[str]) -> dict[Key, Any]:

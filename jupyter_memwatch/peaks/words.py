@@ -44,7 +44,7 @@ def describe_line(line: CodeLine) -> str:
     return f"{_where(line)}: {line.source}"
 
 
-def _where(line: CodeLine | PeakAt) -> str:
+def _where(line: CodeLine) -> str:
     if line.file:
         return f"{PurePath(line.file).name}, line {line.line}"
     cell = "a cell" if line.execution_count is None else f"cell {line.execution_count}"

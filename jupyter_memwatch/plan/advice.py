@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 
 from jupyter_memwatch.messages import Advice
 from jupyter_memwatch.mistakes.base import Suggestion
@@ -18,9 +19,7 @@ _COVERED = ("fit-copy", "allocator", "neighbours")
 _MAX_ADVICE = 4
 
 
-def advice(
-    evidence: Evidence, edits: Sequence[Suggestion], findings: Sequence[Finding]
-) -> tuple[Advice, ...]:
+def advice(evidence: Evidence, edits: list[Suggestion], findings: Iterable[Finding]) -> tuple[Advice, ...]:
     """Say what sets the peak once the edits are in, and list the findings that need judgement."""
     if not (peaks := forecast(evidence, edits)):
         return ()
@@ -39,10 +38,8 @@ def advice(
 
 def _what_is_left(evidence: Evidence, placed: PlacedStep, *, is_recorded: bool) -> Advice:
     line = placed.stack[-1][0] if placed.stack else placed.statements[0]
-    text = line.cell.lines[line.node.lineno - 1].strip()
-    where = (
-        f"{line.cell.cell.label}, line {line.node.lineno}: {textwrap.shorten(text, 100, placeholder=' …')}"
-    )
+    text = textwrap.shorten(line.cell.lines[line.node.lineno - 1], 100, placeholder=" …")
+    where = f"{line.cell.cell.label}, line {line.node.lineno}: {text}"
     if placed.step.ran_out:
         return Advice(f"The run stopped in {where}")
     return Advice(f"The peak that is left is in {where}{_held(evidence, placed) if is_recorded else ''}")
@@ -55,12 +52,7 @@ def _held(evidence: Evidence, placed: PlacedStep) -> str:
     values |= placed.after.values if placed.step.heap else {}
     for line, local in placed.stack:
         values |= {name: one for name, one in local.items() if line.scope or name not in placed.before.values}
-    largest = sorted(values, key=lambda name: -values[name].bytes)[:3]
-    sizes = [
-        f"{name} ({format_size(values[name].bytes)})"
-        for name in largest
-        if values[name].bytes >= worthwhile(0)
-    ]
-    if placed.step.workers >= worthwhile(0):
-        sizes.append(f"worker processes ({format_size(placed.step.workers)})")
+    held = Counter({name: value.bytes for name, value in values.items()}).most_common(3)
+    held.append(("worker processes", placed.step.workers))
+    sizes = [f"{name} ({format_size(size)})" for name, size in held if size >= worthwhile(0)]
     return f"\nAlive then: {listing(sizes)}." if sizes else ""

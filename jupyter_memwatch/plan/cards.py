@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,9 +32,8 @@ def explain(
 ) -> Explanation:
     """Lead with the diagnosis that is most to blame, or else say what was alive."""
     placed = next((one for one in evidence.steps if one.step.started_at == step.started_at), None)
-    lines = (
-        [line for one in evidence.reached_from(placed) for line in (one, *one.ancestors)] if placed else []
-    )
+    reached = evidence.reached_from(placed) if placed else []
+    lines = [line for one in reached for line in (one, *one.ancestors)]
     found = {line: mistakes.diagnose(evidence, line, namespace) for line in dict.fromkeys(lines)}
     own = [one for one in found.get(placed.blamed, ()) if one.blame] if placed and placed.blamed else []
     chief = max(own, key=lambda one: one.blame, default=Diagnosis(alive_together(step, min_bytes), []))
@@ -46,28 +46,22 @@ def explain(
     }
     distinct = {tuple(one.replacements): one for one in parts}
     remedies = {
-        one: _remedy(evidence, one, whole_if_short=True)
-        if one in chief.suggestions
-        else _remedy(evidence, one, parts[one])
+        one: _remedy(evidence, one, "" if one in chief.suggestions else parts[one])
         for one in (*chief.suggestions, *sorted(distinct.values(), key=lambda one: one.safety)[:_MAX_PARTS])
         if knows_later_cells or not _unbinds_a_global(one)
     }
-    shown = Diagnosis(chief.cause, list(remedies), chief.blame, chief.kind, chief.names)
-    return Explanation(shown, tuple(remedies.values()))
+    return Explanation(replace(chief, suggestions=list(remedies)), tuple(remedies.values()))
 
 
-def trace_float64(
-    planner: Planner, lineage: Sequence[Origin], is_array: bool
-) -> tuple[Origin, Remedy] | None:
+def trace_float64(planner: Planner, made: Sequence[Origin], is_array: bool) -> tuple[Origin, Remedy] | None:
     """Find the nearest statement that is known to make float64, and write the one that wouldn't."""
-    names = {name for origin in lineage for name in words(origin.source)}
-    evidence = planner.evidence_with([one.execution_count for one in lineage], partial(bearing_on, names))
-    for origin in lineage:
-        for statement in evidence.script.on_line(
-            evidence.script.cell_of(origin.execution_count), origin.line
-        ):
+    names = {name for origin in made for name in words(origin.source)}
+    evidence = planner.evidence_with([one.execution_count for one in made], partial(bearing_on, names))
+    script = evidence.script
+    for origin in made:
+        for statement in script.on_line(script.cell_of(origin.execution_count), origin.line):
             # Of several statements on a line, the record doesn't say which made the array.
-            is_own = is_array and origin is lineage[0] and statement.starts_line and statement.ends_line
+            is_own = is_array and origin is made[0] and statement.starts_line and statement.ends_line
             if suggestion := never_made(evidence, statement, is_array=is_own):
                 return origin, _remedy(evidence, suggestion, cause="The float64 need never be made.")
         if any(narrow in origin.source for narrow in ("float32", "float16", "int8")):
@@ -89,9 +83,8 @@ def _lowers(suggestion: Suggestion, placed: PlacedStep) -> bool:
     )
 
 
-def _remedy(
-    evidence: Evidence, suggestion: Suggestion, cause: str = "", *, whole_if_short: bool = False
-) -> Remedy:
+def _remedy(evidence: Evidence, suggestion: Suggestion, cause: str = "") -> Remedy:
+    """With no `cause` it leads its card, and so gives a short cell whole."""
     text, cell = f"{cause} {suggestion.text}".strip(), suggestion.at.cell
     for index in {cell.index, *(one.cell for one in suggestion.replacements)}:
         privacy.learn(evidence.script.cells[index].text)  # the cause, text and code may quote any line of it
@@ -101,6 +94,4 @@ def _remedy(
         return suggestion.action.remedy(f"{text}:")
     if not suggestion.replacements:
         return Remedy(f"{text}.")
-    return Remedy(
-        f"{text}:", excerpt(evidence.script, suggestion.replacements, whole_if_short=whole_if_short)
-    )
+    return Remedy(f"{text}:", excerpt(evidence.script, suggestion.replacements, whole_if_short=not cause))

@@ -11,6 +11,8 @@ from jupyter_memwatch.mistakes.base import Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.plan.forecast import forecast
 
+Edits = Sequence[Suggestion]
+
 NOISE = 16 * 2**20
 _COMPARED = 16  # edits at a time, the most promising first, so that a long notebook is planned quickly
 _MOST_ALIKE, _BUNDLES = 12, 4
@@ -23,7 +25,7 @@ def worthwhile(peak: float) -> float:
     return max(NOISE, 0.02 * peak)
 
 
-def choose(evidence: Evidence, proposed: Sequence[Suggestion]) -> list[Suggestion]:
+def choose(evidence: Evidence, proposed: Edits) -> list[Suggestion]:
     """Choose the edits that lower the notebook's peak: the exact ones, and then the others by effect."""
     if not evidence.steps:
         return []
@@ -42,7 +44,7 @@ def choose(evidence: Evidence, proposed: Sequence[Suggestion]) -> list[Suggestio
     return _in_order(evidence, exact, [edit for edit in chosen if not edit.exact])
 
 
-def _bundled(proposed: Sequence[Suggestion]) -> Iterator[Suggestion]:
+def _bundled(proposed: Edits) -> Iterator[Suggestion]:
     """Join many suggestions of one kind into a few. Each forecast is linear, and so then is the plan."""
     alike = defaultdict[object, list[Suggestion]](list)
     for edit in proposed:
@@ -52,7 +54,7 @@ def _bundled(proposed: Sequence[Suggestion]) -> Iterator[Suggestion]:
         yield from (_joined(edits[start : start + size]) for start in range(0, len(edits), size))
 
 
-def _joined(edits: Sequence[Suggestion]) -> Suggestion:
+def _joined(edits: Edits) -> Suggestion:
     whole, count = edits[0], 0
     for edit in edits[1:]:
         if not edit.conflicts_with(whole):
@@ -68,20 +70,18 @@ def _joined(edits: Sequence[Suggestion]) -> Suggestion:
     return whole
 
 
-def _up_to(safety: Safety, edits: Sequence[Suggestion]) -> list[Suggestion]:
+def _up_to(safety: Safety, edits: Edits) -> list[Suggestion]:
     return [edit for edit in edits if edit.safety <= safety]
 
 
-def _height(evidence: Evidence, edits: Sequence[Suggestion]) -> float:
+def _height(evidence: Evidence, edits: Edits) -> float:
     """Return a p-norm of the peaks: close to the highest, but lower if the second highest is lower."""
     peaks = forecast(evidence, edits)
     top = max(*peaks, 1)
     return top * math.pow(sum((max(peak, 0) / top) ** _NORM for peak in peaks), 1 / _NORM)
 
 
-def _add_what_helps(
-    evidence: Evidence, chosen: list[Suggestion], others: Sequence[Suggestion]
-) -> list[Suggestion]:
+def _add_what_helps(evidence: Evidence, chosen: list[Suggestion], others: Edits) -> list[Suggestion]:
     def with_edit(edit: Suggestion) -> list[Suggestion]:
         return [*(one for one in chosen if not one.conflicts_with(edit)), edit]
 
@@ -98,17 +98,13 @@ def _add_what_helps(
     return chosen
 
 
-def _without_idle(
-    evidence: Evidence, chosen: list[Suggestion], keep: Sequence[Suggestion] = ()
-) -> list[Suggestion]:
+def _without_idle(evidence: Evidence, chosen: list[Suggestion], keep: Edits = ()) -> list[Suggestion]:
     """Drop edits for as long as the peak stays close to the lowest. The least safe go first."""
     lowest = present = max(forecast(evidence, chosen))
     if max(forecast(evidence, [])) - lowest < worthwhile(lowest):
         return []
     optional = (edit for edit in chosen if edit not in keep)
-    for edit in sorted(
-        optional, key=lambda edit: (-edit.safety, edit.kind in _FREE_KINDS, -edit.at.position)
-    ):
+    for edit in sorted(optional, key=lambda one: (-one.safety, one.kind in _FREE_KINDS, -one.at.position)):
         rest = [one for one in chosen if one is not edit]
         allowed = worthwhile(lowest) / (1 if edit.safety is Safety.CHANGES_VALUES else 2)
         peak = max(forecast(evidence, rest))

@@ -89,8 +89,7 @@ class _Forecast:
             self._end_statement()
             self._begin_statement()
             self._run_statement(placed)
-        made = {name for flow in flows for name in flow.changes}
-        rise = self._rise(placed, inputs, self._sizes(made, placed.step.heap or Heap()))
+        rise = self._rise(placed, inputs, self._sizes(placed.changes, placed.step.heap or Heap()))
         kept = ram.end - ram.start - (placed.after.bytes - placed.before.bytes)
         if kept > 0:
             self._slack += kept * max(0, 1 - rise / max(placed.rise, 1))
@@ -130,9 +129,8 @@ class _Forecast:
             for name in flow.changes:
                 self._factors.pop(name, None)
                 if inherited:
-                    is_widened = self._position in self._evidence.widening or (
-                        placed and _is_widened(name, flow, placed)
-                    )
+                    is_widened = placed and _is_widened(name, flow, placed)
+                    is_widened = is_widened or self._position in self._evidence.widening
                     self._factors[name] = {**inherited, FLOAT64: 1.0} if is_widened else inherited
         self._shrink(at_once=True)
 
@@ -204,6 +202,5 @@ def _is_widened(name: str, flow: Flow, placed: PlacedStep) -> bool:
     """Tell whether an array is made from a frame with integer columns, which turn float32 into float64."""
     made = placed.after.values.get(name)
     inputs = (placed.before.values[one] for one in flow.reads & placed.before.values.keys())
-    return bool(
-        made and made.type == ARRAY and any(one.type == FRAME and INT64 in one.parts for one in inputs)
-    )
+    has_integers = any(one.type == FRAME and INT64 in one.parts for one in inputs)
+    return bool(made and made.type == ARRAY and has_integers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple
 from itertools import combinations
 
 from jupyter_memwatch.messages import CellChange, CellPeak, Forecast, Plan, PlannedEdit, Splice
@@ -33,39 +34,19 @@ def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Seque
     edits = choose(evidence, propose(evidence))
     ran = [cell for cell in evidence.script.cells if cell.cell.execution_count and not cell.cell.is_fixed]
     recorded = _cell_peaks(evidence, ran, [])
-    forecasts = {
-        subset: _cell_peaks(evidence, ran, [edits[index] for index in subset]) for subset in _subsets(edits)
-    }
+    forecasts = {some: _cell_peaks(evidence, ran, [edits[at] for at in some]) for some in _subsets(edits)}
     expected = [forecasts[tuple(range(count))] for count in range(1, len(edits) + 1)]
-    sources = [[cell.source for cell in cells]]
-    sources += [edited(sources[0], edits[:count]) for count in range(1, len(edits) + 1)]
     final = expected[-1] if edits else recorded
     if any(placed.step.ran_out for placed in evidence.steps):
         notes = [*notes, "A cell ran out of memory, so the true peak is higher than the figures here."]
     may_stay = int(min(max((edit.effect.may_stay for edit in edits), default=0), max(recorded) - max(final)))
+    peaks = zip(ran, recorded, final, strict=True)
     return Plan(
         recorded_peak=max(recorded),
         expected_peak=max(final),
-        edits=tuple(
-            PlannedEdit(
-                kind=edit.kind,
-                summary=edit.text,
-                names=tuple(sorted(edit.names)),
-                exact=edit.exact,
-                safety=edit.safety.words,
-                caution=_CAUTIONS[edit.safety],
-                changes=tuple(changes(cells, sources[index], sources[index + 1])),
-                changes_alone=tuple(changes(cells, sources[0], edited(sources[0], [edit]))),
-                splices=tuple(_splices(cells, edit)),
-                expected_peak=max(expected[index]),
-            )
-            for index, edit in enumerate(edits)
-        ),
+        edits=tuple(_planned(cells, edit, max(peaks)) for edit, peaks in zip(edits, expected, strict=True)),
         forecasts=tuple(Forecast(subset, peaks) for subset, peaks in forecasts.items()),
-        cells=tuple(
-            CellPeak(cell_id=cell.cell.cell_id, label=cell.cell.label, recorded=before, expected=after)
-            for cell, before, after in zip(ran, recorded, final, strict=True)
-        ),
+        cells=tuple(CellPeak(at.cell.cell_id, at.cell.label, *pair) for at, *pair in peaks),
         advice=advice(evidence, edits, findings),
         notes=tuple(notes),
         may_stay=may_stay if may_stay >= _NOTABLE * max(final) else 0,
@@ -77,21 +58,22 @@ def changes(cells: Sequence[CodeCell], old: Sequence[str], new: Sequence[str]) -
         if before != after:
             lines = list(difflib.unified_diff(before.splitlines(), after.splitlines(), n=1, lineterm=""))
             diff = "\n".join(" …" if line.startswith("@@") else line for line in lines[3:])
-            yield CellChange(
-                cell_id=cell.cell_id, label=cell.label, old_source=before, new_source=after, diff=diff
-            )
+            yield CellChange(cell.cell_id, cell.label, before, after, diff)
 
 
-def _splices(cells: Sequence[CodeCell], edit: Suggestion) -> Iterator[Splice]:
-    for one in edit.replacements:
-        yield Splice(
-            cell_id=cells[one.cell].cell_id,
-            start=one.start,
-            end=one.end,
-            text=one.text,
-            rank=one.rank,
-            deletes=one.deletes,
-        )
+def _planned(cells: Sequence[CodeCell], edit: Suggestion, expected_peak: int) -> PlannedEdit:
+    sources = [cell.source for cell in cells]
+    return PlannedEdit(
+        kind=edit.kind,
+        summary=edit.text,
+        names=tuple(sorted(edit.names)),
+        exact=edit.exact,
+        safety=edit.safety.words,
+        caution=_CAUTIONS[edit.safety],
+        changes=tuple(changes(cells, sources, edited(sources, [edit]))),
+        splices=tuple(Splice(cells[one.cell].cell_id, *astuple(one)[1:]) for one in edit.replacements),
+        expected_peak=expected_peak,
+    )
 
 
 def _subsets(edits: Sequence[Suggestion]) -> list[tuple[int, ...]]:
@@ -104,9 +86,7 @@ def _subsets(edits: Sequence[Suggestion]) -> list[tuple[int, ...]]:
     return sorted({tuple(sorted(subset)) for subset in likely})
 
 
-def _cell_peaks(
-    evidence: Evidence, cells: Sequence[CellText], edits: Sequence[Suggestion]
-) -> tuple[int, ...]:
+def _cell_peaks(evidence: Evidence, cells: list[CellText], edits: list[Suggestion]) -> tuple[int, ...]:
     """Return each cell's peak. One that moved no memory stays at the level that the last one left."""
     level = evidence.steps[0].step.ram.start
     highest: dict[CellText, float] = {}

@@ -6,6 +6,7 @@ import linecache
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 from jupyter_memwatch import privacy
 from jupyter_memwatch.heap.pages import knows_residency
@@ -43,10 +44,7 @@ class Planner:
         cells = [_as_it_ran(cell, run) for (cell, _), run in zip(pairs, runs, strict=True)]
         for cell in cells:
             privacy.learn(cell.source)
-        if any(
-            not (cell.execution_count or cell.is_fixed or ONLY_OUR_MAGICS.fullmatch(cell.source))
-            for cell in cells
-        ):
+        if not all(at.execution_count or at.is_fixed or ONLY_OUR_MAGICS.fullmatch(at.source) for at in cells):
             notes.append(_NOT_RUN)
         steps = with_workers((step for run in runs if run for step in run.steps), update.samples)
         plan = make_plan(Evidence(Script(cells), steps), update.state.findings if update.state else (), notes)
@@ -57,9 +55,8 @@ class Planner:
         lines = step.peak_at.callers if step.peak_at else ()
         if lines and (file := lines[-1].file):  # it is shown and never edited, so it is read by itself
             cell = CodeCell("".join(linecache.getlines(file)), file.rpartition("/")[2], aliases=(file, None))
-            return Evidence(
-                Script([cell]), [replace(step, execution_count=None, line=lines[-1].line, heap=None)]
-            )
+            step = replace(step, execution_count=None, line=lines[-1].line, heap=None)
+            return Evidence(Script([cell]), [step])
         return self.evidence_with([line.execution_count for line in lines])
 
     def evidence_with(
@@ -76,22 +73,14 @@ class Planner:
         known = {count for cell in cells for count in (cell.execution_count, *cell.aliases)}
         for count in sorted(count for count in {*counts} - known if count and count < len(inputs)):
             # It ran before watching began, or has been edited since.
-            unwatched = (
-                at for at, one in enumerate(cells) if one.source == inputs[count] and not one.execution_count
-            )
-            at = next(unwatched, len(cells))
+            same = (at for at, one in enumerate(cells) if one.source == inputs[count])
+            at = next((at for at in same if not cells[at].execution_count), len(cells))
             cells[at : at + 1] = [CodeCell(inputs[count], f"cell {count}", execution_count=count)]
         picked = pick([one.source for one in cells])
-        wanted = (
-            one for one in cells if one.source in picked or {one.execution_count, *one.aliases} & {*counts}
-        )
+        wanted = (at for at in cells if at.source in picked or {at.execution_count, *at.aliases} & {*counts})
         # A card only shows its edits, so any cell that has run can take one.
-        shown = [
-            replace(
-                one, source=textwrap.dedent(one.source), is_fixed=not one.execution_count and not one.aliases
-            )
-            for one in wanted
-        ]
+        dedented = (replace(one, source=textwrap.dedent(one.source)) for one in wanted)
+        shown = [replace(one, is_fixed=not (one.execution_count or one.aliases)) for one in dedented]
         return Evidence(Script(shown), [step for _, run in pairs if run for step in run.steps])
 
     def _lined_up(self, live_cells: Sequence[NotebookCell]) -> tuple[list[Pair], list[str]]:
@@ -116,11 +105,7 @@ class Planner:
         ]
         waiting = [replace(cell, is_fixed=True, may_stop=True) for cell, run in pairs if not run]
         ran = [(CodeCell(run.source, cell_id=run.cell_id), run) for run in latest.values()]
-        in_order: list[Pair] = [
-            *((cell, None) for cell in earlier),
-            *ran,
-            *((cell, None) for cell in waiting),
-        ]
+        in_order: list[Pair] = [*zip(earlier, repeat(None)), *ran, *zip(waiting, repeat(None))]
         return in_order, [_UNSAVED if cells else _UNKNOWN]
 
 

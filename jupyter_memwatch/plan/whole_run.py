@@ -76,9 +76,8 @@ def _disturbed(history: History, runs: Sequence[CellRun]) -> str | None:
     counts = {run.execution_count for run in runs}
     rose = {step.started_at for run in runs for step in run.steps if step.rise >= NOISE}
     by_others = accumulate(0 if one.execution_count in counts else one.size for one in history.changes)
-    if any(
-        one.at in rose and abs(size) >= NOISE for one, size in zip(history.changes, by_others, strict=True)
-    ):
+    pairs = zip(history.changes, by_others, strict=True)
+    if any(one.at in rose and abs(size) >= NOISE for one, size in pairs):
         return "Some cells ran after a rerun, a deleted cell or a fix had changed the variables"
     return None
 
@@ -102,8 +101,6 @@ def _repeated(model: CellRun, count: int, level: int) -> Iterator[Step]:
     for step in model.steps:
         span = Span(level, level, level + max(0, step.ram.peak - model.steps[-1].ram.end))
         if peak := step.peak_at:
-            callers = (
-                replace(at, execution_count=count) if at.function is None else at for at in peak.callers
-            )
+            callers = (at if at.function else replace(at, execution_count=count) for at in peak.callers)
             peak = replace(peak, callers=tuple(callers), others=())
         yield replace(step, execution_count=count, spans={RAM: span}, heap=None, peak_at=peak)

@@ -4,19 +4,6 @@ Journals and reports pass through `hide_record`, and all that we print through `
 """
 
 from jupyter_memwatch.privacy.mask import Mask
-from jupyter_memwatch.privacy.shapes import HIDDEN
-
-__all__ = [
-    "HIDDEN",
-    "Mask",
-    "hide",
-    "hide_record",
-    "hide_users_text",
-    "learn",
-    "learn_example",
-    "learn_key",
-    "learn_label",
-]
 
 _mask = Mask()  # one for the process, which never forgets: a deleted cell stays in the record
 

@@ -116,11 +116,8 @@ def parts_of(source: str) -> Iterator[Part]:
                 yield from _command(text.rstrip(), command)
         elif kind == "word":
             callee = f"{receiver}.{text}" if before == "." else text
-            is_pasted = (
-                before in ("", "\n")
-                and _PASTED.match(source, found.start())
-                and any(map(is_odd, pieces(text)))
-            )
+            is_alone = before in ("", "\n") and _PASTED.match(source, found.start())
+            is_pasted = is_alone and any(map(is_odd, pieces(text)))
             yield Part("secret", text, HIDDEN, text) if is_pasted else Part("code", text)
             here.label = before if text == "in" else here.label  # as in `for column in [...]`
         elif kind == "mark":
@@ -128,9 +125,7 @@ def parts_of(source: str) -> Iterator[Part]:
             _follow(stack, text, before, callee)
         else:
             is_key = here.opener == "{" and bool(_IS_KEY.match(source, at))
-            adjacent.append(
-                _string(found, text, is_name=is_key or here.expects_a_name, is_message=here.speaks)
-            )
+            adjacent += [_string(found, text, is_name=is_key or here.expects_a_name, is_message=here.speaks)]
             yield adjacent[-1]
             yield from _between_fields(adjacent[-1]) if kind == "template" else ()
             if adjacent[1:] and not _GOES_ON.match(source, at) and any(one.masked for one in adjacent):

@@ -89,9 +89,8 @@ def file_name_start(text: str) -> int | None:
         return None
     start = max(text.rfind("/"), text.rfind("\\")) + 1
     folder, name = text[:start], text[start:]
-    if not _NAME.fullmatch(name) or any(
-        is_odd(one) and not _FILE_PIECE.fullmatch(one) for one in pieces(name)
-    ):
+    has_token = any(is_odd(one) and not _FILE_PIECE.fullmatch(one) for one in pieces(name))
+    if has_token or not _NAME.fullmatch(name):
         return None
     is_ordinary = not folder or looks_like_a_name(_FOLDER_SIGNS.sub("/", folder), _MAX_PATH)
     return 0 if is_ordinary else start - 1

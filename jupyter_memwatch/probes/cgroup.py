@@ -41,9 +41,8 @@ class Group(NamedTuple):
         if usage is None:
             return None
         stat, prefix = self._read("memory.stat"), self.files.stat_prefix
-        return max(
-            0, usage - sum(counter(stat, prefix + key) or 0 for key in ("inactive_file", "active_file"))
-        )
+        cached = sum(counter(stat, prefix + key) or 0 for key in ("inactive_file", "active_file"))
+        return max(0, usage - cached)
 
     def kills(self) -> int | None:
         """How many of the group's processes any out-of-memory killer has ended."""

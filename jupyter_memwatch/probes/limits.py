@@ -17,6 +17,7 @@ from jupyter_memwatch.text import parse_size
 from jupyter_memwatch.unpatched import os
 
 _PID_MAX = 2**22
+ROOM_TO_WALK, ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 
 
 class Limit(NamedTuple):
@@ -107,3 +108,10 @@ def _host() -> Limit:
             return Limit("host", total << 10, available << 10)
     host = psutil.virtual_memory()
     return Limit("host", host.total, host.available)
+
+
+def address_space() -> float:
+    """Return what is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
+    ram = read_ram()
+    is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
+    return ram.available if is_rlimit and ram.available is not None else float("inf")

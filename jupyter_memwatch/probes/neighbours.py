@@ -12,6 +12,7 @@ import psutil
 from jupyter_memwatch.probes import nvml
 
 _DRIVER_WAIT = 0.5
+_LAUNCHERS = {"ipykernel", "ipykernel_launcher", "colab_kernel_launcher"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,7 @@ def _describe(pid: int, ram: int, vram: Mapping[str, int]) -> Neighbour | None:
         about = process.as_dict(["name", "cmdline"])
     except psutil.Error:
         return None
-    is_kernel = not {"ipykernel", "ipykernel_launcher", "colab_kernel_launcher"}.isdisjoint(
-        about["cmdline"] or ()
-    )
+    is_kernel = not _LAUNCHERS.isdisjoint(about["cmdline"] or ())
     notebook = None
     if is_kernel:
         with contextlib.suppress(psutil.Error, OSError):  # another user's is private

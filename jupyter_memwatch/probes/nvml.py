@@ -82,10 +82,8 @@ class Driver:
         try:
             pynvml.nvmlInit()
         except pynvml.NVMLError as error:
-            self.absent = error.value in (
-                pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
-                pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
-            )
+            missing = pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+            self.absent = error.value in missing
             self.problem = None if self.absent else f"NVIDIA's driver would not start ({error})"
             return False
         self._nvml, self.problem = pynvml, None

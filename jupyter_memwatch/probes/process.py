@@ -104,6 +104,14 @@ def resident() -> int:
     return own_memory().rss
 
 
+def waited_for_a_core() -> float:
+    """Return the seconds that the main thread has stood ready to run, or 0 if the system doesn't say."""
+    try:
+        return int(read_text(f"{PROC}/self/schedstat").split()[1]) / 1e9
+    except OSError:
+        return 0
+
+
 def data_size(pid: int) -> int:
     """The private, writable address space of a process, written or not. RLIMIT_DATA limits this."""
     return int(read_text(f"{PROC}/{pid}/statm").split()[5]) * os.sysconf("SC_PAGE_SIZE")

@@ -17,11 +17,8 @@ def cells_in(events: list[Any]) -> list[Cell]:
         view = plain.get("_view")
         if type(view) is dict and type(serial := view.get("serial")) is int:
             versions.setdefault(serial, []).append(plain)
-    latest = (
-        next(filter(None, (decode(Cell, plain) for plain in reversed(versions[serial]))), None)
-        for serial in sorted(versions)
-    )
-    cells = [cell for cell in latest if cell]
+    newest_first = ((decode(Cell, plain) for plain in reversed(versions[at])) for at in sorted(versions))
+    cells = [cell for records in newest_first if (cell := next(filter(None, records), None))]
     return retention.select(cells, retention.MAX_CELLS, retention.cell_peak, retention.cell_movement)
 
 

@@ -7,23 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jupyter_memwatch.messages import Crash
-from jupyter_memwatch.model import Cell, Ram, Snapshot, Span
+from jupyter_memwatch.model import Cell, Command, Finding, Ram, Snapshot, Span
 from jupyter_memwatch.probes.limits import last_reserve
 from jupyter_memwatch.recorder import contents, curve, log
-from jupyter_memwatch.recorder.crash_advice import advise
 from jupyter_memwatch.recorder.curve import Row
 from jupyter_memwatch.recorder.journal import Ending, Journal, journals, journals_of
 from jupyter_memwatch.recorder.spans import is_new_peak
 from jupyter_memwatch.text import format_size
 
 _MAX_SAMPLES = 600
+_UNCLEAR = "the record can't tell whether memory was the cause"
 _LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
-_LIMIT_NAMES = {
-    "host": "the machine's",
-    "cgroup": "the container's or job's",
-    "commit": "the commit limit of",
-}
+_LIMIT_NAMES = {"host": "the machine's", "cgroup": "the container's or job's"}
 _KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or systemd
+_GONE_WITH_THE_PROCESS = ("allocator", "hidden")
 
 
 def last_crash(*, notebook: str | None = None, kernel_id: str | None = None) -> Crash | None:
@@ -53,17 +50,10 @@ def crash_of(journal: Journal) -> Crash:
             " To let the request through, use `%memwatch guard` without --hard."
         )
     findings = advise(state.findings, out_of_memory=out_of_memory, was_guarded=state.guard is not None)
-    crash = Crash(
-        journal=journal.name,
-        died_at=died_at,
-        out_of_memory=out_of_memory,
-        verdict=verdict,
-        cell=cell,
-        epoch=ticks[-1] if cell and ticks and ticks[-1].cell == cell.serial and cell.in_run else None,
-        samples=tuple(row.sample() for row in curve.thin(rows, _MAX_SAMPLES)),
-        snapshot=replace(state, notebook=journal.notebook() or state.notebook, findings=findings),
-    )
-    return journal.masked(crash)
+    epoch = ticks[-1] if cell and ticks and ticks[-1].cell == cell.serial and cell.in_run else None
+    samples = curve.samples(rows, _MAX_SAMPLES)
+    state = replace(state, notebook=journal.notebook() or state.notebook, findings=findings)
+    return journal.masked(Crash(journal.name, died_at, out_of_memory, verdict, cell, epoch, samples, state))
 
 
 def _kernels_last_reading(rows: Sequence[Row], cell: Cell | None, state: Snapshot | None) -> list[Row]:
@@ -85,13 +75,9 @@ def _killed(cell: Cell, rows: Sequence[Row], died_at: float) -> Cell:
     earlier = [row.rss for row in rows if row.t > cell.started_at]
     if cell.line and is_new_peak(max(sizes), over=cell.ram.peak, start=cell.ram.start):
         cell = replace(cell, peak_line=cell.line, peak_source=cell.line_source)
-    return replace(
-        cell,
-        status="killed",
-        seconds=max(cell.seconds, died_at - cell.started_at),
-        ram=Span(cell.ram.start, sizes[-1], max(cell.ram.peak, *sizes, *earlier)),
-        peak_sampled=True,
-    )
+    ram = Span(cell.ram.start, sizes[-1], max(cell.ram.peak, *sizes, *earlier))
+    seconds = max(cell.seconds, died_at - cell.started_at)
+    return replace(cell, status="killed", seconds=seconds, ram=ram, peak_sampled=True)
 
 
 def _judge(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> tuple[bool, str]:
@@ -101,23 +87,15 @@ def _judge(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> tuple[bool, 
     recent = [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS and row.available is not None]
     tightest = min(recent, key=lambda row: row.available or 0, default=None)
     if tightest is None or not ram.limit:
-        return (
-            False,
-            f"{_how_it_ended(ending)}. With no samples, the record can't tell whether memory was the cause.",
-        )
-    owner = _LIMIT_NAMES.get(ram.limit_source or "", f"the {ram.limit_source} of")
-    figures = (
-        f"It held {format_size(tightest.rss)}, and {format_size(tightest.available)} "
-        f"of {owner} {format_size(ram.limit)} was left"
-    )
+        return False, f"{_how_it_ended(ending)}. With no samples, {_UNCLEAR}."
+    source = "commit limit" if ram.limit_source == "commit" else ram.limit_source or ""
+    left = f"{format_size(tightest.available)} of {_LIMIT_NAMES.get(source, f'the {source} of')}"
+    figures = f"It held {format_size(tightest.rss)}, and {left} {format_size(ram.limit)} was left"
     # These limits kill nothing: they fail an allocation, and the library that asked may then abort or exit.
     could_be_fatal = maybe_killed or (ram.limit_source or "").startswith(("RLIMIT", "commit"))
     if could_be_fatal and (tightest.available or 0) <= last_reserve(ram.limit):
         return True, f"The kernel ran out of memory. {figures}."
-    return (
-        False,
-        f"{_how_it_ended(ending)}. {figures}, so the record can't tell whether memory was the cause.",
-    )
+    return False, f"{_how_it_ended(ending)}. {figures}, so {_UNCLEAR}."
 
 
 def _how_it_ended(ending: Ending | None) -> str:
@@ -128,3 +106,28 @@ def _how_it_ended(ending: Ending | None) -> str:
         code = ending.exit_code  # Windows' codes for faults are known by their hexadecimal form
         return f"The kernel's process exited with code {code if code < 2**16 else f'0x{code:X}'}"
     return "The kernel ended without a word"
+
+
+def advise(findings: Sequence[Finding], *, out_of_memory: bool, was_guarded: bool) -> tuple[Finding, ...]:
+    """Turn the stored advice, which was for a live kernel, into advice for the next run."""
+    lasting = [_for_the_next_run(old) for old in findings if old.kind not in _GONE_WITH_THE_PROCESS]
+    return (*lasting, _next_steps(was_guarded)) if out_of_memory else tuple(lasting)
+
+
+def _for_the_next_run(finding: Finding) -> Finding:
+    """There is nothing left to click or interrupt, but a fix's command can go into the notebook."""
+    fixes = (replace(at, label=f"{at.label}, in a cell after it is made", token="") for at in finding.fixes)
+    finding = replace(finding, fixes=tuple(fixes), urgent=False)
+    if finding.in_hindsight:
+        return replace(finding, message=finding.in_hindsight, remedies=())
+    return replace(finding, remedies=tuple(one for one in finding.remedies if not one.action))
+
+
+def _next_steps(was_guarded: bool) -> Finding:
+    plan = Command("plan").remedy("After that run, see the edits that would lower the peak.")
+    guard = Command("guard", ("--hard",)).remedy("Before that run, have a request that can't fit refused.")
+    message = "Run the notebook again with the hard guard on, so that a cell fails and the kernel lives."
+    if was_guarded:
+        message = "A guard was on, but didn't stop this. Run the notebook again, up to the cell that died."
+    message += " The plan then lists the edits that lower its peak."
+    return Finding(id="crash", kind="oom", message=message, remedies=(guard, plan), urgent=True)

@@ -170,3 +170,7 @@ def _are_sizes(values: Sequence[object]) -> bool:
 
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
+
+
+def samples(rows: Sequence[Row], most: int = MAX_SHOWN) -> tuple[Sample, ...]:
+    return tuple(row.sample() for row in thin(rows, most))

@@ -7,13 +7,15 @@ import re
 import shutil
 import sys
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
-from jupyter_memwatch import clock, codec, privacy
+from jupyter_memwatch import clock, codec
 from jupyter_memwatch.messages import JournalStatus
+from jupyter_memwatch.privacy.mask import Mask
 from jupyter_memwatch.probes.death import is_zombie
 from jupyter_memwatch.recorder import log
 from jupyter_memwatch.recorder.notebooks import present_path, root
@@ -94,7 +96,7 @@ class Journal:
 
     def masked(self, record: Record) -> Record:
         """Return what was read from this journal, fit to be shown."""
-        return record if self.header().masked else privacy.Mask(knows_keys=False).hide_record(record)
+        return record if self.header().masked else Mask(knows_keys=False).hide_record(record)
 
     def ending(self) -> Ending | None:
         return decode(Ending, log.parse(log.read(self.ending_path)))
@@ -152,12 +154,8 @@ class Journal:
 
 def journals(kernel_id: str | None = None, folder: Path | None = None) -> list[Journal]:
     """Those that this release can read, newest first. The header is the last file to be made."""
-    found = [
-        journal
-        for journal in _all_in(folder or root(), kernel_id)
-        if os.access(journal.header_path, os.R_OK) and journal.header().format <= FORMAT
-    ]
-    return sorted(found, key=lambda journal: journal.token, reverse=True)
+    whole = (one for one in _all_in(folder or root(), kernel_id) if os.access(one.header_path, os.R_OK))
+    return sorted((one for one in whole if one.header().format <= FORMAT), key=attrgetter("token"))[::-1]
 
 
 def journals_of(*, notebook: str | None, kernel_id: str | None) -> list[Journal]:

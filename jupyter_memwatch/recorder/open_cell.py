@@ -1,13 +1,18 @@
-"""A cell while it runs."""
+"""A cell, and a model's run in it, while they are in progress."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from jupyter_memwatch import clock
-from jupyter_memwatch.model import Cell, CellStatus, PeakAt, Run, Span
+from jupyter_memwatch.model import Cell, CellStatus, Epoch, PeakAt, Run, RunKind, Span
+from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.recorder import retention
+from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.spans import OpenSpan, is_new_peak
 
 MAX_SOURCE_LENGTH = 200  # of a line, as it is kept
+_THRIFT = 100  # asking the GPU's driver may add 1% to an epoch
 
 
 class OpenCell:
@@ -78,12 +83,38 @@ class OpenCell:
         if self.statement is None:
             return
         peak = self.statement.peak
-        if self._line == self._peak_line or is_new_peak(
-            peak, over=self._line_peak, start=self.span.first.rss
-        ):
+        is_new = is_new_peak(peak, over=self._line_peak, start=self.span.first.rss)
+        if is_new or self._line == self._peak_line:
             self._peak_line, self._line_peak = self._line, max(peak, self._line_peak)
 
     def _text(self, line: int | None) -> str | None:
         if line is None or not 0 < line <= len(self._lines):
             return None
         return self._lines[line - 1].strip()[:MAX_SOURCE_LENGTH]
+
+
+class MeasuredRun:
+    def __init__(
+        self, kind: RunKind, framework: str | None, meter: Meter, children: Callable[[], ChildMemory | None]
+    ) -> None:
+        self.kind, self._framework = kind, framework
+        self._meter, self._children = meter, children
+        self._epochs: list[Epoch] = []
+        self._epoch: tuple[int, OpenSpan] | None = None
+
+    def record(self) -> Run:
+        return Run(self.kind, tuple(self._epochs), self._framework)
+
+    def begin_epoch(self, number: int) -> None:
+        self.end_epoch()
+        self._epoch = number, self._meter.begin(vram=True)
+
+    def end_epoch(self) -> Epoch | None:
+        if self._epoch is None:
+            return None
+        (number, span), self._epoch = self._epoch, None
+        self._meter.end(span, thrift=_THRIFT)
+        children = self._children()
+        epoch = Epoch(epoch=number, ram=span.ram, vram=span.vram, children=children.pss if children else None)
+        retention.keep(self._epochs, epoch, retention.MAX_EPOCHS, retention.epoch_peak)
+        return epoch

@@ -62,9 +62,8 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
     if seen and (events.from_start or samples.from_start):
         return read_journal(journal, None)
     state = log.read(journal.state_path)
-    cursor = Cursor(
-        journal.token, events.end, samples.end, zlib.crc32(state), "dead" if status == "dead" else "live"
-    )
+    kind = "dead" if status == "dead" else "live"
+    cursor = Cursor(journal.token, events.end, samples.end, zlib.crc32(state), kind)
 
     news = None if seen and seen.state == cursor.state else contents.state_in(state)
     news, cells = journal.masked((news, tuple(contents.cells_in(events.records))))
@@ -80,7 +79,7 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
         journal=journal.name,
         cursor=str(cursor),
         reset=seen is None,
-        samples=tuple(row.sample() for row in curve.thin(curve.rows_in(samples.records), curve.MAX_SHOWN)),
+        samples=curve.samples(curve.rows_in(samples.records)),
         cells=cells,
         epochs=tuple(contents.ticks_in(events.records)),
         state=news,
@@ -97,22 +96,16 @@ def read_memory(writer: Writer, rows: list[curve.Row], status: JournalStatus, se
     finished = [cell for cell in writer.history.cells if cell.serial > last_cell]
     ticks = [tick for tick in writer.history.ticks if int(tick.t * 1000) > last_tick]
     rows = [row for row in rows if int(row.t * 1000) > last_row]
-    cursor = Cursor(
-        writer.journal.token,
-        Position(
-            finished[-1].serial if finished else last_cell,
-            int(ticks[-1].t * 1000) if ticks else last_tick,
-        ),
-        Position(0, int(rows[-1].t * 1000) if rows else last_row),
-        writer.states_written,
-        "memory",
-    )
+    last_cell = finished[-1].serial if finished else last_cell
+    events = Position(last_cell, int(ticks[-1].t * 1000) if ticks else last_tick)
+    samples = Position(0, int(rows[-1].t * 1000) if rows else last_row)
+    cursor = Cursor(writer.journal.token, events, samples, writer.states_written, "memory")
     return Update(
         status=status,
         journal=writer.journal.name,
         cursor=str(cursor),
         reset=seen is None,
-        samples=tuple(row.sample() for row in curve.thin(rows, curve.MAX_SHOWN)),
+        samples=curve.samples(rows),
         cells=(*finished, *([writer.running] if writer.running else [])),
         epochs=tuple(ticks),
         state=None if seen and seen.state == cursor.state else writer.state,

@@ -24,12 +24,11 @@ from jupyter_memwatch.model import (
 )
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
-from jupyter_memwatch.recorder import curve, problems, reader
+from jupyter_memwatch.recorder import curve, reader
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
 from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.recorder.meter import Meter
-from jupyter_memwatch.recorder.open_cell import OpenCell
-from jupyter_memwatch.recorder.runs import MeasuredRun
+from jupyter_memwatch.recorder.open_cell import MeasuredRun, OpenCell
 from jupyter_memwatch.recorder.sampler import SamplerSettings
 from jupyter_memwatch.recorder.sampler_process import SamplerProcess
 from jupyter_memwatch.recorder.spans import OpenSpan
@@ -243,8 +242,7 @@ class Recorder:
 
     def samples(self, since: float = 0.0) -> tuple[Sample, ...]:
         with self._lock:
-            rows = self._meter.rows(since)
-        return tuple(row.sample() for row in curve.thin(rows, curve.MAX_SHOWN))
+            return curve.samples(self._meter.rows(since))
 
     def publish(self, state: Snapshot) -> None:
         with self._lock:
@@ -282,9 +280,14 @@ class Recorder:
             self._send_settings()
 
     def problems(self) -> tuple[str, ...]:
+        """Say what is not working."""
         with self._lock:
-            own = problems.describe(self._writer, self._sampler, self._meter, self.guard.size)
-            return (*(own if self._started else ()), *self._gpus.problems())
+            own = [self._writer.problem, self._sampler.problem]
+            if not self._meter.exact:
+                cause = "this system has no peak counter to reset"
+                cause = cause if self._meter.reset_peak else "reset_peak is off"
+                own.append(f"Peaks come from samples and can miss a short spike, because {cause}.")
+            return (*filter(None, own if self._started else ()), *self._gpus.problems())
 
     def _republish_gpus(self) -> None:
         with self._lock:

@@ -26,10 +26,8 @@ def select(items: Sequence[Item], most: int, *scores: Callable[[Item], float]) -
         return list(items)
     kept = set(range(max(1, most // 8)))
     for score in scores:
-        values = list(map(score, items))
-        kept.update(
-            heapq.nlargest(max(1, most // (2 * len(scores))), range(len(items)), key=values.__getitem__)
-        )
+        values, count = list(map(score, items)), max(1, most // (2 * len(scores)))
+        kept.update(heapq.nlargest(count, range(len(items)), key=values.__getitem__))
     latest = (index for index in reversed(range(len(items))) if index not in kept)
     kept.update([next(latest) for _ in range(most - len(kept))])
     return [items[index] for index in sorted(kept)]

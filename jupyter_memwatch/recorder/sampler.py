@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +72,8 @@ class Sampler:
 
     def run(self) -> None:
         """Until the kernel ends."""
-        for job in (self._listen, self._watch_children, self._watch_gpus, self._clear_out):
+        clear_out = partial(prune, self._journal.folder.parent, clock.now())
+        for job in (self._listen, self._watch_children, self._watch_gpus, clear_out):
             threading.Thread(target=job, daemon=True).start()
         with contextlib.suppress(psutil.Error):
             while not (self._hung_up.is_set() or self._death.has_ended()):
@@ -106,9 +108,6 @@ class Sampler:
             # One walk of the page tables must not hide for seconds that the workers have ended.
             busy = max(0.2 if self._settings.guard else 0.5, min(min(cost, last_cost) * 200, 2))
             self._rest(self._wake_children, busy=busy, idle=3)
-
-    def _clear_out(self) -> None:
-        prune(self._journal.folder.parent, clock.now())
 
     def _watch_gpus(self) -> None:
         driver, is_installed = nvml.Driver(), nvml.is_installed()
@@ -149,7 +148,7 @@ class Sampler:
         if settings.guard and settings.hard:
             room = room_left(memory.firm + private, settings.guard, limits)
             ceiling.slide(self._kernel, room, settings.data_limit)
-        wait = self._check_guard(settings, memory, private, limits) if children else BUSY_SECONDS
+        wait = self._guard_cell(settings, memory, private, limits) if children else BUSY_SECONDS
 
         live = {uuid: GpuReading(*figures) for uuid, figures in (settings.live or {}).items()}
         figures = {uuid: [None, own.process, own.live, None] for uuid, own in live.items()}
@@ -173,7 +172,7 @@ class Sampler:
         moved |= row.clusters != last.clusters or row.reserved != last.reserved
         return moved or row.gpus != last.gpus or abs(row.t - last.t) >= (0.04 if busy else _UNCHANGED_SECONDS)
 
-    def _check_guard(
+    def _guard_cell(
         self, settings: SamplerSettings, memory: Memory, private: int, limits: list[Limit]
     ) -> float:
         if settings.guard is None:

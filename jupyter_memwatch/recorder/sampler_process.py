@@ -104,7 +104,7 @@ class SamplerProcess:
     def _note_loss(self, cause: str) -> None:
         self.stop()
         self._short_lives = self._short_lives + 1 if clock.monotonic() - self._started_at < _SHORT_LIFE else 0
-        self.problem = cause
+        self.problem = f"The sampler won't run ({cause}), so the curve is coarse and the guard can't act."
 
     def _start(self) -> None:
         excess = self._short_lives - _FREE_RESTARTS

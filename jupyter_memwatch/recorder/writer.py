@@ -12,7 +12,7 @@ from jupyter_memwatch import clock, codec, privacy
 from jupyter_memwatch.messages import EpochStart
 from jupyter_memwatch.model import Cell, Snapshot
 from jupyter_memwatch.recorder import log
-from jupyter_memwatch.recorder.journal import Header, Journal
+from jupyter_memwatch.recorder.journal import FORMAT, Header, Journal
 from jupyter_memwatch.recorder.retention import Retained
 from jupyter_memwatch.unpatched import os
 
@@ -31,13 +31,8 @@ class Writer:
         self.problem: str | None = None
         self.lock: int | None = None  # the sampler holds it too, until it has said how the kernel ended
         self.times_marked = self.states_written = 0
-        self._header = Header(
-            kernel_id=kernel_id,
-            notebook=notebook,
-            pid=os.getpid(),
-            pid_started_at=psutil.Process().create_time(),
-            masked=True,
-        )
+        started_at = psutil.Process().create_time()
+        self._header = Header(FORMAT, kernel_id, notebook, os.getpid(), started_at, masked=True)
         self._events = log.Log(self.journal.events_path)
         self._is_open = self._is_marked = False
         self._appended = 0
@@ -134,7 +129,10 @@ class Writer:
         self._appended = 0
 
     def _fail(self, error: OSError) -> None:
-        self.problem = error.strerror or str(error)
+        self.problem = (
+            f"The journal can't be written in {self.journal.folder.parent} ({error.strerror or error}), so "
+            "the curve is coarse and a crash would leave no record. Make room, or set JUPYTER_RUNTIME_DIR."
+        )
         self._retry_at = clock.monotonic() + _RETRY_SECONDS
 
     def _unlock(self) -> None:

@@ -21,17 +21,13 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
     if execution_count is not None:
         cells = [cell for cell in cells if cell.execution_count == execution_count]
         if not cells:
-            raise Refusal(
-                f"There is no record of cell {execution_count}. `%memwatch cells` lists those that have one."
-            )
+            hint = "`%memwatch cells` lists those that have one."
+            raise Refusal(f"There is no record of cell {execution_count}. {hint}")
     if not cells:
         return paragraph(NO_CELLS)
     cell = peak_cell(cells)
-    title = paragraph(
-        f"Peak {format_size(cell.ram.peak)} in cell {cell_label(cell)}, "
-        f"from {format_size(cell.ram.start)} at its start.",
-        strong=True,
-    )
+    start = f"from {format_size(cell.ram.start)} at its start"
+    title = paragraph(f"Peak {format_size(cell.ram.peak)} in cell {cell_label(cell)}, {start}.", strong=True)
     if (peak := cell.peak_at) is None:
         if cell.ram.peak - cell.ram.start < MIN_RISE:
             return stack(title, paragraph("It added too little to look into."))

@@ -71,9 +71,8 @@ def _svg(cells: Sequence[Cell], limit: int | None) -> str:
         course = ((left, cell.ram.start), (middle, cell.ram.peak), (left + band, cell.ram.end))
         points += [f"{x:.1f},{y(size)}" for x, size in course]
     line = " ".join(points)
-    shapes.append(
-        f'<polygon points="{_LEFT},{_BOTTOM} {line} {_WIDTH},{_BOTTOM}" fill="{_BLUE}" opacity=".2"/>'
-    )
+    area = f"{_LEFT},{_BOTTOM} {line} {_WIDTH},{_BOTTOM}"
+    shapes.append(f'<polygon points="{area}" fill="{_BLUE}" opacity=".2"/>')
     shapes.append(f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>')
     if near_limit:
         shapes.append(f'<path d="M{_LEFT} {y(near_limit)}H{_WIDTH}" stroke="{_RED}" stroke-dasharray="5 4"/>')

@@ -16,10 +16,8 @@ def plan_card(plan: Plan) -> Rendered:
     parts = [paragraph(_headline(plan), strong=True)] if plan.cells else []
     parts += [_edit_card(number, edit) for number, edit in enumerate(plan.edits, 1)]
     if plan.edits:
-        parts.append(_curve(plan.cells))
-        parts.append(
-            paragraph("Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE")
-        )
+        proving = "Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE"
+        parts += [_curve(plan.cells), paragraph(proving)]
     return stack(*parts, advice_card(plan.advice), *map(paragraph, plan.notes), gap="\n\n")
 
 
@@ -41,7 +39,7 @@ def _edit_card(number: int, edit: PlannedEdit) -> Rendered:
     return stack(
         paragraph(f"{number}. {edit.summary} ({edit.safety}). {peak}: {format_size(edit.expected_peak)}"),
         paragraph(edit.caution, indent="  ") if edit.caution else None,
-        *map(diff_card, edit.changes_alone),
+        *map(diff_card, edit.changes),
     )
 
 
@@ -73,7 +71,6 @@ def _curve(cells: Sequence[CellPeak]) -> Rendered:
     for cell in cells:
         expected, recorded = (round(_BAR * size / top) for size in (cell.expected, cell.recorded))
         bar = ("█" * expected).ljust(recorded, "░").ljust(_BAR)
-        rows.append(
-            f"{cell.label:<{width}}  {bar}  {format_size(cell.expected)} of {format_size(cell.recorded)}"
-        )
+        figures = f"{format_size(cell.expected)} of {format_size(cell.recorded)}"
+        rows.append(f"{cell.label:<{width}}  {bar}  {figures}")
     return stack(paragraph("Each cell's expected peak (█), and the recorded one (░):"), code("\n".join(rows)))

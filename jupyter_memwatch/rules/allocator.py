@@ -7,19 +7,18 @@ from collections.abc import Iterator
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.libraries.arrow import ArrowPool, read_arrow_pool
-from jupyter_memwatch.model import Finding, Remedy
+from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.probes import malloc
 from jupyter_memwatch.probes.process import own_memory
-from jupyter_memwatch.rules.base import Claim, Rule, offer
+from jupyter_memwatch.rules.base import Claim, Rule, card, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
 
 _QUICK = 0.003  # seconds
 _MAPPED_BY_MALLOC = 32 * 2**20
-_REBUILD = Remedy(
-    "Filter records as you read them, or keep them in arrays or a frame, so that few are ever made."
-)
+_REBUILD = Remedy("Filter records as you read them, or keep them in arrays or a frame, so that few are made.")
+_ALSO = Remedy("This also drops the output history, and a stored traceback that holds data.")
 
 
 class Allocator(Rule):
@@ -48,28 +47,13 @@ class Allocator(Rule):
         worth_telling = max(4 * facts.min_bytes, memory.rss // 10)  # so it must be a tenth of the kernel too
         idle = self._idle(scan, memory.firm)
         if (total := sum(idle.values())) >= worth_telling:
-            parts = [
-                f"{format_size(size)} in {pool}" for pool, size in idle.items() if size >= facts.min_bytes
-            ]
-            finding = Finding(
-                id="allocator:caches",
-                kind="allocator",
-                message=f"About {listing(parts)} has been freed, but not returned to the system.",
-                fixes=(offer("Return freed memory", "free", [], None),),
-                remedies=(
-                    Remedy("This also drops the output history, and a stored traceback that holds data."),
-                ),
-                gain=total,
-            )
-            yield Claim(finding, _until_next_scan)
-        if (in_arenas := self._arenas[0] - self._arenas[1]) >= worth_telling:
-            message = (
-                malloc.ARENAS_NOTE.format(size=format_size(in_arenas)) + " New small objects will reuse it."
-            )
-            finding = Finding(
-                id="allocator:arenas", kind="allocator", message=message, remedies=(_REBUILD,), gain=in_arenas
-            )
-            yield Claim(finding, _until_next_scan)
+            parts = [f"{format_size(size)} in {at}" for at, size in idle.items() if size >= facts.min_bytes]
+            message = f"About {listing(parts)} has been freed, but not returned to the system."
+            fixes = [offer("Return freed memory", "free", [], None)]
+            yield Claim(card("allocator:caches", message, _ALSO, fixes=fixes, gain=total), _until_next_scan)
+        if (spare := self._arenas[0] - self._arenas[1]) >= worth_telling:
+            message = f"{malloc.ARENAS_NOTE.format(size=format_size(spare))} New small objects will reuse it."
+            yield Claim(card("allocator:arenas", message, _REBUILD, gain=spare), _until_next_scan)
 
     def _idle(self, scan: Scan, resident: int) -> dict[str, int]:
         heap, arrow = self._malloc, read_arrow_pool() or ArrowPool(0, 0, 0)
@@ -77,9 +61,8 @@ class Allocator(Rule):
         mapped_data = sum(node.size for node in on_host if node.size / node.weight >= _MAPPED_BY_MALLOC)
         self._malloc_floor = min(self._malloc_floor, heap.free)
         # Whatever the counters say, only what is resident and has no other explanation can come back.
-        spare = max(
-            0, int(resident - heap.in_use - min(heap.mapped, mapped_data) - self._arenas[0] - arrow.in_use)
-        )
+        in_use = heap.in_use + min(heap.mapped, mapped_data) + self._arenas[0] + arrow.in_use
+        spare = max(0, int(resident - in_use))
         self._spare_floor = min(self._spare_floor, spare)
         # Arrow's allocator keeps pages for each thread, so it can hold up to twice what has been freed.
         arrow_freed = arrow.ever - arrow.in_use - self._arrow_floor

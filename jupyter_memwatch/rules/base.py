@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.pages import knows_residency
@@ -45,7 +45,7 @@ class Rule:
         pass
 
     def on_progress(self, facts: Facts, event: Event) -> Iterable[Claim]:
-        """Hear of an event while a cell runs, on any thread."""
+        """Hear of an event while a cell runs, or of news from a cluster, on any thread."""
         return ()
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
@@ -63,10 +63,6 @@ class Rule:
         """Answer the user's request for advice."""
         return ()
 
-    def on_cluster(self, facts: Facts) -> Iterable[Claim]:
-        """Hear that `facts.clusters` has changed: on any thread, during a cell or between cells."""
-        return ()
-
     def on_release(self) -> None:
         """Hear that a fix has just made the allocators give back what they could."""
 
@@ -80,27 +76,33 @@ def offer(label: str, fix: str, names: Iterable[str], gain: int | None) -> Offer
     return Offer(label, str(action), gain if knows_residency() else None, action=action)
 
 
-def data_finding(
-    facts: Facts,
-    kind: str,
-    names: Sequence[str],
+def card(
+    key: str,
     message: str,
     *remedies: Remedy,
+    names: Iterable[str] = (),
     fixes: Iterable[Offer] = (),
-    gain: float,
-    cause: str = "",
+    origin: Origin | None = None,
+    gain: float = 0,
+    urgent: bool = False,
 ) -> Finding:
-    """Make a finding about variables. Its id is made of the kind, any cause, and the first name."""
-    return Finding(
-        id=":".join(filter(None, (kind, cause, names[0]))),
-        kind=kind,
-        names=tuple(names),
-        message=message,
-        fixes=tuple(fixes),
-        origin=facts.lineage.origin(names[0]),
-        remedies=remedies,
-        gain=int(gain),
-    )
+    """Make a finding. `key` is its id: its kind, and after a colon whatever tells it from others."""
+    finding = Finding(id=key, kind=key.partition(":")[0], message=message, remedies=remedies, urgent=urgent)
+    return replace(finding, names=tuple(names), fixes=tuple(fixes), origin=origin, gain=int(gain))
+
+
+def data_card(
+    facts: Facts, kind: str, names: Sequence[str], message: str, *ways: Remedy | Offer | None, gain: float
+) -> Finding:
+    """Make a finding about variables, with the remedies and the buttons among `ways`."""
+    remedies = (one for one in ways if isinstance(one, Remedy))
+    fixes, origin = (one for one in ways if isinstance(one, Offer)), facts.lineage.origin(names[0])
+    return card(f"{kind}:{names[0]}", message, *remedies, names=names, fixes=fixes, origin=origin, gain=gain)
+
+
+def of_data(facts: Facts, finding: Finding, holders: Iterable[str], covers: Iterable[str] = ()) -> Claim:
+    """Claim a finding for as long as its variables are unchanged."""
+    return Claim(finding, while_unchanged(facts, finding.names), frozenset(holders), frozenset(covers))
 
 
 def without_underscores(labels: list[str]) -> list[str]:
@@ -148,15 +150,13 @@ def while_unchanged(facts: Facts, names: Sequence[str]) -> Holds:
     return holds
 
 
-def until_rerun(cell: Cell | None, also: Holds) -> Holds:
+def until_rerun(cell: Cell | None, also: Holds = lambda _: True) -> Holds:
     """Keep a finding about what a cell did while `also` holds, and until that cell runs again."""
     serial, key = (cell.serial, cell.cell_id or cell.title) if cell else (0, "")  # a terminal has no cell ids
 
     def holds(now: Facts) -> bool:
-        ran_again = (
-            key and now.cell and now.cell.serial != serial and (now.cell.cell_id or now.cell.title) == key
-        )
-        return not ran_again and also(now)
+        is_later = key and now.cell and now.cell.serial != serial
+        return not (is_later and now.cell and (now.cell.cell_id or now.cell.title) == key) and also(now)
 
     return holds
 

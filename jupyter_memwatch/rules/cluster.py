@@ -11,13 +11,15 @@ from jupyter_memwatch.rules.base import (
     DROP_HISTORY,
     Claim,
     Rule,
-    data_finding,
+    card,
+    data_card,
     offer,
     without_underscores,
 )
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import leftovers
 from jupyter_memwatch.text import format_size, listing
+from jupyter_memwatch.training.runs import ClusterChanged, Event
 
 _TRIM = """\
 def trim():
@@ -32,14 +34,14 @@ get_client().run(trim)"""
 
 
 class OnWorkers(Rule):
-    def on_cluster(self, facts: Facts) -> list[Claim]:
-        return list(map(_claim, _findings(facts)))
+    def on_progress(self, facts: Facts, event: Event) -> list[Claim]:
+        return self.on_review(facts) if isinstance(event, ClusterChanged) else []
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> list[Claim]:
-        return self.on_cluster(facts)
+        return self.on_review(facts)
 
     def on_review(self, facts: Facts) -> list[Claim]:
-        return self.on_cluster(facts)
+        return list(map(_claim, _findings(facts)))
 
 
 def _claim(finding: Finding) -> Claim:
@@ -53,27 +55,18 @@ def _findings(facts: Facts) -> Iterator[Finding]:
     for pin in on_workers.pins:
         if not (pin.is_variable and pin.label in large and pin.label in facts.namespace):
             continue
-        if pin.label in evidence and on_workers.own_sizes[pin] >= facts.min_bytes:
-            yield _leftover(facts, pin, evidence[pin.label])
+        if (name := pin.label) in evidence and (own := on_workers.own_sizes[pin]) >= facts.min_bytes:
+            message = f"{name}, {format_size(own)} on the workers, {evidence[name]}."
+            delete = offer(DELETE, "free", [name], own)
+            yield data_card(facts, "cluster:leftover", [name], message, delete, gain=own)
         elif pin.float32_code:
             yield _float64(facts, pin)
     if on_workers.pins:
         yield from _hidden(facts)
-    if on_workers.trimmable >= 4 * facts.min_bytes:
-        yield Finding(
-            id="cluster:trim",
-            kind="cluster",
-            message=f"The workers' allocators hold up to {format_size(on_workers.trimmable)} that is free.",
-            remedies=(Remedy("A trim gives it back to the system, and changes no data:", _TRIM),),
-            gain=on_workers.trimmable,
-        )
-
-
-def _leftover(facts: Facts, pin: Pin, evidence: str) -> Finding:
-    name, own = pin.label, facts.clusters.own_sizes[pin]
-    message = f"{name}, {format_size(own)} on the workers, {evidence}."
-    fixes = [offer(DELETE, "free", [name], own)]
-    return data_finding(facts, "cluster", [name], message, fixes=fixes, gain=own, cause="leftover")
+    if (idle := on_workers.trimmable) >= 4 * facts.min_bytes:
+        message = f"The workers' allocators hold up to {format_size(idle)} that is free."
+        remedy = Remedy("A trim gives it back to the system, and changes no data:", _TRIM)
+        yield card("cluster:trim", message, remedy, gain=idle)
 
 
 def _float64(facts: Facts, pin: Pin) -> Finding:
@@ -86,24 +79,18 @@ def _float64(facts: Facts, pin: Pin) -> Finding:
     if others:
         message += f" The old chunks stay while {_labels(others)} can reach them."
     remedy = Remedy("If seven digits are enough:", pin.float32_code)
-    return data_finding(facts, "cluster", [name], message, remedy, gain=size // 2, cause="float64")
+    return data_card(facts, "cluster:float64", [name], message, remedy, gain=size // 2)
 
 
 def _hidden(facts: Facts) -> Iterator[Finding]:
     on_workers = facts.clusters
     holders = [pin for pin in on_workers.pins if not pin.is_variable and on_workers.own_sizes[pin]]
-    size = on_workers.size_of(
-        {key for pin in holders for key in pin.keys} - on_workers.variables_by_key.keys()
-    )
-    if size >= facts.min_bytes:
-        yield Finding(
-            id="cluster:hidden",
-            kind="cluster",
-            message=f"No variable holds {format_size(size)} on the workers, kept by {_labels(holders)}.",
-            fixes=(offer(DROP_HISTORY, "free", [], size),),
-            remedies=(Remedy("A cell's last value is kept. End a line such as wait(X) with a semicolon."),),
-            gain=size,
-        )
+    keys = {key for pin in holders for key in pin.keys} - on_workers.variables_by_key.keys()
+    if (size := on_workers.size_of(keys)) >= facts.min_bytes:
+        message = f"No variable holds {format_size(size)} on the workers, kept by {_labels(holders)}."
+        remedy = Remedy("A cell's last value is kept. End a line such as wait(X) with a semicolon.")
+        drop = offer(DROP_HISTORY, "free", [], size)
+        yield card("cluster:hidden", message, remedy, fixes=[drop], gain=size)
 
 
 def _labels(pins: list[Pin]) -> str:

@@ -8,9 +8,10 @@ from jupyter_memwatch import libraries
 from jupyter_memwatch.clusters.pins import Gather
 from jupyter_memwatch.clusters.source import Kill
 from jupyter_memwatch.model import Cell, Finding, Origin, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, for_a_while, peak_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Rule, card, for_a_while, peak_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
+from jupyter_memwatch.training.runs import ClusterChanged, Event
 
 _REDUCE = Remedy("Reduce it before you compute it, or write it to disk with to_zarr or to_parquet.")
 _SMALLER_TASKS = Remedy("Use smaller chunks, fewer threads a worker, or a higher memory limit.")
@@ -24,7 +25,7 @@ class WorkerFailures(Rule):
     def on_cell_begin(self) -> None:
         self._unshown = None
 
-    def on_cluster(self, facts: Facts) -> Iterator[Claim]:
+    def on_progress(self, facts: Facts, event: Event) -> Iterator[Claim]:
         kills = facts.clusters.kills
         if not (new := [kill for kill in kills if kill not in self._reported]):
             return
@@ -34,29 +35,18 @@ class WorkerFailures(Rule):
         count = "A worker was" if len(recent) == 1 else f"{len(recent)} workers were"
         limits = facts.clusters.limits
         limit = f" of a limit of {format_size(min(limits))}" if len(limits) == 1 else ""
-        self._unshown = Finding(
-            id="cluster:killed",
-            kind="cluster",
-            message=(
-                f"{count} killed for memory, at {format_size(max(kill.used for kill in recent))}{limit}. "
-                "A killed worker's results are lost, and have to be computed again."
-            ),
-            origin=facts.running_origin(),
-            remedies=(_SMALLER_TASKS,),
-            urgent=True,
+        message = (
+            f"{count} killed for memory, at {format_size(max(kill.used for kill in recent))}{limit}. "
+            "A killed worker's results are lost, and have to be computed again."
         )
+        origin = facts.running_origin()
+        self._unshown = card("cluster:killed", message, _SMALLER_TASKS, origin=origin, urgent=True)
         yield Claim(self._unshown, for_a_while(cell))
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         if facts.error is not None and (failure := libraries.worker_failure(facts.error, facts.clusters)):
-            finding = Finding(
-                id="cluster:failed",
-                kind="cluster",
-                message=failure.message,
-                origin=Origin(cell.execution_count, cell.cell_id, 1, cell.title),
-                remedies=failure.remedies,
-                urgent=True,
-            )
+            origin = Origin(cell.execution_count, cell.cell_id, 1, cell.title)
+            finding = card("cluster:failed", failure.message, *failure.remedies, origin=origin, urgent=True)
             yield Claim(finding, for_a_while(cell), show_at_once=True)
         if self._unshown:
             yield Claim(self._unshown, for_a_while(cell), show_at_once=True)
@@ -68,9 +58,9 @@ class LargeGather(Rule):
     def __init__(self) -> None:
         self._seen: tuple[Gather, Origin | None] | None = None
 
-    def on_cluster(self, facts: Facts) -> Iterator[Claim]:
+    def on_progress(self, facts: Facts, event: Event) -> Iterator[Claim]:
         gather = facts.clusters.gather
-        if gather is None or (self._seen and self._seen[0] is gather):
+        if not isinstance(event, ClusterChanged) or not gather or (self._seen and self._seen[0] is gather):
             return
         self._seen = gather, facts.running_origin()
         available, limit = facts.readings.ram().available, max(facts.clusters.limits, default=None)
@@ -99,17 +89,11 @@ class LargeGather(Rule):
             finding = _gather_finding(*self._seen, message, urgent=False)
             is_the_peak = finding.origin and finding.origin.line == cell.peak_line
             covers = peak_in(cell) if is_the_peak else frozenset()
-            yield Claim(finding, until_rerun(cell, lambda _: True), covers=covers)
+            yield Claim(finding, until_rerun(cell), covers=covers)
 
 
 def _gather_finding(gather: Gather, origin: Origin | None, message: str, *, urgent: bool) -> Finding:
     piecewise = Remedy("If you need all of it here, fetch a chunk at a time:", gather.piecewise_code)
-    return Finding(
-        id=f"cluster:compute:{gather.name or ''}",
-        kind="cluster",
-        message=message,
-        origin=origin,
-        remedies=(_REDUCE, piecewise) if gather.piecewise_code else (_REDUCE,),
-        gain=gather.size,
-        urgent=urgent,
-    )
+    remedies = (_REDUCE, piecewise) if gather.piecewise_code else (_REDUCE,)
+    key = f"cluster:compute:{gather.name or ''}"
+    return card(key, message, *remedies, origin=origin, gain=gather.size, urgent=urgent)

@@ -10,7 +10,7 @@ from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 from jupyter_memwatch.model import Cell, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_finding, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_card, of_data, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -27,11 +27,8 @@ class StillHeld(Rule):
         for name in facts.lineage.touched.intersection(before.identities).difference(before.large_data):
             variable, identity = before.get(name), before.identities[name]
             is_deleted = name not in facts.namespace and variable is not None and variable.estimated
-            if (
-                (is_deleted or name in before.large)
-                and isinstance(identity, list)
-                and facts.identity([name]) != identity
-            ):
+            was_model = is_deleted or name in before.large
+            if was_model and isinstance(identity, list) and facts.identity([name]) != identity:
                 self._gone[name] = identity[0][:2]
                 wants |= cell.ram.start - cell.ram.end < before.size(name) / 2
         self._gone = dict(list(self._gone.items())[-_MAX_REMEMBERED:])
@@ -66,7 +63,6 @@ def _claim(facts: Facts, heap: HeapScan, name: str, node: Node) -> Iterator[Clai
         f"The old {name} was never freed, because {listing(holders)} still holds it: "
         f"{format_size(size)} in all. A new one comes on top of that."
     )
-    fixes = [offer(DELETE, "free", holders, None if deletion.freed.gpu else deletion.promise)]
-    finding = data_finding(facts, "pinned", holders, message, remedy, fixes=fixes, gain=size)
-    finding = replace(finding, id=f"pinned:old {name}")
-    yield Claim(finding, while_unchanged(facts, holders), about=frozenset(holders))
+    delete = offer(DELETE, "free", holders, None if deletion.freed.gpu else deletion.promise)
+    finding = data_card(facts, "pinned", holders, message, remedy, delete, gain=size)
+    yield of_data(facts, replace(finding, id=f"pinned:old {name}"), holders)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.messages import Sample
-from jupyter_memwatch.model import Cell, Gpu, Origin, PeakAt, Ram
+from jupyter_memwatch.model import Cell, Command, Gpu, Origin, PeakAt, Ram, Remedy
 from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.plan.cards import Explanation, explain
 from jupyter_memwatch.plan.planner import Planner
@@ -19,6 +19,8 @@ from jupyter_memwatch.rules.variables import Variables, identity
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.later import LaterCells
 from jupyter_memwatch.source.lineage import Lineage
+from jupyter_memwatch.text import format_size, listing
+from jupyter_memwatch.training.calls import Call, names_of
 
 
 class Readings(Protocol):
@@ -88,3 +90,14 @@ class Facts:
         """Price a fix to a whole variable. With no scan open, nothing can be offered."""
         node = self.scan and self.scan.heap.graph.node_of(self.namespace.get(variable))
         return self.scan.price(fix, node, ()) if self.scan and node else Price(is_pointless=True)
+
+    def copy_remedies(self, call: Call) -> tuple[Remedy, ...]:
+        """Advise on a call that copies its input, whether or not it ran out of memory."""
+        cast = {array.name: array for array in call.inputs if array.cast and array.dtype == "float64"}
+        wide = filter(cast.__contains__, names_of(call.inputs))
+        if not (names := tuple(name for name in wide if self.price("float32", name).is_possible)):
+            return (call.feed_remedy(),)
+        gain = format_size(sum(cast[name].bytes for name in names) // 2)
+        text = f"Or make {listing(names)} float32, as Keras does anyway."
+        text += f" That frees {gain} and saves the cast."
+        return call.feed_remedy(), Command("float32", names).remedy(text)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from jupyter_memwatch.libraries.tf_data import embedded_bytes, without_slices
 from jupyter_memwatch.model import Cell, Finding, Origin, Ram
-from jupyter_memwatch.rules.base import Claim, Rule, peak_in, until_rerun
-from jupyter_memwatch.rules.copy_remedies import copy_remedies
+from jupyter_memwatch.rules.base import Claim, Rule, card, data_card, peak_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, in_cell
 from jupyter_memwatch.training.calls import Array, Call, describe_arrays, names_of
 from jupyter_memwatch.training.runs import CallBegins, Event, SlicingBegins
 
 _WARM_UP = 300 * 10**6  # a first run also traces and compiles the model
+_SLICES_COPY = "from_tensor_slices and from_tensors copy what they are given, and keep its dtype."
 _WARN_AT = 0.9  # of the free memory, since the size of a copy is an estimate
 _COPYING = 0.005  # seconds; a pool with room hides a copy from the resident size, but it takes time
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Copy:
+class _Copy(NamedTuple):
     call: Call
     origin: Origin | None
     ram: Ram  # when it was called
@@ -50,11 +50,8 @@ class FitCopy(Rule):
         copy, self._largest, self._warned = self._largest, None, []
         if copy and cell.ram.peak > copy.earlier_peak and (finding := _set_the_peak(facts, cell, copy)):
             self._reported = copy
-            yield Claim(
-                finding,
-                until_rerun(cell, lambda now: self._reported is copy and _ids(now, copy.call) == copy.ids),
-                covers=peak_in(cell),
-            )
+            holds = until_rerun(cell, lambda now: self._reported is copy and _ids(now, copy.call) == copy.ids)
+            yield Claim(finding, holds, covers=peak_in(cell))
         if facts.scan or cell.seconds >= _COPYING:
             yield from _datasets(facts, cell)
 
@@ -65,9 +62,7 @@ class FitCopy(Rule):
             return None
         ram, cell, origin = facts.readings.ram(), facts.running_cell(), facts.running_origin()
         if cell and (self._largest is None or call.copy_bytes > self._largest.call.copy_bytes):
-            self._largest = _Copy(
-                call=call, origin=origin, ram=ram, earlier_peak=cell.ram.peak, ids=_ids(facts, call)
-            )
+            self._largest = _Copy(call, origin, ram, cell.ram.peak, _ids(facts, call))
         warning = _wont_fit(facts, call.kind, call.inputs, call.copy_bytes)
         return warning and replace(warning, remedies=(call.feed_remedy(),))
 
@@ -80,29 +75,20 @@ def _slicing_begins(facts: Facts, arrays: tuple[Array, ...]) -> Finding | None:
     """from_tensor_slices makes two copies and keeps one."""
     size = sum(array.bytes for array in arrays)
     warning = _wont_fit(facts, "from_tensor_slices", arrays, 2 * size) if size >= facts.min_bytes else None
-    if warning is None:
-        return None
-    return replace(
-        warning, remedies=(without_slices(facts.statement(warning.origin) if warning.origin else ""),)
-    )
+    statement = facts.statement(warning.origin) if warning and warning.origin else ""
+    return warning and replace(warning, remedies=(without_slices(statement),))
 
 
 def _wont_fit(facts: Facts, who: str, arrays: tuple[Array, ...], size: int) -> Finding | None:
     available, names = facts.readings.ram().available, names_of(arrays)
     if not arrays or available is None or size < _WARN_AT * available:
         return None
-    return Finding(
-        id=f"fit-copy:{who.removeprefix('from_tensor_')}:ahead:{','.join(names)}",
-        kind="fit-copy",
-        names=names,
-        message=f"{who} is about to copy {describe_arrays(arrays)}. "
-        f"That takes about {format_size(size)} more, "
-        f"and {format_size(available)} is free. "
-        "A smaller batch size won't help.",
-        origin=facts.running_origin(),
-        gain=size,
-        urgent=True,
+    message = (
+        f"{who} is about to copy {describe_arrays(arrays)}. That takes about {format_size(size)} more, "
+        f"and {format_size(available)} is free. A smaller batch size won't help."
     )
+    key = f"fit-copy:{who.removeprefix('from_tensor_')}:ahead:{','.join(names)}"
+    return card(key, message, names=names, origin=facts.running_origin(), gain=size, urgent=True)
 
 
 def _set_the_peak(facts: Facts, cell: Cell, copy: _Copy) -> Finding | None:
@@ -112,18 +98,12 @@ def _set_the_peak(facts: Facts, cell: Cell, copy: _Copy) -> Finding | None:
     is_the_copy = 0.3 * call.copy_bytes <= rise <= 1.25 * call.copy_bytes + _WARM_UP
     if not is_the_copy or not facts.matters(copied, copy.ram.available):
         return None
-    return Finding(
-        id=f"fit-copy:{call.kind}:peak:{','.join(names)}",
-        kind="fit-copy",
-        names=names,
-        message=f"{call.kind}{in_cell(copy.origin)} copied {describe_arrays(call.inputs)} before its first "
-        "batch. "
-        f"That took about {format_size(copied)} more, "
-        "and set the cell's peak.",
-        origin=copy.origin,
-        remedies=copy_remedies(facts, call),
-        gain=copied,
+    message = (
+        f"{call.kind}{in_cell(copy.origin)} copied {describe_arrays(call.inputs)} before its first batch. "
+        f"That took about {format_size(copied)} more, and set the cell's peak."
     )
+    key = f"fit-copy:{call.kind}:peak:{','.join(names)}"
+    return card(key, message, *facts.copy_remedies(call), names=names, origin=copy.origin, gain=copied)
 
 
 def _datasets(facts: Facts, cell: Cell) -> Iterator[Claim]:
@@ -137,17 +117,10 @@ def _datasets(facts: Facts, cell: Cell) -> Iterator[Claim]:
         origin = next((one for one in lines if "from_tensor" in facts.statement(one)), None)
         if origin and origin not in reported:
             reported.add(origin)
-            finding = Finding(
-                id=f"fit-copy:dataset:{name}",
-                kind="fit-copy",
-                names=(name,),
-                message=f"{name} holds its own copy of the data, {format_size(size)}: "
-                "from_tensor_slices and from_tensors copy what they are given, and keep its dtype.",
-                origin=origin,
-                remedies=(without_slices(facts.statement(origin)),),
-                gain=size,
-            )
-            yield Claim(finding, until_rerun(cell, partial(_still_embeds, name)))
+            message = f"{name} holds its own copy of the data, {format_size(size)}: {_SLICES_COPY}"
+            remedy = without_slices(facts.statement(origin))
+            finding = data_card(facts, "fit-copy:dataset", [name], message, remedy, gain=size)
+            yield Claim(replace(finding, origin=origin), until_rerun(cell, partial(_still_embeds, name)))
 
 
 def _still_embeds(name: str, now: Facts) -> bool:

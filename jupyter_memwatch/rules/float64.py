@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.verdicts import worst_of
-from jupyter_memwatch.model import Finding, Remedy
+from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.plan.cards import trace_float64
-from jupyter_memwatch.rules.base import Claim, Rule, offer, total_gain, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, card, of_data, offer, total_gain
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan, Subject
 from jupyter_memwatch.text import format_size, listing, made_by
@@ -72,18 +73,11 @@ def _claim(facts: Facts, scan: Scan, found: list[_Wide]) -> Claim:
     remedies = [better] if better and not (price.damage or price.kept_columns) else []
     if price.code:
         remedies = [Remedy("Cast it with its own library:", price.code)]
-    finding = Finding(
-        id=f"float64:{subject.name}",
-        kind="float64",
-        names=names,
-        message=" ".join(sentences),
-        fixes=(offer("Convert to float32", "float32", typed, gain),) if price.is_possible else (),
-        origin=origin,
-        remedies=tuple(remedies),
-        caution="".join(cautions),
-        gain=0 if price.damage else gain or size // 2,
-    )
-    return Claim(finding, while_unchanged(facts, names), about=scan.holders(buffers))
+    fixes = [offer("Convert to float32", "float32", typed, gain)] if price.is_possible else []
+    key, message = f"float64:{subject.name}", " ".join(sentences)
+    finding = card(key, message, *remedies, names=names, fixes=fixes, origin=origin)
+    at_stake = 0 if price.damage else gain or size // 2
+    return of_data(facts, replace(finding, caution="".join(cautions), gain=at_stake), scan.holders(buffers))
 
 
 def _caveats(price: Price, gain: int | None) -> Iterator[str]:

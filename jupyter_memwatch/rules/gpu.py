@@ -11,7 +11,7 @@ from jupyter_memwatch.libraries.base import GpuUse
 from jupyter_memwatch.model import Cell, Finding, Gpu, Remedy
 from jupyter_memwatch.probes import allocators
 from jupyter_memwatch.probes.allocators import Usage
-from jupyter_memwatch.rules.base import SLOW_CELL, Claim, Rule
+from jupyter_memwatch.rules.base import SLOW_CELL, Claim, Rule, card
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.runs import Event, Tick
@@ -94,8 +94,7 @@ def _will_take_it_all(gpu: Gpu, use: GpuUse) -> Finding:
         "at its first operation, whatever it needs. It has not started, "
         "so it is still early enough to change that."
     )
-    remedies = _restraints(use, gpu, cap=(gpu.total or 0) // 2)
-    return Finding(id=f"gpu:{use.name}", kind="gpu", message=message, remedies=remedies)
+    return card(f"gpu:{use.name}", message, *_restraints(use, gpu, cap=(gpu.total or 0) // 2))
 
 
 def _holds_too_much(gpu: Gpu, use: GpuUse, usages: Sequence[Usage]) -> Finding | None:
@@ -115,9 +114,8 @@ def _holds_too_much(gpu: Gpu, use: GpuUse, usages: Sequence[Usage]) -> Finding |
     remedies: tuple[Remedy, ...]
     if use.release_code:
         rest = "Most of the rest" if gpu.unified else "The rest"  # Metal's own buffers are counted too
-        message += (
-            f" and uses {format_size(used)}. {rest} is its cache, which it can give back without a restart."
-        )
+        message += f" and uses {format_size(used)}. "
+        message += f"{rest} is its cache, which it can give back without a restart."
         remedies = (Remedy("For other processes to use it:", use.release_code),)
     else:
         message += (
@@ -125,7 +123,7 @@ def _holds_too_much(gpu: Gpu, use: GpuUse, usages: Sequence[Usage]) -> Finding |
             "It has started, so a change needs a restart of the kernel."
         )
         remedies = _restraints(use, gpu, cap=min(gpu.total or held, max(2 * used, 2**30)))
-    return Finding(id=f"gpu:{use.name}", kind="gpu", message=message, remedies=remedies, gain=held - used)
+    return card(f"gpu:{use.name}", message, *remedies, gain=held - used)
 
 
 def _overflows(gpu: Gpu, use: GpuUse, usage: Usage) -> Finding:
@@ -134,24 +132,16 @@ def _overflows(gpu: Gpu, use: GpuUse, usage: Usage) -> Finding:
         f"{format_size(gpu.total)}. On Windows and WSL the driver keeps the rest in RAM and raises no error, "
         "but the work can be many times slower."
     )
-    remedies = [
-        Remedy("Use a smaller batch or mixed precision, so that a step fits on the card."),
-        _NO_FALLBACK,
-    ]
+    remedies = [Remedy("Use a smaller batch or mixed precision, so that a step fits on the card.")]
     if not _excess(gpu, usage.live):
         text = f"Only {format_size(usage.live)} is in use now. Give the cache back:"
         remedies.insert(0, Remedy(text, use.release_code))
     gain = _excess(gpu, usage.reserved)
-    return Finding(
-        id="gpu:overflow", kind="gpu", message=message, remedies=tuple(remedies), gain=gain, urgent=True
-    )
+    return card("gpu:overflow", message, *remedies, _NO_FALLBACK, gain=gain, urgent=True)
 
 
 def _restraints(use: GpuUse, gpu: Gpu, cap: int) -> tuple[Remedy, ...]:
     when = "Restart, and run this first" if use.started else "Run this now"
-    return (
-        Remedy(f"{when}, so that it takes memory only as it needs it:", use.grow_code),
-        Remedy(
-            f"Or cap it at {format_size(cap)}:", use.cap_code(cap, gpu.total or cap) if use.cap_code else None
-        ),
-    )
+    grow = Remedy(f"{when}, so that it takes memory only as it needs it:", use.grow_code)
+    code = use.cap_code(cap, gpu.total or cap) if use.cap_code else None
+    return grow, Remedy(f"Or cap it at {format_size(cap)}:", code)

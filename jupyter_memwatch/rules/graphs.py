@@ -11,7 +11,7 @@ from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.scan import tensors_with_graphs
 from jupyter_memwatch.model import Cell, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, offer, rise_in, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data, offer, rise_in
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -19,6 +19,7 @@ from jupyter_memwatch.text import format_size, listing
 _MANY_STEPS = 8  # fewer may be the terms of one loss
 _LOOPED = 0.02  # seconds; a quicker cell only looked at the tensor
 _MAX_VARIABLES, _MAX_ITEMS = 8, 100_000
+_IN_THE_LOOP = Remedy("In the loop, keep loss.item(), not the tensor, and validate under torch.no_grad().")
 
 
 class KeptGraphs(Rule):
@@ -32,9 +33,8 @@ class KeptGraphs(Rule):
         heap = scan.heap
         # Many small graphs add up, as in a list of losses.
         steps = (node for node in heap.graph.nodes if node.adapter.role is Role.GRAPH)
-        roots = {
-            heap.paths.root(node) for node in steps if heap.ownership.totals[node] >= facts.min_bytes / 64
-        }
+        large = (node for node in steps if heap.ownership.totals[node] >= facts.min_bytes / 64)
+        roots = set(map(heap.paths.root, large))
         claimed: set[str] = set()
         for root in sorted(roots, key=lambda root: root.label)[:_MAX_VARIABLES]:
             is_named = root.kind == "variable" and is_identifier(root.label) and root.label not in claimed
@@ -57,28 +57,21 @@ def _claim(facts: Facts, scan: Scan, name: str, node: Node) -> Claim | None:
     if size < facts.min_bytes:
         return None
     held = format_size(size) + (" on the GPU" if price.on_gpu else "")
-    remedies = [
-        Remedy("In the loop, keep loss.item() rather than the tensor, and validate under torch.no_grad().")
-    ]
+    remedies = [_IN_THE_LOOP]
     if steps >= _MANY_STEPS:
-        message = (
-            f"{name} keeps the autograd graph of {steps} steps, {held}: "
-            f"it grew by {format_size(size / steps)} a step."
-        )
+        each = format_size(size / steps)
+        message = f"{name} keeps the autograd graph of {steps} steps, {held}: it grew by {each} a step."
         detached = f"[value.detach() for value in {name}]" if type(node.obj) is list else f"{name}.detach()"
         remedies += [] if names[1:] else [Remedy("To let go of the graph now:", f"{name} = {detached}")]
     else:
-        message = (
-            f"{name} is {format_size(sum(map(visible, tensors)))}, "
-            f"but keeps {held} of activations for a backward()."
-        )
+        own = format_size(sum(map(visible, tensors)))
+        message = f"{name} is {own}, but keeps {held} of activations for a backward()."
     if names[1:]:
         message += f" It shares the graph with {listing(names[1:])}."
     fixes = [offer("Detach from the graph", "compact", names, price.gain)] if price.is_possible else []
-    finding = data_finding(facts, "pinned", names, message, *remedies, fixes=fixes, gain=size)
+    finding = data_card(facts, "pinned", names, message, *remedies, *fixes, gain=size)
     explains_rise = steps >= _MANY_STEPS and name in facts.lineage.touched
-    covers = rise_in(facts.cell if explains_rise else None)
-    return Claim(finding, while_unchanged(facts, names), about=frozenset(names), covers=covers)
+    return of_data(facts, finding, names, covers=rise_in(facts.cell if explains_rise else None))
 
 
 def _steps(value: object) -> int:

@@ -16,8 +16,9 @@ from jupyter_memwatch.rules.base import (
     Claim,
     Holds,
     Rule,
+    card,
+    of_data,
     offer,
-    while_unchanged,
     without_underscores,
 )
 from jupyter_memwatch.rules.facts import Facts
@@ -43,10 +44,8 @@ class Hidden(Rule):
             labels = without_underscores(labels)
             size = format_size(held.ram) + (f" and {format_size(held.gpu)} of VRAM" if held.gpu else "")
             gain = None if held.gpu > held.ram else promise(freed, held.ram - freed.ram)
-            finding = replace(
-                words(size, labels, gain), names=tuple(labels[:8]), gain=int(held.ram + held.gpu)
-            )
-            yield Claim(finding, _while_unread(labels))
+            finding = replace(words(size, labels, gain), names=tuple(labels[:8]))
+            yield Claim(replace(finding, gain=int(held.ram + held.gpu)), _while_unread(labels))
         yield from _caches(facts, scan)
 
 
@@ -55,28 +54,20 @@ def _in_history(size: str, labels: list[str], gain: int | None) -> Finding:
     label = "Drop output history"
     remedy = "End a cell's last line with a semicolon, or show .head(), to keep a result out of Out."
     if TRACEBACK in labels:
-        message += " Dropping the traceback ends %debug for that error."
-        label = DROP_HISTORY
+        message, label = f"{message} Dropping the traceback ends %debug for that error.", DROP_HISTORY
         remedy = "A failed call keeps its locals, so running it again needs that memory twice."
-    fixes = (offer(label, "free", [], gain),)
-    return Finding(
-        id="hidden:history", kind="hidden", message=message, fixes=fixes, remedies=(Remedy(remedy),)
-    )
+    return card("hidden:history", message, Remedy(remedy), fixes=[offer(label, "free", [], gain)])
 
 
 def _in_script(size: str, labels: list[str], _gain: int | None) -> Finding:
     message = f"No variable holds {size} that IPython keeps from a script: {listing(labels)}."
-    remedy = Remedy(
-        "If you no longer call the script's functions, forget its globals:",
-        "get_ipython().clear_main_mod_cache()",
-    )
-    return Finding(id="hidden:script", kind="hidden", message=message, remedies=(remedy,))
+    text = "If you no longer call the script's functions, forget its globals:"
+    return card("hidden:script", message, Remedy(text, "get_ipython().clear_main_mod_cache()"))
 
 
 def _in_figure(size: str, _labels: list[str], _gain: int | None) -> Finding:
-    message = f"Figures that pyplot still has open hold {size}."
     remedy = Remedy("Close each figure when it is done with, or all of them now:", 'plt.close("all")')
-    return Finding(id="hidden:figure", kind="hidden", message=message, remedies=(remedy,))
+    return card("hidden:figure", f"Figures that pyplot still has open hold {size}.", remedy)
 
 
 def _while_unread(labels: list[str]) -> Holds:
@@ -86,9 +77,8 @@ def _while_unread(labels: list[str]) -> Holds:
     def holds(now: Facts) -> bool:
         if (scan := now.scan) is None:
             return True
-        unread = {
-            root.label for root in scan.heap.ownership.bits if root.kind != "variable"
-        } - scan.read_in_full
+        hidden = {root.label for root in scan.heap.ownership.bits if root.kind != "variable"}
+        unread = hidden - scan.read_in_full
         if not unread or (TRACEBACK in labels and error != id(vars(sys).get("last_value"))):
             return False
         return now.identity(label for label in labels if label.startswith("Out[")) is not None
@@ -101,15 +91,7 @@ def _caches(facts: Facts, scan: Scan) -> Iterator[Claim]:
     for node in scan.largest(lambda node: node.adapter.role is Role.CACHE):
         size = sum(one.size for one in descendants([node]) if not masks[one] & ~(masks[node] | OUTSIDE))
         if size >= facts.min_bytes and (name := scan.heap.paths.exact_name(node)):
-            finding = Finding(
-                id=f"hidden:cache:{name}",
-                kind="hidden",
-                names=(name,),
-                message=(
-                    f"The cache of {name} holds {format_size(size)}: its results, and its arguments, "
-                    "self included."
-                ),
-                remedies=(Remedy("Empty it, or give it a smaller maxsize:", f"{name}.cache_clear()"),),
-                gain=int(size),
-            )
-            yield Claim(finding, while_unchanged(facts, [name]))
+            held = f"{format_size(size)}: its results, and its arguments, self included"
+            remedy = Remedy("Empty it, or give it a smaller maxsize:", f"{name}.cache_clear()")
+            finding = card(f"hidden:cache:{name}", f"The cache of {name} holds {held}.", remedy, gain=size)
+            yield of_data(facts, replace(finding, names=(name,)), ())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from jupyter_memwatch.heap.prices import Deletion, Price, price_deletion
 from jupyter_memwatch.model import Finding
-from jupyter_memwatch.rules.base import DELETE, Claim, Holds, Rule, data_finding, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Holds, Rule, data_card, offer, while_unchanged
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import leftovers
 from jupyter_memwatch.rules.scan import Scan
@@ -24,10 +24,8 @@ class Leftover(Rule):
             if bits & claimed:
                 continue
             for mask in ownership.masks_with(bits):
-                if (
-                    ownership.tallies[mask].ram >= facts.min_bytes
-                    and not mask & ownership.variables & ~finished
-                ):
+                is_large = ownership.tallies[mask].ram >= facts.min_bytes
+                if is_large and not mask & ownership.variables & ~finished:
                     bits |= mask & finished
             group = sorted(ownership.roots_in(bits), key=lambda root: root.label)
             nodes = [scan.heap.graph.roots[one] for one in group]
@@ -35,9 +33,8 @@ class Leftover(Rule):
             if deletion.freed.ram + deletion.held_outside.ram + deletion.freed.gpu >= facts.min_bytes:
                 claimed |= bits
                 names = tuple(one.label for one in group)
-                finding = _finding(
-                    facts, names, evidence[names[0]], deletion, scan.price("spill", nodes[0], ())
-                )
+                spill = scan.price("spill", nodes[0], ())
+                finding = _finding(facts, names, evidence[names[0]], deletion, spill)
                 yield Claim(finding, _while_unwanted(facts, names), covers=frozenset(names))
 
 
@@ -57,13 +54,11 @@ def _finding(
 ) -> Finding:
     name, aliases = names[0], f" (also {listing(names[1:])})" if names[1:] else ""
     ram, gpu = int(deletion.freed.ram + deletion.held_outside.ram), int(deletion.freed.gpu)
-    size, gain = (
-        (f"{format_size(gpu)} on the GPU", None) if gpu > ram else (format_size(ram), deletion.promise)
-    )
+    size = f"{format_size(gpu)} on the GPU" if gpu > ram else format_size(ram)
+    gain = None if gpu > ram else deletion.promise
     message = f"{name}{aliases}, {size}, {evidence}."
     if gain is None and gpu <= ram:
         message += " A library or an allocator may keep its memory, so no figure is promised."
-    fixes = [offer(DELETE, "free", names, gain)]
-    if spill.gain:
-        fixes.append(offer("Move to disk", "spill", [name], spill.gain))
-    return data_finding(facts, "leftover", names, message, fixes=fixes, gain=ram + gpu)
+    delete = offer(DELETE, "free", names, gain)
+    move = offer("Move to disk", "spill", [name], spill.gain) if spill.gain else None
+    return data_card(facts, "leftover", names, message, delete, move, gain=ram + gpu)

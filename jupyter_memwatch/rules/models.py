@@ -11,16 +11,8 @@ from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.ownership import CUT, Ownership
 from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.libraries.keras.weights import measure_weights
-from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import (
-    Claim,
-    Rule,
-    data_finding,
-    offer,
-    rise_in,
-    until_rerun,
-    while_unchanged,
-)
+from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.rules.base import Claim, Rule, card, data_card, of_data, offer, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.source.statements import root_name
@@ -61,10 +53,10 @@ class PinnedModel(Rule):
             message = f"{name} keeps a Keras model alive that no variable names: {held} with its optimizer."
             if gain is None:
                 message += " The framework may keep that memory for the next model, so no figure is promised."
-            fixes = [offer("Drop the model", "free", [f"{name}._model"], gain)]
+            drop = offer("Drop the model", "free", [f"{name}._model"], gain)
             remedy = Remedy("Keep only the numbers:", f"{name} = {name}.history")
-            finding = data_finding(facts, "pinned", [name], message, remedy, fixes=fixes, gain=size)
-            yield Claim(finding, while_unchanged(facts, [name]), about=holders, covers=holders)
+            finding = data_card(facts, "pinned", [name], message, remedy, drop, gain=size)
+            yield of_data(facts, finding, holders, covers=holders)
 
 
 class PiledModels(Rule):
@@ -92,12 +84,5 @@ class PiledModels(Rule):
                 f"Models are piling up{in_cell(origin)}: {len(earlier)} earlier ones are still in memory, "
                 f"with {format_size(size)} of weights and optimizer state."
             )
-            finding = Finding(
-                id="growth:models",
-                kind="growth",
-                message=message,
-                origin=origin,
-                remedies=_PILE_REMEDIES,
-                gain=size,
-            )
+            finding = card("growth:models", message, *_PILE_REMEDIES, origin=origin, gain=size)
             yield Claim(finding, until_rerun(cell, lambda _: len(models) >= _PILE), covers=rise_in(cell))

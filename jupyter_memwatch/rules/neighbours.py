@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jupyter_memwatch import clock
 from jupyter_memwatch.model import Cell, Finding, Gpu, Ram, Remedy
 from jupyter_memwatch.probes.neighbours import Neighbour, largest
-from jupyter_memwatch.rules.base import SLOW_CELL, Claim, Rule
+from jupyter_memwatch.rules.base import SLOW_CELL, Claim, Rule, card
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.others import describe_others, others_in_ram, others_in_vram, remedy_for_others
 from jupyter_memwatch.text import format_size
@@ -50,22 +50,15 @@ def _vram_is_short(gpu: Gpu) -> bool:
 
 
 def find_neighbours(ram: Ram, gpus: Sequence[Gpu], neighbours: Sequence[Neighbour]) -> list[Finding]:
-    def finding(memory: str, message: str, gain: int, *more: Remedy) -> Finding:
-        remedies = (remedy_for_others(neighbours), *more)
-        return Finding(
-            id=f"neighbours:{memory}", kind="neighbours", message=message, remedies=remedies, gain=gain
-        )
-
-    findings = []
+    findings, remedy = [], remedy_for_others(neighbours)
     if _ram_is_short(ram) and (others := describe_others(neighbours, ram, None, on_gpu=False)):
         message = f"Only {format_size(ram.available)} of {format_size(ram.limit)} of RAM is free. {others}"
-        findings.append(finding("ram", message, others_in_ram(ram)))
+        findings.append(card("neighbours:ram", message, remedy, gain=others_in_ram(ram)))
     for gpu in filter(_vram_is_short, gpus):
         if others := describe_others(neighbours, ram, gpu, on_gpu=True):
-            message = (
-                f"GPU {gpu.index} has {format_size(gpu.now.free)} of {format_size(gpu.total)} free. {others}"
-            )
-            findings.append(finding(gpu.uuid, message, others_in_vram(gpu, neighbours), *_move(gpu, gpus)))
+            free = f"{format_size(gpu.now.free)} of {format_size(gpu.total)} free"
+            message, gain = f"GPU {gpu.index} has {free}. {others}", others_in_vram(gpu, neighbours)
+            findings.append(card(f"neighbours:{gpu.uuid}", message, remedy, *_move(gpu, gpus), gain=gain))
     return findings
 
 

@@ -9,7 +9,7 @@ from jupyter_memwatch.heap.names import is_identifier
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.walk import MEASURED
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_finding, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_card, of_data, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -37,8 +37,7 @@ class Opaque(Rule):
             if facts.matters(size, ram.available) and (advice or dominates):
                 for mask in ownership.masks_with(ownership.bits[root]):
                     told |= mask if ownership.tallies[mask].pooled[MEASURED] else 0
-                finding = _finding(facts, root.label, node, size, advice)
-                yield Claim(finding, while_unchanged(facts, [root.label]), about=frozenset([root.label]))
+                yield of_data(facts, _finding(facts, root.label, node, size, advice), [root.label])
 
 
 def _finding(facts: Facts, name: str, node: Node, size: int, advice: list[Remedy]) -> Finding:
@@ -47,10 +46,9 @@ def _finding(facts: Facts, name: str, node: Node, size: int, advice: list[Remedy
         "That is what the kernel grew by when it was made or changed, and so an estimate."
     )
     if advice:
-        return data_finding(facts, "opaque", [name], message, *advice, gain=size)
+        return data_card(facts, "opaque", [name], message, *advice, gain=size)
     remedy = Remedy("Once it has served, save it if need be and delete it:", f"del {name}")
-    fixes = [offer(DELETE, "free", [name], None)]
-    return data_finding(facts, "opaque", [name], message, remedy, fixes=fixes, gain=0)
+    return data_card(facts, "opaque", [name], message, remedy, offer(DELETE, "free", [name], None), gain=0)
 
 
 def _database_advice(name: str, node: Node) -> list[Remedy]:

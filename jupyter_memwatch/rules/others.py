@@ -31,25 +31,17 @@ def others_in_vram(gpu: Gpu, neighbours: Sequence[Neighbour] = ()) -> int:
     return others if others >= _MUCH * gpu.total else 0
 
 
-def describe_others(
-    neighbours: Sequence[Neighbour], ram: Ram, gpu: Gpu | None, *, on_gpu: bool
-) -> str | None:
-    """Say who else holds the GPU's memory, or the RAM; return None if they hold little."""
-    if not on_gpu:
-        others, whole, sizes = others_in_ram(ram), ram.limit, [neighbour.ram for neighbour in neighbours]
-    elif gpu is not None:
+def describe_others(neighbours: Sequence[Neighbour], ram: Ram, gpu: Gpu | None, *, on_gpu: bool) -> str:
+    """Say who else holds the GPU's memory, or the RAM; return "" if they hold little."""
+    others, whole, sizes = 0 if on_gpu else others_in_ram(ram), ram.limit, [one.ram for one in neighbours]
+    if on_gpu and gpu is not None:
         others, whole = others_in_vram(gpu, neighbours), gpu.total
         sizes = [neighbour.vram.get(gpu.uuid, 0) for neighbour in neighbours]
-    else:
-        return None
     if not others:
-        return None
+        return ""
     ranked = sorted(zip(sizes, neighbours, strict=True), key=lambda pair: -pair[0])[:3]
-    named = [
-        f"{_name(other)} with {format_size(size)}"
-        for size, other in ranked
-        if size >= _NOTABLE * (whole or 0)
-    ]
+    least = _NOTABLE * (whole or 0)
+    named = [f"{_name(one)} with {format_size(size)}" for size, one in ranked if size >= least]
     return f"Other processes hold {format_size(others)}{f', above all {listing(named)}' if named else ''}."
 
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.mistakes.base import Blame
-from jupyter_memwatch.model import Cell, Command, Finding, Origin, PeakAt
+from jupyter_memwatch.model import Cell, Command, PeakAt
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.plan.cards import Explanation
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, origin_of, peak_in, rise_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Holds, Rule, card, origin_of, peak_in, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
-from jupyter_memwatch.text import format_size, in_cell
+from jupyter_memwatch.text import format_size
 
 _MAX_LINES = 3  # of a cell
 _SPIKE_SHARE = 0.1  # of the cell's peak; a smaller spike would not be what kills the kernel
@@ -31,44 +32,30 @@ class Peak(Rule):
         ranked = sorted(by_line.values(), key=lambda step: (step.line != highest.top_level_line, -step.rise))
         for step in ranked[:_MAX_LINES]:
             is_spike = has_spiked and step.line == highest.top_level_line
-            if (
-                step.peak_at
-                and not step.call.startswith("import ")
-                and (is_spike or facts.matters(step.peak_at.rise, available))
-            ):
+            peak = None if step.call.startswith("import ") else step.peak_at
+            if peak and (is_spike or facts.matters(peak.rise, available)):
                 explanation = facts.explain(step)
                 if is_spike or explanation.diagnosis.blame is Blame.WASTE:
-                    yield _claim(facts, cell, step.peak_at, explanation)
+                    yield _claim(facts, cell, peak, explanation)
 
 
 def _claim(facts: Facts, cell: Cell, peak: PeakAt, explanation: Explanation) -> Claim:
     diagnosis, is_waste = explanation.diagnosis, explanation.diagnosis.blame is Blame.WASTE
-    ran = (
-        ""
-        if peak.execution_count == cell.execution_count
-        else in_cell(Origin(cell.execution_count, None, 0, ""))
-    )
+    count = cell.execution_count
+    ran = "" if count in (None, peak.execution_count) else f" in cell {count},"
     top = cell.ram.peak if cell.peak_at and cell.peak_at.top_level_line == peak.top_level_line else peak.top
     names = diagnosis.names or tuple(_made_on(facts, cell, peak.top_level_line) if is_waste else ())
-    finding = Finding(
-        id=f"{diagnosis.kind}:{cell.serial}:{peak.top_level_line}",
-        kind=diagnosis.kind,
-        names=names,
-        message=(
-            f"Peak {format_size(top)}{ran}{',' if ran else ''} {describe_place(peak)}: "
-            f"{peak.source}\n{diagnosis.cause}"
-        ),
-        cause=diagnosis.cause,
-        peaked_in=cell.serial,
+    finding = card(
+        f"{diagnosis.kind}:{cell.serial}:{peak.top_level_line}",
+        f"Peak {format_size(top)}{ran} {describe_place(peak)}: {peak.source}\n{diagnosis.cause}",
+        *explanation.remedies or [_PLAN],
         origin=origin_of(peak, cell),
-        remedies=explanation.remedies or (_PLAN,),
         gain=peak.rise if is_waste else cell.spike,
     )
+    finding = replace(finding, names=names, cause=diagnosis.cause, peaked_in=cell.serial)
     # Waste is the cause of what it made, and of the rise. A mere spike covers nothing.
     covers = frozenset(names) | rise_in(cell) if is_waste else frozenset()
-    return Claim(
-        finding, until_rerun(cell, _while_its_results_last(facts, cell)), about=peak_in(cell), covers=covers
-    )
+    return Claim(finding, until_rerun(cell, _while_its_results_last(facts, cell)), peak_in(cell), covers)
 
 
 def _made_on(facts: Facts, cell: Cell, line: int) -> Iterator[str]:

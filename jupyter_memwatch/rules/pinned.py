@@ -10,7 +10,7 @@ from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.ownership import CUT, Ownership
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, offer, total_gain, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data, offer, total_gain
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan, Subject
 from jupyter_memwatch.text import format_size, listing
@@ -39,9 +39,8 @@ class PinnedLazily(Rule):
     """Finds a slice that has no arrays of its own and holds its parent instead, as AnnData's does."""
 
     def on_scan(self, facts: Facts, scan: Scan) -> Iterator[Claim]:
-        for node in scan.largest(lambda node: node.adapter.lazy_slice(node.obj) is not None):
-            if claim := _lazy_claim(facts, scan, node):
-                yield claim
+        views = scan.largest(lambda node: node.adapter.lazy_slice(node.obj) is not None)
+        return filter(None, (_lazy_claim(facts, scan, node) for node in views))
 
 
 def _is_wasteful(scan: Scan, held: float, used: float) -> bool:
@@ -75,11 +74,10 @@ def _claim(facts: Facts, scan: Scan, pins: list[_Pin]) -> Claim:
         fixes = []
     lines = filter(None, (pin.subject.node.adapter.copy_code(pin.subject.name) for pin in pins))
     remedy = Remedy(_COPY, "\n".join(lines) or None)
-    finding = data_finding(facts, "pinned", names, message, remedy, fixes=fixes, gain=held - used)
+    finding = data_card(facts, "pinned", names, message, remedy, *fixes, gain=held - used)
     # Where the parents are all that a subject holds, its dtype can wait until they are gone.
     total = sum(one.resident for pin in pins for one in scan.heap.buffers_under(pin.subject.node))
-    covers = frozenset(names if total - held < facts.min_bytes else ())
-    return Claim(finding, while_unchanged(facts, names), about=scan.holders(buffers), covers=covers)
+    return of_data(facts, finding, scan.holders(buffers), names if total - held < facts.min_bytes else ())
 
 
 def _lazy_claim(facts: Facts, scan: Scan, node: Node) -> Claim | None:
@@ -94,6 +92,5 @@ def _lazy_claim(facts: Facts, scan: Scan, node: Node) -> Claim | None:
         return None
     message = f"{name} uses about {format_size(used)}, but keeps all {format_size(held)} of a parent alive."
     remedy = Remedy(_COPY, node.adapter.copy_code(name))
-    finding = data_finding(facts, "pinned", [name], message, remedy, gain=held - used)
-    holding = scan.heap.variables_holding([node])
-    return Claim(finding, while_unchanged(facts, [name]), about=holding, covers=frozenset([name]))
+    finding = data_card(facts, "pinned", [name], message, remedy, gain=held - used)
+    return of_data(facts, finding, scan.heap.variables_holding([node]), covers=[name])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jupyter_memwatch.heap.sampling import spread
 from jupyter_memwatch.heap.scan import is_library_object
 from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -35,8 +35,8 @@ class PythonList(Rule):
                 f"about {format_size(size)}. As an array it would take about {format_size(array.size)}."
             )
             remedy = _remedy(name, array)
-            finding = data_finding(facts, "python-list", [name], message, remedy, gain=size - array.size)
-            yield Claim(finding, while_unchanged(facts, [name]), about=heap.variables_holding([node]))
+            finding = data_card(facts, "python-list", [name], message, remedy, gain=size - array.size)
+            yield of_data(facts, finding, heap.variables_holding([node]))
 
 
 def _remedy(name: str, array: _Array) -> Remedy:

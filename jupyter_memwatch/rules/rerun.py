@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from jupyter_memwatch.model import Cell, Finding, Remedy, Variable
-from jupyter_memwatch.rules.base import Claim, Holds, Rule, data_finding, peak_in, until_rerun
+from jupyter_memwatch.rules.base import Claim, Holds, Rule, data_card, peak_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size, in_cell
 
@@ -47,4 +47,4 @@ def _finding(facts: Facts, cell: Cell, old: Variable, new: Variable) -> Finding 
         f"{in_cell(now)}, so running it again peaked at {format_size(cell.ram.peak)}."
     )
     remedy = Remedy("Let go of the old value first:", f"{name} = None\n{text}")
-    return data_finding(facts, "growth", [name], message, remedy, gain=overlap, cause="rerun")
+    return data_card(facts, "growth:rerun", [name], message, remedy, gain=overlap)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.buffers import SharedBuffer, visible
-from jupyter_memwatch.heap.nodes import Deadline, Node
+from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.paths import without_instance_dicts
-from jupyter_memwatch.heap.prices import Price
+from jupyter_memwatch.heap.prices import Budget, Price
 from jupyter_memwatch.heap.scan import HeapScan, is_library_object
 from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.lineage import Lineage
+
+Prices = Mapping[str, Callable[[HeapScan, Node, Sequence[SharedBuffer], Budget], Price]]  # by fix
 
 _CROWD = 8  # a container of more arrays than this gets one finding for them all
 _MAX_SUBJECTS, _MAX_LARGEST, _MAX_GROUP = 24, 8, 8
@@ -30,21 +32,16 @@ class Subject(NamedTuple):
 
 class Scan:
     def __init__(
-        self,
-        heap: HeapScan,
-        lineage: Lineage,
-        price: Callable[[str, Node, Sequence[SharedBuffer]], Price],
-        deadline: Deadline,
-        *,
-        min_bytes: int,
-        is_quick: bool,
-        reads_values: bool,
+        self, heap: HeapScan, lineage: Lineage, budget: Budget, prices: Prices, is_quick: bool
     ) -> None:
-        self.heap, self.price, self.min_bytes, self.is_quick = heap, price, min_bytes, is_quick
-        self.is_finished = reads_values  # no rule has been cut short
-        self._lineage, self._deadline, self._reads_values = lineage, deadline, reads_values
+        self.heap, self.min_bytes, self.is_quick = heap, budget.min_bytes, is_quick
+        self.is_finished = budget.precision is not None  # no rule has been cut short
+        self._lineage, self._budget, self._prices = lineage, budget, prices
         self._crowded: dict[Node, bool] = {}
         self._frame_sizes: dict[Node, float] = {}
+
+    def price(self, fix: str, node: Node, buffers: Sequence[SharedBuffer]) -> Price:
+        return self._prices[fix](self.heap, node, buffers, self._budget)
 
     @property
     def is_exact(self) -> bool:
@@ -62,7 +59,7 @@ class Scan:
 
     def has_time(self) -> bool:
         """Tell a rule whether it may take a further step."""
-        self.is_finished &= not (late := self._deadline.passed)
+        self.is_finished &= not (late := self._budget.deadline.passed)
         return not late
 
     def largest(self, wanted: Callable[[Node], bool]) -> Iterator[Node]:
@@ -83,9 +80,7 @@ class Scan:
         """Return its name, then others that share its buffer."""
         others = self.heap.names_of(buffers[0].users) if len(buffers) == 1 else []
         inside = f"{subject.name}[", f"{subject.name}."
-        return tuple(
-            dict.fromkeys([subject.name, *(other for other in others if not other.startswith(inside))])
-        )
+        return tuple(dict.fromkeys([subject.name, *(one for one in others if not one.startswith(inside))]))
 
     def holders(self, buffers: Iterable[SharedBuffer]) -> frozenset[str]:
         """Return every variable that keeps one of them alive."""
@@ -99,7 +94,7 @@ class Scan:
     @cached_property
     def _groups(self) -> list[list[Subject]]:
         groups: dict[int, list[Subject]] = {}
-        for node in self._holders_to_name()[:_MAX_SUBJECTS] if self._reads_values else ():
+        for node in self._holders_to_name()[:_MAX_SUBJECTS] if self._budget.precision else ():
             if found := self.heap.paths.name(node):
                 subject = Subject(str(found[0]), found[1], self._lineage.origin(str(found[0])))
                 key = id(subject.origin)  # two statements on one line have equal origins
@@ -118,9 +113,8 @@ class Scan:
         for allocation in allocations:
             if largest >= self.min_bytes and not self.has_time():
                 break
-            if (buffer := self.heap.shared(allocation)) not in seen and (
-                node := self._holder_to_name(buffer)
-            ):
+            buffer = self.heap.shared(allocation)
+            if buffer not in seen and (node := self._holder_to_name(buffer)):
                 sizes[node] += buffer.resident
                 largest = max(largest, sizes[node])
             seen.add(buffer)

@@ -7,7 +7,7 @@ from itertools import chain
 
 from jupyter_memwatch.heap.sampling import sample_values
 from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -34,7 +34,5 @@ class MostlyZeros(Rule):
                 f"{name}, {format_size(size)}, is about {min(share, 0.99):.0%} zeros. "
                 f"As a sparse matrix it would take about {format_size(gain)} less."
             )
-            finding = data_finding(facts, "sparse", [name], message, remedy, gain=gain)
-            yield Claim(
-                finding, while_unchanged(facts, [name]), about=scan.holders(buffers), covers=frozenset([name])
-            )
+            finding = data_card(facts, "sparse", [name], message, remedy, gain=gain)
+            yield of_data(facts, finding, scan.holders(buffers), covers=[name])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.model import Cell, Finding
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, rise_in, until_rerun
+from jupyter_memwatch.model import Cell
+from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_card, offer, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
 
@@ -18,21 +19,16 @@ class Stopped(Rule):
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         if not (_was_stopped(facts) and facts.variables.listed):
             return
-        growth = {one.name: one.bytes - _bytes_before(facts, one.name) for one in facts.variables.listed}
+        before = {one.name: one.bytes for one in facts.variables_before.listed}
+        growth = {one.name: one.bytes - before.get(one.name, 0) for one in facts.variables.listed}
         variable = max(facts.variables.listed, key=lambda one: growth[one.name])
         name, grown = variable.name, growth[variable.name]
         if grown < facts.min_bytes:  # it grew in a function, so the traceback has it, and has its own card
             return
-        finding = Finding(
-            id=f"growth:stopped:{name}",
-            kind="growth",
-            names=(name,),
-            message=f"{name} had grown by {format_size(grown)} when the guard stopped the cell.",
-            fixes=(offer(DELETE, "free", [name], variable.reclaimable),),
-            origin=variable.origin,
-            gain=grown,
-            urgent=True,
-        )
+        message = f"{name} had grown by {format_size(grown)} when the guard stopped the cell."
+        delete = offer(DELETE, "free", [name], variable.reclaimable)
+        finding = data_card(facts, "growth:stopped", [name], message, delete, gain=grown)
+        finding = replace(finding, urgent=True)
         half = variable.bytes / 2
         holds = until_rerun(cell, lambda now: name in now.namespace and now.variables.size(name) > half)
         yield Claim(finding, holds, covers=rise_in(cell), quotes=True, show_at_once=True, is_unfinished=True)
@@ -44,8 +40,3 @@ def _was_stopped(facts: Facts) -> bool:
     if facts.readings.guard.message:
         return True
     return facts.readings.guard.ended_under_ceiling and libraries.shortage_in(facts.error) is not None
-
-
-def _bytes_before(facts: Facts, name: str) -> int:
-    before = facts.variables_before.get(name)
-    return before.bytes if before else 0

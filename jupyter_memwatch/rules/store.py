@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
@@ -74,10 +74,6 @@ class Findings:
         """Run the rules while a cell runs. Return the findings to show at once."""
         return self._update(facts, self._ask("on_progress", facts, event), self._hooks("on_progress"))
 
-    def cluster_changed(self, facts: Facts) -> list[Finding]:
-        """Return the findings to show at once."""
-        return self._update(facts, self._ask("on_cluster", facts), self._hooks("on_cluster"))
-
     def dismiss(self, finding_id: str) -> None:
         """An empty id restores them all."""
         if not finding_id:
@@ -114,9 +110,7 @@ class Findings:
                 self._faults.record(error)
         return found
 
-    def _update(
-        self, facts: Facts, fresh: list[tuple[Rule, Claim]], asked: Collection[Rule]
-    ) -> list[Finding]:
+    def _update(self, facts: Facts, fresh: list[tuple[Rule, Claim]], asked: Container[Rule]) -> list[Finding]:
         kept = {
             key: entry
             for key, entry in self._entries.items()
@@ -128,12 +122,8 @@ class Findings:
         for rule, claim in fresh:
             finding = claim.finding
             # A short scan often can't price what a longer one could.
-            if (
-                finding.id in kept
-                and _is_priced(kept[finding.id].finding)
-                and finding.fixes
-                and not _is_priced(finding)
-            ):
+            was_priced = finding.id in kept and _is_priced(kept[finding.id].finding)
+            if was_priced and finding.fixes and not _is_priced(finding):
                 continue
             new[finding.id] = _Entry(rule, claim, finding, _identity(finding, facts))
         renamed = {(entry.rule, name) for entry in new.values() for name in entry.finding.names}
@@ -153,9 +143,7 @@ class Findings:
         return [card for card in self._cards if card.id in shown]
 
     def _show(self) -> None:
-        hidden = {
-            key for key, entry in self._entries.items() if self._dismissed.get(key, entry) == entry.identity
-        }
+        hidden = {key for key, at in self._entries.items() if self._dismissed.get(key, at) == at.identity}
         self.open = tuple(card for card in self._cards if card.id not in hidden)
 
     def _one_a_cause(self, entries: Iterable[_Entry]) -> Iterable[Finding]:
@@ -214,9 +202,8 @@ def _merged(winner: Finding, covered: Finding, *, quotes: bool) -> Finding:
     winner = replace(winner, fixes=(*winner.fixes, *buttons))
     if not quotes:
         return winner
-    return replace(
-        winner, message=f"{winner.message} {covered.message}", remedies=(*covered.remedies, *winner.remedies)
-    )
+    remedies = (*covered.remedies, *winner.remedies)
+    return replace(winner, message=f"{winner.message} {covered.message}", remedies=remedies)
 
 
 def _identity(finding: Finding, facts: Facts) -> object:

@@ -7,7 +7,7 @@ from itertools import chain
 
 from jupyter_memwatch.libraries.pandas.text_columns import repeated_text
 from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size, listing
@@ -25,5 +25,5 @@ class Strings(Rule):
                 f"{name} repeats a few texts in {listing(list(savings))}. "
                 f"As categories they would take about {format_size(gain)} less."
             )
-            finding = data_finding(facts, "strings", [name], message, remedy, gain=gain)
-            yield Claim(finding, while_unchanged(facts, [name]), about=scan.heap.variables_holding([node]))
+            finding = data_card(facts, "strings", [name], message, remedy, gain=gain)
+            yield of_data(facts, finding, scan.heap.variables_holding([node]))

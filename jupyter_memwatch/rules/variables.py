@@ -46,18 +46,15 @@ class Variables:
         heap, found, large_data = scan.heap, dict[str, Variable](), set[str]()
         for root in [root for root in heap.ownership.bits if root.kind == "variable"]:
             node, held = heap.graph.roots[root], heap.ownership.reached(heap.ownership.bits[root])
-            if len(found) < MAX_VARIABLES and (
-                node.adapter.role not in _CODE or held.ram + held.gpu >= _SMALL
-            ):
-                found[root.label] = _variable(heap, root, held, lineage, namespace)
+            is_notable = node.adapter.role not in _CODE or held.ram + held.gpu >= _SMALL
+            if is_notable and len(found) < MAX_VARIABLES:
+                found[root.label] = _variable(heap, root, held, lineage)
                 if held.ram + held.gpu >= scan.min_bytes and _is_data(node):
                     large_data.add(root.label)
         for old in self.listed:
             name = old.name
-            if (
-                name not in scan.read_in_full
-                and identity([name], namespace, lineage) == self.identities[name]
-            ):
+            is_unread = name not in scan.read_in_full
+            if is_unread and identity([name], namespace, lineage) == self.identities[name]:
                 large_data |= self.large_data & {name}
                 if _size(found.get(name)) <= _size(old):
                     found[name] = old
@@ -89,9 +86,7 @@ def token_of(name: str, namespace: Mapping[str, Any], lineage: Lineage) -> str:
     return f"{hash(str(identity([name], namespace, lineage))):x}"
 
 
-def _variable(
-    heap: HeapScan, root: Root, held: Tally, lineage: Lineage, namespace: Mapping[str, Any]
-) -> Variable:
+def _variable(heap: HeapScan, root: Root, held: Tally, lineage: Lineage) -> Variable:
     node = heap.graph.roots[root]
     deletion = price_deletion(heap.ownership, heap.ownership.bits[root], [node])
     return Variable(
@@ -105,7 +100,7 @@ def _variable(
         is_partial=bool(held.unread),
         convertible=_is_convertible(node),
         origin=lineage.origin(root.label),
-        token=token_of(root.label, namespace, lineage),
+        token=token_of(root.label, root.place, lineage),
     )
 
 

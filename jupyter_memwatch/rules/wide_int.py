@@ -11,7 +11,7 @@ from jupyter_memwatch.heap.lines import scattered
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.sampling import sample_values
 from jupyter_memwatch.model import Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, data_finding, while_unchanged
+from jupyter_memwatch.rules.base import Claim, Rule, data_card, of_data
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.text import format_size
@@ -37,7 +37,9 @@ class WideInt(Rule):
                 continue
             seen.update(ranges)
             least, most = min(one.low for one in ranges.values()), max(one.high for one in ranges.values())
-            dtype, width, low, high = next(row for row in _TYPES if row[2] <= least and most <= row[3])
+            # pandas' own downcast, which a frame's code uses, gives only signed types.
+            types = _TYPES if subject.node.adapter.is_numpy else _TYPES[::2]
+            dtype, width, low, high = next(row for row in types if row[2] <= least and most <= row[3])
             code = subject.node.adapter.narrow_int_code(subject.node.obj, subject.name, dtype, (low, high))
             if code is None:
                 continue
@@ -47,8 +49,8 @@ class WideInt(Rule):
                 f"{subject.name} holds {format_size(size)} of int64, and a sample of it runs only from "
                 f"{least:,} to {most:,}. As {dtype} it would take {format_size(gain)} less."
             )
-            finding = data_finding(facts, "wide-int", names, message, Remedy(_NARROW, code), gain=gain)
-            yield Claim(finding, while_unchanged(facts, names), about=scan.holders(ranges))
+            finding = data_card(facts, "wide-int", names, message, Remedy(_NARROW, code), gain=gain)
+            yield of_data(facts, finding, scan.holders(ranges))
 
 
 def _small_ranges(scan: Scan, node: Node) -> dict[SharedBuffer, _Range]:

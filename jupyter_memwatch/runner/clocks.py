@@ -66,13 +66,9 @@ class Clocks:
         line = _MOMENT.sub(lambda found: MASK if self._is_now(found) else found[0], line)
         line = _UNIX_TIME.sub(lambda found: MASK if self._is_during(float(found[0])) else found[0], line)
         if cell in self.cells:
-            line = _DURATION.sub(
-                lambda found: self._unless_longer(found, float(found[1]) * _UNITS[found[2]]), line
-            )
-            line = _INTERVAL.sub(lambda found: self._unless_longer(found, _seconds(*found.groups())), line)
-            line = _LABELLED.sub(
-                lambda found: self._unless_longer(found, float(found[found.lastindex or 0])), line
-            )
+            line = _DURATION.sub(lambda at: self._unless_longer(at, float(at[1]) * _UNITS[at[2]]), line)
+            line = _INTERVAL.sub(lambda at: self._unless_longer(at, _seconds(*at.groups())), line)
+            line = _LABELLED.sub(lambda at: self._unless_longer(at, float(at[at.lastindex or 0])), line)
         return line
 
     def _unless_longer(self, found: re.Match[str], seconds: float) -> str:
@@ -107,9 +103,7 @@ def _uses(node: ast.AST, names: set[str]) -> bool:
 def _kept_by(node: ast.AST) -> set[str]:
     """Return the variable, if any, in which a statement could keep a clock's reading."""
     match node:
-        case ast.Assign(targets=[ast.Name(id=name)], value=value) | ast.AugAssign(
-            ast.Name(id=name), _, value
-        ):
+        case ast.Assign([ast.Name(name)], value) | ast.AugAssign(ast.Name(name), _, value):
             # What a clock only seeds, or is passed to, is no reading of it.
             calls = {called_name(part) for part in ast.walk(value) if isinstance(part, ast.Call)}
             return {name} if all(map(_READS_CLOCK.fullmatch, calls - _KEEPS_A_READING)) else set()

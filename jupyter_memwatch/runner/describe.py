@@ -104,9 +104,8 @@ class Describer:
         sample = to_numpy(_part(array, tuple(slice(0, 1) for _ in shape)))
         if sample.dtype.kind not in "biufcmM":
             pieces = map(to_numpy, _slices(array, shape, _ITEMS))
-            return self.items(
-                kind, shape, (one for piece in pieces for one in piece.ravel().tolist()), str(dtype)
-            )
+            items = (one for piece in pieces for one in piece.ravel().tolist())
+            return self.items(kind, shape, items, str(dtype))
         numpy = sys.modules["numpy"]
         flat = (numpy.ascontiguousarray(to_numpy(piece)).ravel() for piece in _slices(array, shape, _NUMBERS))
         chunks = tuple(self.store.put(piece.view("uint8").data) for piece in flat)

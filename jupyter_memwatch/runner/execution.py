@@ -29,7 +29,6 @@ from jupyter_memwatch.recorder.reader import read_journal
 
 _BAR_WIDTH = 30
 _ANSWER_SECONDS = 120
-_START_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,12 +80,7 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
 
 
 def _start_kernel(
-    notebook: NotebookNode,
-    path: Path,
-    launch: Launch,
-    folder: Path,
-    running: ExitStack,
-    attempts: int = _START_ATTEMPTS,
+    notebook: NotebookNode, path: Path, launch: Launch, folder: Path, running: ExitStack, attempts: int = 3
 ) -> tuple[NotebookClient, str, str]:
     """Return the client, the kernel's id and its connection file."""
     client = NotebookClient(notebook, store_widget_state=False, record_timing=False)
@@ -162,10 +156,8 @@ def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, boo
                 watched = False
         _show_progress(len(code_cells), len(code_cells))
     except CellExecutionError as error:
-        return (
-            f"Code cell {done + 1} failed with {error.ename}: {privacy.hide_users_text(error.evalue)}",
-            watched,
-        )
+        text = privacy.hide_users_text(error.evalue)
+        return f"Code cell {done + 1} failed with {error.ename}: {text}", watched
     finally:
         if sys.stderr.isatty():
             print(file=sys.stderr)

@@ -73,12 +73,8 @@ def _tensor(describer: Describer, tensor: Any) -> Any:
         return _no_results(describer, tensor)
     if tensor.layout != torch.strided:
         entries = tensor.to_sparse_coo().coalesce()
-        parts = {
-            ".shape": tuple(tensor.shape),
-            ".indices()": entries.indices(),
-            ".values()": entries.values(),
-        }
-        return describer.parts(tensor, parts)
+        parts = {".shape": tuple(tensor.shape), ".indices()": entries.indices()}
+        return describer.parts(tensor, {**parts, ".values()": entries.values()})
 
     def to_numpy(piece: Any) -> Any:
         piece = piece.dequantize() if piece.is_quantized else piece
@@ -192,34 +188,17 @@ def _generator(describer: Describer, generator: Any) -> Any:
 
 
 _MACHINERY = (
-    *(
-        "IPython",
-        "ipykernel",
-        "ipywidgets",
-        "jupyter_memwatch",
-        "traitlets",
-        "tqdm",
-        "zmq",
-        "tornado",
-        "psutil",
-    ),
+    *("IPython", "ipykernel", "ipywidgets", "jupyter_memwatch", "traitlets", "tqdm", "zmq", "tornado"),
     *("logging", "threading", "_thread", "asyncio", "multiprocessing", "subprocess", "socket", "weakref"),
     *("_io", "tempfile", "zipfile", "_csv", "sqlite3", "contextlib", "matplotlib.Artist", "distributed"),
     *("threading.Thread", "logging.Logger", "logging.Handler", "joblib.parallel_config", "seaborn.Grid"),
-    *(
-        "keras.KerasTensor",
-        "builtins.PyCapsule",
-        "builtins.code",
-        "concurrent.Executor",
-        "weakref.ReferenceType",
-    ),
+    *("keras.KerasTensor", "builtins.PyCapsule", "builtins.code", "concurrent.Executor"),
+    *("weakref.ReferenceType", "psutil"),
 )
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(_MACHINERY, _no_results),
     **dict.fromkeys(("dask", "distributed.Future"), _lazy),
-    **dict.fromkeys(
-        ("_io.BytesIO", "_io.StringIO"), lambda describer, text: describer.describe(text.getvalue())
-    ),
+    **dict.fromkeys(("_io.BytesIO", "_io.StringIO"), lambda describer, at: describer.describe(at.getvalue())),
     **dict.fromkeys(("tensorflow.EagerTensor", "tensorflow.Variable", "jaxlib.ArrayImpl"), _foreign_array),
     **dict.fromkeys(("keras.Layer", "keras.BaseOptimizer", "keras.Metric", "tf_keras.Layer"), _weights),
     **dict.fromkeys(("polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"), _table),

@@ -115,7 +115,6 @@ def _read_steps(log: Path, execution: Execution) -> list[Step]:
             sizes = [sample.rss for sample in history.samples if sample.t >= last.started_at]
             ram = replace(last.ram, peak=max(last.ram.peak, *sizes, 0))
             seconds = history.crash.died_at - last.started_at
-            steps[-1] = replace(
-                last, spans={**last.spans, RAM: ram}, seconds=seconds, heap=None, ran_out=True
-            )
+            spans = {**last.spans, RAM: ram}
+            steps[-1] = replace(last, spans=spans, seconds=seconds, heap=None, ran_out=True)
     return with_workers(steps, history.samples)

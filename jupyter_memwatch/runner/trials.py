@@ -69,7 +69,7 @@ class Trials:
         self._count += 1
         store = Store(self._scratch / f"run-{self._count}", like.store.folders if like and like.store else ())
         started_at = time.time()
-        execution, effects = self._execute(notebook, store, watched_lines)
+        execution, effects = self._launch(notebook, store, watched_lines)
         if not execution.watched_throughout:
             raise Refusal("The notebook turns watching off, so its peak is unknown. Remove `%memwatch off`.")
         trial = measured(notebook.cells, sources, store.folders[0] / inside.STEPS, execution)
@@ -90,7 +90,7 @@ class Trials:
             unseen_lines=unseen_lines,
         )
 
-    def _execute(
+    def _launch(
         self, notebook: NotebookNode, store: Store, lines: Sequence[Lines]
     ) -> tuple[Execution, Effects]:
         folder, *earlier = map(str, store.folders)
@@ -159,10 +159,8 @@ class Trials:
             is_here = is_within(path, folder)
             cache = self._rules.cache(path) if is_here else self._rules.region(path)
             is_cache = bool(cache and (not is_here or is_within(cache, folder)) and cache != folder)
-            yield (
-                os.path.relpath(path, folder) if is_here else path,
-                Written(content, Path(path) if is_here or is_cache else None, cell, is_cache),
-            )
+            written = Written(content, Path(path) if is_here or is_cache else None, cell, is_cache)
+            yield os.path.relpath(path, folder) if is_here else path, written
 
 
 def _last_lines(log: Path) -> str:

@@ -50,9 +50,7 @@ class _Reach:
     cells: set[int] = field(default_factory=set)
 
 
-def uncompared_effect(
-    edit: Suggestion, evidence: Evidence, comparison: Comparison, trial: Trial
-) -> str | None:
+def uncompared(edit: Suggestion, evidence: Evidence, comparison: Comparison, trial: Trial) -> str | None:
     """Name something that the edit can affect, and that could not be compared."""
     if edit.kind in _COMPUTE_NOTHING or not (comparison.gaps or trial.contacts):
         return None
@@ -74,11 +72,8 @@ def _reach(edit: Suggestion, evidence: Evidence, variables: set[str]) -> _Reach:
     for statement in evidence.script.top[min(edited) :]:
         flow, is_edited = evidence.flows[statement.position], statement.position in edited
         is_reached = EVERY_NAME in flow.reads or not reach.names.isdisjoint(flow.reads)
-        if not (
-            is_edited
-            or is_reached
-            or any(evidence.liveness.is_pinned(one, statement) for one in reach.names - functions)
-        ):
+        may_be_read = (evidence.liveness.is_pinned(one, statement) for one in reach.names - functions)
+        if not (is_edited or is_reached or any(may_be_read)):
             continue
         reach.names |= flow.changes
         if isinstance(statement.node, Function | ast.ClassDef):

@@ -15,7 +15,7 @@ from jupyter_memwatch.runner.compare import Comparison, compare
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.trial import Trial
-from jupyter_memwatch.slim.proof import edited_lines, uncompared_effect
+from jupyter_memwatch.slim.proof import edited_lines, uncompared
 from jupyter_memwatch.source.script import Script
 
 SLOWEST = 1.2  # times the original's run time
@@ -139,11 +139,8 @@ class Search:
         lines = edited_lines(self._current.trial.sources, sources)
         trial = self._run(sources, f"with {count} edit{'s' * (count > 1)}", self._reference.trial, lines)
         comparison = self._compare(trial)
-        if (
-            problem := self._failure(trial)
-            or self._unproved(trial, comparison, edits)
-            or self._cost(trial, edits)
-        ):
+        problem = self._failure(trial) or self._unproved(trial, comparison, edits)
+        if problem := problem or self._cost(trial, edits):
             trial.discard()
             return problem
         self._kept = together
@@ -165,9 +162,8 @@ class Search:
             return Comparison()
         comparison = compare(reference, trial, self._control, self._allowed)
         if comparison.differences and self._control is None and self._runs < self._max_runs:
-            self._control = self._run(
-                reference.sources, "without them, to see what differs anyway", reference
-            )
+            purpose = "without them, to see what differs anyway"
+            self._control = self._run(reference.sources, purpose, reference)
             return compare(reference, trial, self._control, self._allowed)
         return comparison
 
@@ -179,14 +175,13 @@ class Search:
     def _unproved(self, trial: Trial, comparison: Comparison, edits: Sequence[Suggestion]) -> Problem | None:
         if differences := comparison.differences:
             largest = max(differences, key=lambda one: one.error)
-            return Problem(
-                f"{largest.told_by(largest.worst)}.", comparison.error, (self._current.trial.peak, trial.peak)
-            )
+            peaks = self._current.trial.peak, trial.peak
+            return Problem(f"{largest.told_by(largest.worst)}.", comparison.error, peaks)
         for cell, line, _ in trial.unseen_lines:
             text = trial.sources[cell].split("\n")[line - 1].strip()
             return Problem(f"This line of cell {cell + 1} was not seen to run: {text}")
         for edit in edits:
-            if effect := uncompared_effect(edit, self._evidence, comparison, trial):
+            if effect := uncompared(edit, self._evidence, comparison, trial):
                 return Problem(f"It can affect what could not be compared. {effect}", guilty=edit)
         return None
 

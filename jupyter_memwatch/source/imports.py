@@ -95,9 +95,8 @@ def _imported(node: ast.stmt) -> Iterator[tuple[str, str]]:
 @once_for_each_node
 def _assigned(top: ast.stmt) -> set[str]:
     """Return the globals that anything but an import may bind."""
-    binders = (
-        one for one in own_nodes([top]) if isinstance(one, ast.Name | ast.Expr | Function | ast.ClassDef)
-    )
+    kinds = ast.Name | ast.Expr | Function | ast.ClassDef
+    binders = (one for one in own_nodes([top]) if isinstance(one, kinds))
     return outer_names(top) | stored(*binders)
 
 
@@ -113,8 +112,6 @@ def _reaches_the_notebook(package: str) -> bool:
 def _local_source(package: str) -> str:
     """Read a module in the working folder, which hides any library of the same name."""
     for path in (Path(f"{package}.py"), Path(package, "__init__.py")):
-        with suppress(OSError):
-            if path.is_file():
-                with path.open(encoding="utf-8", errors="replace") as file:
-                    return file.read(_MAX_SOURCE)
+        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(_MAX_SOURCE)
     return ""

@@ -76,9 +76,8 @@ class LaterCells:
         try:
             status = os.stat(path)
             saved = status.st_mtime, status.st_size
-            if saved == self._saved or (
-                self._cells is not None and not self._saved and saved[0] <= self._known_at
-            ):
+            is_told = self._cells is not None and not self._saved and saved[0] <= self._known_at
+            if saved == self._saved or is_told:
                 return
         except (OSError, ValueError):  # no file
             return

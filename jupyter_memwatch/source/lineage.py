@@ -12,7 +12,7 @@ from jupyter_memwatch.model import Origin
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.names import EVERY_NAME, words
 from jupyter_memwatch.source.statements import NameUse, analyse, root_name
-from jupyter_memwatch.text import cell_name
+from jupyter_memwatch.text import cell_name, listing
 
 MAX_LINEAGE = 12
 
@@ -91,7 +91,7 @@ class Lineage:
         if binding.dropped_by:
             if any(name in reads for reads in self._reads_by_cell.values()):
                 return None  # the notebook still has a cell that uses it
-            made, edited = cell_name(binding.lineage[0]), cell_name(binding.dropped_by)
+            made, edited = (cell_name(at.execution_count) for at in (binding.lineage[0], binding.dropped_by))
             return f"was made by {made}, which was edited and no longer makes it (it last ran as {edited})"
         products = [
             path
@@ -105,13 +105,13 @@ class Lineage:
         products = [path for path in products if path in binding.made_paths] or products
         if binding.made is None or not products or self._made_a_summary(binding, large):
             return None
-        return f"was last read in {cell_name(binding.made)} to make {' and '.join(sorted(products)[:2])}"
+        where = cell_name(binding.made.execution_count)
+        return f"was last read in {where} to make {listing(sorted(products)[:2])}"
 
     def _made_a_summary(self, binding: _Binding, large: Collection[str]) -> bool:
         """Whether the last read made only small values, such as a mean, which can't replace the source."""
-        return all(
-            self.origin(path) is binding.made and root_name(path) not in large for path in binding.made_paths
-        )
+        paths = binding.made_paths
+        return all(self.origin(path) is binding.made and root_name(path) not in large for path in paths)
 
     def _is_awaited(self, name: str) -> bool:
         """Whether a function, or the rest of the running cell, may read `name`."""

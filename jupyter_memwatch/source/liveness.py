@@ -93,9 +93,7 @@ class Liveness:
         """Find the starts of names that text may be built from, such as ids_ in f"@ids_{year}"."""
         nodes = (node for one in self._script.top for node in ast.walk(one.node))
         texts = (node.value for node in nodes if isinstance(node, ast.Constant))
-        return tuple(
-            {start for text in texts if isinstance(text, str) for start in _NAME_START.findall(text)}
-        )
+        return tuple({at for text in texts if isinstance(text, str) for at in _NAME_START.findall(text)})
 
     def is_live_before(self, name: str, statement: Statement) -> bool:
         return self.is_pinned(name, statement) or _has(self._before.get(statement.node, {name}), name)
@@ -146,9 +144,7 @@ class Liveness:
             branches = (self._live(block, after, jump, record=record) for block in (node.body, node.orelse))
             return self.reads(node.test).union(*branches)
         if isinstance(node, Loop):
-            header = (
-                self.reads(node.test) if isinstance(node, ast.While) else self.reads(node.iter, node.target)
-            )
+            header = self.reads(*[node.test] if isinstance(node, ast.While) else [node.iter, node.target])
             bound = _NONE if isinstance(node, ast.While) else _targets(node.target)
             head = after | header | self._live(node.orelse, after, jump, record=record)
             head |= self._live(node.body, _NONE, _NONE, record=False) - bound

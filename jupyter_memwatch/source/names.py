@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 EVERY_NAME = "*"
 COMPUTED_NAME = "?"  # text that is built at run time is evaluated among the variables
 
-_WORD = re.compile(r"[^\W\d]\w*")
+WORD = re.compile(r"[^\W\d]\w*")
 _FILE_NAME = re.compile(
     r"\S*\.(csv|tsv|txt|json|jsonl|parquet|pq|feather|npy|npz|pkl|h5|hdf5|nc|zip|gz|png|jpe?g|pt|xlsx?)"
 )
@@ -99,7 +99,7 @@ def parameters(function: Function | ast.Lambda) -> set[str]:
 
 
 def words(text: str) -> set[str]:
-    return set(_WORD.findall(unicodedata.normalize("NFKC", text)))
+    return set(WORD.findall(unicodedata.normalize("NFKC", text)))
 
 
 def may_use(code: str) -> set[str]:
@@ -238,9 +238,8 @@ def _visit(node: ast.AST, found: Uses) -> None:
             found.add(Uses(inside.now - stored(*(loop.target for loop in node.generators)), inside.later))
             children = [node.generators[0].iter]  # it is evaluated outside
         case ast.GeneratorExp():
-            found.later |= uses(*ast.iter_child_nodes(node)).now - stored(
-                *(g.target for g in node.generators)
-            )
+            targets = stored(*(loop.target for loop in node.generators))
+            found.later |= uses(*ast.iter_child_nodes(node)).now - targets
         case ast.Call():
             children = _visit_call(node, found)
     for child in children:
@@ -273,9 +272,7 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
         if is_plain_text or name == "modules":  # a torch model's, where sys.modules is never called
             return [call.func.value, *arguments]
     if name in _SHOWS_TEXT:
-        parts = (
-            part for one in call.args for part in (one.values if isinstance(one, ast.JoinedStr) else [one])
-        )
+        parts = (at for one in call.args for at in (one.values if isinstance(one, ast.JoinedStr) else [one]))
         return [call.func, *call.keywords, *(part for part in parts if not isinstance(part, ast.Constant))]
     if name in _CONSUMERS and call.args and isinstance(call.args[0], ast.GeneratorExp):
         return [call.func, *ast.iter_child_nodes(call.args[0]), *call.args[1:], *call.keywords]

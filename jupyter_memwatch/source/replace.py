@@ -97,9 +97,8 @@ def lines_after(statement: Statement, *lines: str) -> Replacement:
 def with_keywords(statement: Statement, call: ast.Call, **values: str) -> list[Replacement]:
     """Set a call's keywords. New ones go after its last argument."""
     cell = statement.cell
-    changes = [
-        replacing(statement, one.value, values.pop(one.arg)) for one in call.keywords if one.arg in values
-    ]
+    present = (one for one in call.keywords if one.arg in values)
+    changes = [replacing(statement, one.value, values.pop(one.arg or "")) for one in present]
     added, close = ", ".join(f"{name}={code}" for name, code in values.items()), cell.end(call) - 1
     given: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
     if not (given and added):

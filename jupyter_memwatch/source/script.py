@@ -82,6 +82,11 @@ class CellText:
     def code(self, node: ast.stmt | ast.expr | ast.keyword) -> str:
         return self.text[self.start(node) : self.end(node)]
 
+    def code_with(self, outer: ast.expr, inner: ast.expr, code: str) -> str:
+        """Return an expression's code, with other code in place of one of its parts."""
+        before = self.text[self.start(outer) : self.start(inner)]
+        return before + code + self.text[self.end(inner) : self.end(outer)]
+
     def _offset(self, line: int, column: int) -> int:
         """Python counts columns in UTF-8 bytes."""
         return self.line_start(line) + len(self.lines[line - 1].encode()[:column].decode(errors="ignore"))
@@ -214,9 +219,8 @@ class Script:
     def back_from(self, statement: Statement) -> Iterator[Statement]:
         """Yield those above a statement in its block, the nearest first."""
         if statement.parent:
-            return map(
-                self.statements.__getitem__, statement.block[: statement.block.index(statement.node)][::-1]
-            )
+            above = statement.block[: statement.block.index(statement.node)]
+            return map(self.statements.__getitem__, reversed(above))
         return map(self.top.__getitem__, reversed(range(statement.position)))
 
     def mentions(self, pattern: str) -> bool:

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import EVERY_NAME, magic_of, may_use, own_nodes, stored, uses, words
+from jupyter_memwatch.source.names import EVERY_NAME, WORD, magic_of, may_use, own_nodes, stored, uses, words
+
+_Part = ast.Attribute | ast.Subscript
 
 MAX_PARSED_LENGTH = 20_000  # a longer cell is pasted data; its words are taken as reads
 MAX_EXCERPT_LENGTH = 240
 
-_WORD = re.compile(r"[^\W\d]\w*")
 _RUNS_ITS_BODY = {"time", "capture", "memwatch", "prun"}  # cell magics
 # DuckDB and pandasql find a frame by its name, and a view or a query can do so much later.
 _SQL = re.compile(r"\b(?:select|create|insert|pivot)\b.*\b(?:from|join)\b", re.IGNORECASE | re.DOTALL)
@@ -62,7 +63,7 @@ def names_in_sql(text: str) -> set[str]:
 
 def root_name(path: str) -> str:
     """Return `fd` for `fd.data_train`."""
-    word = _WORD.match(path)
+    word = WORD.match(path)
     return word[0] if word else path
 
 
@@ -93,9 +94,7 @@ def _of_nodes(nodes: Sequence[ast.AST], line: int) -> NameUse:
     used, parts = uses(*nodes), list(own_nodes(nodes))
     deletes = {one.id for one in parts if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Del)}
     in_place = {getattr(one.target, "id", "") for one in parts if isinstance(one, ast.AugAssign)}
-    paths = (
-        one for one in parts if isinstance(one, ast.Attribute | ast.Subscript) and type(one.ctx) is ast.Store
-    )
+    paths = (one for one in parts if isinstance(one, _Part) and type(one.ctx) is ast.Store)
     binds = (stored(*nodes) - deletes - in_place) | {ast.unparse(one) for one in paths if _is_path(one)}
     return NameUse(line, "", reads=used.now - deletes, binds=binds, deletes=deletes, deferred=used.later)
 

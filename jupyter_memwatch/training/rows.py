@@ -45,9 +45,8 @@ class Rows:
         for name, paths in inputs if load else []:
             _check_first_path(name, _take(paths, _FIRST)[0])
         # Keras takes each input's type from the first batches, and would cut later floats to integers.
-        self._floats = {
-            name for name, data in (targets if load else inputs + targets) if _has_floats(name, data)
-        }
+        columns = targets if load else inputs + targets
+        self._floats = {name for name, data in columns if _has_floats(name, data)}
         self.batch_count = -(-self.count // self.batch_size)
         self._random = None
         if shuffle and not self.follows_keras:
@@ -219,9 +218,8 @@ def _from_objects(name: str, taken: Any) -> Any:
         odd = next((value for value in taken.flat if not isinstance(value, numbers.Number | np.bool_)), None)
         odd = str(odd) if isinstance(odd, np.generic) else odd
         hint = " If these are file paths, pass load too." if isinstance(odd, str | os.PathLike) else ""
-        raise TypeError(
-            f"{name} holds {odd!r:.60}, which is no number. Encode, fill or drop that column.{hint}"
-        )
+        remedy = f"Encode, fill or drop that column.{hint}"
+        raise TypeError(f"{name} holds {odd!r:.60}, which is no number. {remedy}")
     return converted
 
 

@@ -82,7 +82,11 @@ class Tick(NamedTuple):
     in_run: bool
 
 
-Event = CallBegins | SlicingBegins | RunBegins | EpochEnds | RunEnds | Tick
+class ClusterChanged:
+    """The figures of a cluster, or what is being gathered from it, have changed."""
+
+
+Event = CallBegins | SlicingBegins | RunBegins | EpochEnds | RunEnds | Tick | ClusterChanged
 
 
 @dataclass(frozen=True)
@@ -292,7 +296,7 @@ def frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def frame_module(frame: FrameType) -> str:
-    name = frame.f_globals.get("__name__")
+    name = dict.get(frame.f_globals, "__name__")
     return name if type(name) is str else ""
 
 

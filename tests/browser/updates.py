@@ -73,7 +73,6 @@ def edit(cell_id, old, new, **changes):
         safety="exact",
         caution="",
         changes=(change,),
-        changes_alone=(change,),
         splices=(Splice(cell_id=cell_id, start=0, end=len(old), text=new),),
         expected_peak=600 * MB,
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 import nbformat
 import psutil
 
+from jupyter_memwatch.source import replace
 from tests.support.kernel import Kernel
 
 
@@ -31,11 +32,11 @@ def save(path, cells):
 
 def applied(plan, sources):
     """The cells with a plan in them, as a view applies it. `sources` maps a cell's id to its source."""
-    sources = dict(sources)
     for change in (change for edit in plan["edits"] for change in edit["changes"]):
         assert sources[change["cell_id"]] == change["old_source"]
-        sources[change["cell_id"]] = change["new_source"]
-    return list(sources.values())
+    splices = [dict(splice) for edit in plan["edits"] for splice in edit["splices"]]
+    replacements = [replace.Replacement(list(sources).index(one.pop("cell_id")), **one) for one in splices]
+    return replace.applied(list(sources.values()), replacements)
 
 
 def measure(cells, folder):

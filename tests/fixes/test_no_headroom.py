@@ -145,7 +145,7 @@ def test_a_scan_reads_no_values_once_address_space_has_run_out(notebook, monkeyp
     notebook.run("X = np.random.rand(10**6)")
     before = notebook.findings()
     ram = Ram(rss=0, children=None, limit=10**9, limit_source="RLIMIT_AS", available=10 * MB)
-    monkeypatch.setattr("jupyter_memwatch.heap.room.read_ram", lambda: ram)
+    monkeypatch.setattr("jupyter_memwatch.probes.limits.read_ram", lambda: ram)
     monkeypatch.setattr("jupyter_memwatch.heap.precision.glance", lambda table: pytest.fail("it read values"))
     notebook.run("Y = np.random.rand(10**6)")
     assert (notebook.findings(), notebook.variables().keys()) == (before, {"X", "Y"})

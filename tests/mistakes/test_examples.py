@@ -70,7 +70,7 @@ def test_a_card_and_the_plan_agree(mistake, example):
         code = "" if remedy.action else remedy.code or ""
         assert all(line.strip() in lines for line in code.split("\n") if line)
     for edit in make_plan(other).edits:
-        changed = {change.cell_id: change.new_source for change in edit.changes_alone}
+        changed = {change.cell_id: change.new_source for change in edit.changes}
         cells = "\n".join(changed.get(one.cell.cell_id, one.text) for one in other.script.cells)
         assert (proposed[cells][0], proposed[cells][1].words) == (edit.summary, edit.safety)
         assert shown.get(cells, edit.summary) == edit.summary

@@ -9,9 +9,10 @@ import threading
 import time
 import weakref
 
+from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import call_name
-from jupyter_memwatch.peaks.pause import main_thread_paused, no_collection
+from jupyter_memwatch.peaks.pause import main_thread_paused
 from jupyter_memwatch.peaks.stack import StackReader, failed, running
 from jupyter_memwatch.peaks.variables import look_at_variables
 
@@ -33,7 +34,7 @@ def in_thread(work):
 
 def look():
     def names():
-        with main_thread_paused(), no_collection:
+        with main_thread_paused(), no_collection():
             frames = StackReader().split(running(MAIN))
             found = look_at_variables(*frames, cell_names=(), fences=(), rss=0, seconds=1)
             return {local.name for local, _ in found.locals if local.bytes > 10**6}
@@ -147,7 +148,7 @@ def an_interrupt_ends_a_pause():
 
 
 def a_child_forked_during_a_look_collects():
-    with no_collection:
+    with no_collection():
         child = os.fork()
         if child == 0:
             os._exit(0 if gc.isenabled() else 1)

@@ -2,8 +2,7 @@
 
 import sys
 
-from jupyter_memwatch.model import Finding
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, offer, while_unchanged
+from jupyter_memwatch.rules.base import DELETE, Rule, data_card, of_data, offer
 
 
 class Blank(Rule):
@@ -11,9 +10,6 @@ class Blank(Rule):
         for name in facts.variables.large_data:
             array, size = facts.namespace[name], facts.variables.get(name).reclaimable
             if type(array) is sys.modules["numpy"].ndarray and array.flat[0] != array.flat[0]:
-                fixes = (offer(DELETE, "free", [name], size),)
-                message = f"{name} starts with NaN."
-                finding = Finding(
-                    id=f"blank:{name}", kind="blank", names=(name,), message=message, fixes=fixes
-                )
-                yield Claim(finding, while_unchanged(facts, [name]), covers=frozenset([name]))
+                delete = offer(DELETE, "free", [name], size)
+                finding = data_card(facts, "blank", [name], f"{name} starts with NaN.", delete, gain=size)
+                yield of_data(facts, finding, [name], covers=[name])

@@ -10,16 +10,7 @@ from hypothesis import strategies as st
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import (
-    Cell,
-    Finding,
-    Offer,
-    Ram,
-    Remedy,
-    Snapshot,
-    Span,
-    Variable,
-)
+from jupyter_memwatch.model import Cell, Finding, Offer, Ram, Remedy, Snapshot, Span, Variable
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.page import page
 from jupyter_memwatch.report.picture import picture

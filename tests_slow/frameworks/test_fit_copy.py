@@ -3,9 +3,7 @@
 import pytest
 
 from tests.support.kernel import MB
-from tests.training.helpers import (
-    leave_room,
-)
+from tests.training.helpers import leave_room
 from tests_slow.frameworks.test_copies import data, shared, tf
 
 __all__ = ["shared", "tf"]

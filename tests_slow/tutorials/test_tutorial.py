@@ -5,6 +5,7 @@ import re
 import nbformat
 import pytest
 
+from tests.edits.outside import applied
 from tests.support.kernel import MB, wait_until
 from tests.test_tutorials import cells, rise, run, split, tagged
 
@@ -117,7 +118,9 @@ def test_make_it_fit_goes_on_as_it_says_after_apply(start_kernel, tmp_path):
     edits = kernel.request("plan", cells=shown)["plan"]["edits"]
     assert len(edits) > 1
     for edit in edits:
-        assert run_all(kernel, edit["changes_alone"]) == saved
+        assert run_all(kernel, edit["changes"]) == saved
     kernel.run("%reset -f")
-    assert run_all(restarted, [change for edit in edits for change in edit["changes"]]) == saved
+    sources = applied({"edits": edits}, {cell.id: cell.source for cell in code})
+    changes = [{"cell_id": cell.id, "new_source": new} for cell, new in zip(code, sources, strict=True)]
+    assert run_all(restarted, changes) == saved
     assert "MemoryError" in restarted.run(dies.source).text

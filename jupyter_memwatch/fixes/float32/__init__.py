@@ -9,8 +9,6 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import (
     Blocked,
-    Budget,
-    CellsAbout,
     Fix,
     Result,
     Workspace,
@@ -38,10 +36,11 @@ from jupyter_memwatch.heap.buffers import SharedBuffer
 from jupyter_memwatch.heap.names import Name
 from jupyter_memwatch.heap.nodes import SMALL_BLOCK, Node
 from jupyter_memwatch.heap.precision import PrecisionCheck
-from jupyter_memwatch.heap.prices import Price
+from jupyter_memwatch.heap.prices import Budget, CellsAbout, Price
 from jupyter_memwatch.heap.scan import HeapScan, describe, has_unread_parts
 from jupyter_memwatch.heap.verdicts import Verdict, worst_of
 
+_RELEASED = "There was no room for a second copy, so the old one was released as it was read."
 _MIN_CHECKED = 3  # a price reads the values of at least this many of a container's arrays
 
 
@@ -80,9 +79,8 @@ class Float32(Fix):
                 harm = _harm_to_code(workspace.node(scan, name), name, workspace.cells_about)
                 if harm and not arguments.force:
                     raise Refusal(refusal(name, Damaging(harm)))
-                result.notes += [
-                    f"Left {label_of(scan, one, name)} as it is: {why}." for one, why in left[:MAX_LINES]
-                ]
+                for one, why in left[:MAX_LINES]:
+                    result.notes.append(f"Left {label_of(scan, one, name)} as it is: {why}.")
                 if left[MAX_LINES:]:
                     result.notes.append(f"Left {len(left) - MAX_LINES:,} more arrays too.")
             plans = list(planned.values())
@@ -90,9 +88,7 @@ class Float32(Fix):
             releasing = choose_releasing(scan, plans)
             report(workspace, scan, arguments.names, plans, result)
             if releasing:
-                result.notes.append(
-                    "There was no room for a second copy, so the old one was released as it was read."
-                )
+                result.notes.append(_RELEASED)
             result.dropped = convert(workspace.namespace, scan, plans, releasing)
         return result
 
@@ -116,9 +112,7 @@ def _float64_buffers(
     if not buffers:
         raise Refusal(_no_float64(name, f"{safe.type_name(node.obj)} {describe(node)}".strip()))
     if any(buffer.weight > 1 for buffer in buffers):
-        raise Refusal(
-            f"{name} holds too many arrays to check them all. Stack them into one, or convert a part."
-        )
+        raise Refusal(f"{name} holds too many arrays to check them all. Stack them, or convert a part.")
     return buffers
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 from types import FrameType, SimpleNamespace
@@ -27,6 +26,7 @@ from jupyter_memwatch.heap.pages import PageMap, has_locked_pages
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.text import format_size
+from jupyter_memwatch.training.runs import frame_module, frames
 
 # These packages' threads touch a user's data only while they are running the user's own code.
 _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pydevd_bundle", "tqdm"})
@@ -79,12 +79,8 @@ def _off_one(converter: Callable[[Any], Any], tensor: Any) -> Any:
     # TensorFlow and JAX show their memory as read-only, but nothing else has seen this copy yet.
     layout = adapter.values(new).__array_interface__
     narrow = np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (layout["data"][0], False)}))
-    pieces = np.nditer(
-        (narrow, adapter.values(tensor)),
-        flags=("external_loop", "buffered", "zerosize_ok"),
-        op_flags=(("readwrite",), ("readonly",)),
-    )
-    with pieces:
+    flags, pair = ("external_loop", "buffered", "zerosize_ok"), (narrow, adapter.values(tensor))
+    with np.nditer(pair, flags, [["readwrite"], ["readonly"]]) as pieces:
         for piece in pieces:
             keep_off_one(*piece)
     return new
@@ -136,7 +132,7 @@ def objection_in_this_process() -> str | None:
 
 
 def _is_harmless(thread: threading.Thread, innermost: FrameType) -> bool:
-    modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost)]
+    modules = list(map(frame_module, frames(innermost)))
     if any(name == "__main__" or safe.is_users_module(sys.modules.get(name)) for name in modules):
         return False
     # Below the threading module's own frames is the function that the thread was started to run.

@@ -42,9 +42,7 @@ def locate(view: Any, table: Any) -> Place | None:
             if all(moves) or not span or along in spans or not 0 <= span[-1] < table.shape[along]:
                 return None
             spans[along] = axis, span
-    columns, rows = (
-        spans[along][1] if along in spans else range(at, at + 1) for along, at in enumerate(origin)
-    )
+    columns, rows = (spans[one][1] if one in spans else range(at, at + 1) for one, at in enumerate(origin))
     if view.ndim == 1:
         return Place(columns, rows, 0 in spans)
     return Place(columns, rows, all(axis == along for along, (axis, _) in spans.items()))
@@ -77,9 +75,7 @@ class ColumnSplit:
 
     def __init__(self, count: int, kept: frozenset[int]) -> None:
         self.columns = [column for column in range(count) if column not in kept], sorted(kept)
-        self._where = {
-            column: (side, index) for side in (0, 1) for index, column in enumerate(self.columns[side])
-        }
+        self._where = {one: (side, at) for side in (0, 1) for at, one in enumerate(self.columns[side])}
 
     def pieces(self, place: Place) -> list[tuple[int, slice, list[int]]]:
         """Return the views that make up a place, each as (side, its columns there, and in the place)."""

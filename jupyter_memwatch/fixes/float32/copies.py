@@ -127,17 +127,12 @@ class SplitCopy(Float32Copy):
             targets = {column: side[index] for side, columns in sides for index, column in enumerate(columns)}
             for column in range(count):
                 for start in range(0, rows, _CHUNK):
-                    self._assign(
-                        targets[column][start : start + _CHUNK], table[column, start : start + _CHUNK]
-                    )
+                    part = slice(start, start + _CHUNK)
+                    self._assign(targets[column][part], table[column, part])
                     yield column * rows + min(start + _CHUNK, rows)
             return
         # Only views: a temporary copy could fail for lack of room, after pages have been released.
-        pairs = [
-            (side[run], table[as_slice(columns[run])])
-            for side, columns in sides
-            for run in stretches(columns)
-        ]
+        pairs = [(side[run], table[as_slice(own[run])]) for side, own in sides for run in stretches(own)]
         step = max(1, _CHUNK // count)
         for start in range(0, rows, step):
             for target, source in pairs:

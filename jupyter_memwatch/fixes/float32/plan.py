@@ -69,21 +69,16 @@ class Float32Plan:
         return self.buffer.resident - self.new_bytes - edge
 
 
-def plan_float32(
-    scan: HeapScan, buffer: SharedBuffer, precision: _Check, *, force: bool = False
-) -> Float32Plan:
+def plan_float32(scan: HeapScan, buffer: SharedBuffer, precision: _Check, force: bool = False) -> Float32Plan:
     """Plan one buffer's conversion, or raise Blocked."""
     if buffer.resident <= 0.6 * buffer.allocated:
-        raise Pointless(
-            "most of it is not in RAM (it is a memory map, or was never written), so a copy would take more"
-        )
+        cause = "it is a memory map, or was never written"
+        raise Pointless(f"most of it is not in RAM ({cause}), so a copy would take more")
     check_in_ram(scan, buffer)
     kinds = {user.adapter for user in buffer.users}
     rebinding = plan_rebinding(scan, buffer, keep_hidden=len(kinds) == 1)
-    if rebinding.frames or any(node.adapter.is_numpy for node in rebinding.arrays):
-        plan = _plan_numpy(scan, buffer, rebinding, precision, force)
-    else:
-        plan = _plan_tensors(scan, buffer, rebinding, precision, force)
+    is_numpy = rebinding.frames or any(node.adapter.is_numpy for node in rebinding.arrays)
+    plan = (_plan_numpy if is_numpy else _plan_tensors)(scan, buffer, rebinding, precision, force)
     if plan.gain <= 0:
         raise Pointless("the copies would take as much as it does now")
     return plan
@@ -104,9 +99,8 @@ def _plan_numpy(
     values = parent.adapter.values(parent.obj)
     # An index that shares the block keeps its dtype, and so has to be copied out.
     copied = sum(map(visible, set(in_frames) - set(blocks)))
-    plan = Float32Plan(
-        buffer, rebinding, values.nbytes / 2 * buffer.weight + copied, parent=parent, blocks=blocks
-    )
+    new_bytes = values.nbytes / 2 * buffer.weight + copied
+    plan = Float32Plan(buffer, rebinding, new_bytes, parent=parent, blocks=blocks)
     table = columns_of(values, blocks[0].obj) if blocks else None
     if table is None:
         _check(plan, _views_to_check(arrays, values), precision, force)
@@ -244,9 +238,7 @@ def price_own_cast(node: Node, name: str, precision: PrecisionCheck) -> Price | 
     adapter = node.adapter
     if not (columns := adapter.float64_columns(node.obj)):
         return None
-    verdicts = {
-        label: precision.columns(values[:, None]) for label, (_, values) in columns.items() if len(values)
-    }
+    verdicts = {label: precision.columns(one[:, None]) for label, (_, one) in columns.items() if len(one)}
     kept = tuple(label for label, verdict in verdicts.items() if verdict.failed)
     size = sum(size for size, _ in columns.values())
     if len(kept) == len(columns):

@@ -55,9 +55,8 @@ def report(
         kept = kept_labels(scan, (plan.buffer for plan in plans if plan.kept), plans)
         result.notes.append(f"Kept {listing(kept) or 'some columns'} as float64: {REASONS[tests[0]]}.")
     if (worst := worst_of(plan.worst for plan in plans)).is_sure:
-        result.notes.append(
-            f"The largest change to a value is {worst.change:.2g}." if worst.change else "No value changed."
-        )
+        largest = f"The largest change to a value is {worst.change:.2g}."
+        result.notes.append(largest if worst.change else "No value changed.")
     views = (node.adapter.values(node.obj) for plan in plans[:MAX_LINES] for node in plan.buffer.users[:1])
     if any(view is not None and view.ndim == 2 and view.shape[0] == view.shape[1] > 1 for view in views):
         result.notes.append(_SQUARE)

@@ -13,7 +13,7 @@ from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.libraries.pandas import manager
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import called_name
+from jupyter_memwatch.source.names import called_name, keyword
 
 _HARM = {
     **dict.fromkeys(("isin", "in1d", "intersect1d", "setdiff1d"), "would no longer match its values"),
@@ -68,9 +68,7 @@ def _sensitive_calls(cell: str) -> dict[str, str]:
     for node in (node for statement in Source(cell).statements for node in ast.walk(statement)):
         if isinstance(node, ast.Call) and (name := called_name(node)) in _HARM:
             if name.startswith("dump"):
-                is_json = ast.unparse(node.func).startswith("json.") and not any(
-                    one.arg in ("default", "cls") for one in node.keywords
-                )
+                is_json = ast.unparse(node.func).startswith("json.") and not keyword(node, "default", "cls")
                 parts = [part for value in node.args[:1] for part in _bare_scalars(value)] if is_json else []
             else:
                 parts = [node.func, *node.args]
@@ -86,9 +84,7 @@ def _bare_scalars(node: ast.expr) -> Iterator[ast.expr]:
                 yield from _bare_scalars(item)
         case ast.Subscript(value=ast.Name() as array):
             yield array
-        case ast.Call(func=ast.Attribute(value=ast.Name() as array, attr=method)) if (
-            method in _GIVES_A_SCALAR
-        ):
+        case ast.Call(ast.Attribute(ast.Name() as array, method)) if method in _GIVES_A_SCALAR:
             yield array
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from jupyter_memwatch import privacy
@@ -12,12 +12,14 @@ from jupyter_memwatch.clusters.pins import ClusterFacts, Gather
 from jupyter_memwatch.clusters.source import Source
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import OPAQUE
-from jupyter_memwatch.libraries.engine import Engine, Failure
+from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.method_hooks import Target
+from jupyter_memwatch.training.method_hooks import Target as Target
 from jupyter_memwatch.training.runs import frame_module
+
+COMPUTE = ("dask.base", "DaskMethodsMixin", "compute")  # the method that brings a result into the kernel
 
 _SMALLER_TASKS = (
     Remedy("Make the chunks or partitions smaller: a task holds its inputs and its result at once."),
@@ -32,47 +34,9 @@ for place, chunk in zip(slices_from_chunks({0}.chunks), {0}.to_delayed().flat):
     result[place] = chunk.compute()"""
 
 
-class Dask(Engine):
+class Dask(Library):
     name = "dask"
     adapters = {"distributed.Client": OPAQUE}  # every future leads to it
-    packages = ("dask", "dask_expr", "xarray")
-
-    def sources(self) -> list[Source]:
-        if "distributed.client" not in sys.modules:
-            return []
-        from jupyter_memwatch.libraries.dask.scheduler import Scheduler, running_clients
-
-        addresses = {getattr(client.scheduler, "address", "") for client in running_clients()}
-        return [Scheduler(address) for address in sorted(addresses) if address]
-
-    def work_mark(self) -> object:
-        """Return Dask's count of futures. In a release that has none, any cell may have made one."""
-        future = getattr(sys.modules.get("distributed.client"), "Future", None)
-        return repr(future._counter) if future and hasattr(future, "_counter") else object()
-
-    def key_of(self, obj: Any) -> Hashable | None:
-        return obj.key if _is(obj, "distributed.client", "Future") else None
-
-    def stored_float32_code(self, obj: Any, name: str) -> str | None:
-        whole = f'{name} = {name}.astype("float32").persist()'
-        if _is_array(obj):
-            return whole if obj.dtype == "float64" and self._is_stored(obj) else None
-        if not _is_stored_table(obj):
-            return None
-        if obj._meta.ndim == 1:
-            return whole if obj.dtype == "float64" else None
-        if 2 * sum(dtype == "float64" for dtype in obj.dtypes) < max(1, len(obj.dtypes)):
-            return None
-        columns = f'{name}.select_dtypes("float64").columns'
-        return f'{name} = {name}.astype(dict.fromkeys({columns}, "float32")).persist()'
-
-    def gather_hooks(self, listener: Callable[[Any], None]) -> list[Target]:
-        return [Target("dask.base", "DaskMethodsMixin", "compute", lambda obj, _: listener(obj))]
-
-    def gather_of(self, obj: Any, name: str | None, stored: int) -> Gather | None:
-        if _is_array(obj) and not math.isnan(obj.nbytes):  # a mask makes the size unknown
-            return Gather(name, int(obj.nbytes), _PIECEWISE.format(name) if name else None)
-        return Gather(name, stored, None) if stored and _is_stored_table(obj) else None
 
     def failure(self, error: BaseException, shortage: Shortage | None, facts: ClusterFacts) -> Failure | None:
         if _is(error, "distributed.scheduler", "KilledWorker"):
@@ -89,12 +53,56 @@ class Dask(Engine):
             message += f" The workers' limits run from {least} to {most}."
         return Failure(message, _SMALLER_TASKS)
 
-    def _is_stored(self, array: Any) -> bool:
-        """Tell stored chunks from a lazy array that starts from them."""
-        layers = list(array.dask.layers.values())
-        if len(layers) != 1 or not _is(layers[0], "dask.highlevelgraph", "MaterializedLayer"):
-            return False
-        return self.key_of(next(iter(layers[0].values()), None)) is not None
+
+def sources() -> list[Source]:
+    """List the clusters that the kernel is connected to. This runs around every cell, so it never blocks."""
+    if "distributed.client" not in sys.modules:
+        return []
+    from jupyter_memwatch.libraries.dask.scheduler import Scheduler, running_clients
+
+    addresses = {getattr(client.scheduler, "address", "") for client in running_clients()}
+    return [Scheduler(address) for address in sorted(addresses) if address]
+
+
+def work_mark() -> object:
+    """Return Dask's count of futures. In a release that has none, any cell may have made one."""
+    future = getattr(sys.modules.get("distributed.client"), "Future", None)
+    return repr(future._counter) if future and hasattr(future, "_counter") else object()
+
+
+def key_of(obj: Any) -> Hashable | None:
+    """Return the key of the result that a future keeps on a worker."""
+    return obj.key if _is(obj, "distributed.client", "Future") else None
+
+
+def stored_float32_code(obj: Any, name: str) -> str | None:
+    """Return Python that converts `obj` on the workers, if it is float64 data that is stored there."""
+    whole = f'{name} = {name}.astype("float32").persist()'
+    if _is_array(obj):
+        return whole if obj.dtype == "float64" and _is_stored(obj) else None
+    if not _is_stored_table(obj):
+        return None
+    if obj._meta.ndim == 1:
+        return whole if obj.dtype == "float64" else None
+    if 2 * sum(dtype == "float64" for dtype in obj.dtypes) < max(1, len(obj.dtypes)):
+        return None
+    columns = f'{name}.select_dtypes("float64").columns'
+    return f'{name} = {name}.astype(dict.fromkeys({columns}, "float32")).persist()'
+
+
+def gather_of(obj: Any, name: str | None, stored: int) -> Gather | None:
+    """Return None if the size is unknown. `stored` is what `obj` keeps on the workers."""
+    if _is_array(obj) and not math.isnan(obj.nbytes):  # a mask makes the size unknown
+        return Gather(name, int(obj.nbytes), _PIECEWISE.format(name) if name else None)
+    return Gather(name, stored, None) if stored and _is_stored_table(obj) else None
+
+
+def _is_stored(array: Any) -> bool:
+    """Tell stored chunks from a lazy array that starts from them."""
+    layers = list(array.dask.layers.values())
+    if len(layers) != 1 or not _is(layers[0], "dask.highlevelgraph", "MaterializedLayer"):
+        return False
+    return key_of(next(iter(layers[0].values()), None)) is not None
 
 
 def _is(obj: object, module: str, name: str) -> bool:
@@ -115,9 +123,7 @@ def _is_stored_table(obj: object) -> bool:
 def _is_from_a_task(error: BaseException) -> bool:
     """The client raises a task's error again. One from receiving a result passes through its comms too."""
     places = [(frame_module(frame), frame.f_code.co_name) for frame, _ in trace_of(error)]
-    is_raised_again = any(
-        module == "distributed.client" and function in ("_gather", "result") for module, function in places
-    )
+    is_raised_again = any(at == "distributed.client" and name in ("_gather", "result") for at, name in places)
     return is_raised_again and not any(module.startswith("distributed.comm") for module, _ in places)
 
 

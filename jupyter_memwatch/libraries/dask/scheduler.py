@@ -100,14 +100,8 @@ class Scheduler:
         options = {"n_workers": -1} if takes_count else {}
         entries = self._ask(lambda client: client.scheduler.identity(**options))["workers"]
         self._all_have_nannies = all(entry.get("nanny") for entry in entries.values())
-        in_kernel = {
-            worker.name for worker in _instances("distributed.worker", "Worker") if _is_running(worker)
-        }
-        return {
-            address: _worker(entry)
-            for address, entry in entries.items()
-            if entry.get("nanny") or entry["name"] not in in_kernel
-        }
+        own = {one.name for one in _instances("distributed.worker", "Worker") if _is_running(one)}
+        return {at: _worker(one) for at, one in entries.items() if one.get("nanny") or one["name"] not in own}
 
     def peaks(self, *, reset: bool) -> Mapping[str, Peak]:
         replies = self._run(_READ_PEAK, reset, nanny=True) if self._all_have_nannies else {}
@@ -133,7 +127,7 @@ class Scheduler:
             stored = _stored(client, keys)
             sizes |= {key: self._sizes[key] for key in stored if key in self._sizes}
             if new := list(islice((key for key in stored if key not in sizes), _MAX_KEYS)):
-                sizes |= _on_loop(client, lambda client, new=new: _nbytes(client, new))  # type: ignore[misc]
+                sizes |= _on_loop(client, partial(_nbytes, keys=new))
         self._sizes = sizes
         return sizes
 
@@ -153,9 +147,7 @@ def _remotely(source: str, arguments: Iterable[object], in_nanny: bool, client: 
     return client.run(_RemoteFunction(source), *arguments, nanny=in_nanny, on_error="ignore")
 
 
-def _on_loop(
-    client: Any, question: Callable[[Any], Awaitable[Any]], wait: float = _TIMEOUT_SECONDS + 1
-) -> Any:
+def _on_loop(client: Any, question: Callable[..., Any], wait: float = _TIMEOUT_SECONDS + 1) -> Any:
     """The coroutine is made on the client's loop: one that a stopped loop never ran would raise a warning."""
     answer: Future[Any] = Future()
 

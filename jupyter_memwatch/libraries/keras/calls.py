@@ -30,6 +30,7 @@ from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Array, Call, arrays_in, name_of
 from jupyter_memwatch.training.runs import frame_module, frames
 
+_TRAINERS = (".trainer", ".training")  # the ends of their modules' names
 _KINDS: dict[str, RunKind] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}
 # The copies that each backend holds at its peak: (of every array, and more of an array that it casts).
 COPIES = {"tensorflow": (2, 1), "jax": (0, 3), "torch": (0, 2)}
@@ -123,10 +124,8 @@ class KerasCall(Call):
         if not source and self.model and all(names) and len(names) == (1 if self.kind == "predict" else 2):
             source, line = f"{self.model}.{self.kind}({', '.join(names)}, batch_size={self.batch_size})", 1
         script = Script([CodeCell(source)])
-        statements = script.on_line(script.cells[0], line)
-        found = [
-            (one, call) for one in statements for call in calls_in(one.node, self.kind) if arguments_of(call)
-        ]
+        lines = script.on_line(script.cells[0], line)
+        found = [(at, call) for at in lines for call in calls_in(at.node, self.kind) if arguments_of(call)]
         return (script, *found[0]) if len(found) == 1 and found[0][0].is_editable else None
 
 
@@ -137,9 +136,7 @@ def in_keras(frame: FrameType) -> bool:
 def run_kind(frame: FrameType) -> RunKind | None:
     """Tell which of Keras's own fit, evaluate and predict this frame is, if any."""
     kind = _KINDS.get(frame.f_code.co_name)
-    if kind and in_keras(frame) and frame_module(frame).endswith((".trainer", ".training")):
-        return kind
-    return None
+    return kind if kind and in_keras(frame) and frame_module(frame).endswith(_TRAINERS) else None
 
 
 def call_on_stack(run: FrameType, namespace: Mapping[str, Any]) -> KerasCall:

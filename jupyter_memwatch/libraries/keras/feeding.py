@@ -41,12 +41,7 @@ def with_arguments(statement: Statement, call: ast.Call, code: dict[str, str]) -
 
 
 def through_batches(
-    script: Script,
-    statement: Statement,
-    call: ast.Call,
-    listed: Collection[str] = (),
-    *,
-    unpacks: bool = False,
+    script: Script, statement: Statement, call: ast.Call, listed: Collection[str] = (), unpacks: bool = False
 ) -> list[Replacement]:
     """Return no replacements if batches() can't express the call.
 
@@ -74,9 +69,8 @@ def through_batches(
         asked = code.get("shuffle", "True")
         code["shuffle"] = "False"  # or Keras would shuffle the batches too
         order = {"True": '"keras"', "False": "False"}.get(asked, f'"keras" if {asked} else False')
-    held_out_size = (
-        [f"batch_size={code.pop('validation_batch_size')}"] if "validation_batch_size" in code else size
-    )
+    other_size, held_out = code.pop("validation_batch_size", None), nodes.get("validation_data")
+    held_out_size = [f"batch_size={other_size}"] if other_size else size
     if (share := code.pop("validation_split", None)) and "validation_data" not in code:
         leaves = [leaf for node in data for leaf in leaves_of(node)]
         if not all(isinstance(one, ast.Name) for one in leaves) or script.mentions(_OTHER_N_FIT):
@@ -84,9 +78,7 @@ def through_batches(
         share = share if isinstance(nodes["validation_split"], ast.Constant | ast.Name) else f"({share})"
         lines.append(f"n_fit = int(len({statement.cell.code(leaves[0])}) * (1 - {share}))")
         code["validation_data"], rows = batches(data, *held_out_size, rows="[n_fit:]"), "[:n_fit]"
-    elif (
-        isinstance(held_out := nodes.get("validation_data"), ast.Tuple | ast.List) and len(held_out.elts) == 2
-    ):
+    elif isinstance(held_out, ast.Tuple | ast.List) and len(held_out.elts) == 2:
         code["validation_data"] = batches(held_out.elts, *held_out_size)
     elif held_out and unpacks and not listed:
         code["validation_data"] = batches([], f"*{as_operand(statement, held_out)}", *held_out_size)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from jupyter_memwatch.heap import safe
@@ -17,6 +18,10 @@ def manager(frame: Any) -> Any:
     return safe.attribute(frame, "_mgr")
 
 
+def _known_arrays(frame: Any) -> Iterator[Any]:
+    return (block.values for block in manager(frame).blocks if safe.package_of(type(block.values)) in _KNOWN)
+
+
 class Table(Adapter):
     """A DataFrame or a Series."""
 
@@ -25,17 +30,11 @@ class Table(Adapter):
     copy_template = COPY
 
     def form(self, obj: Any) -> Form:
-        blocks = manager(obj).blocks
-        dtypes = {
-            str(block.values.dtype) for block in blocks[:50] if safe.package_of(type(block.values)) in _KNOWN
-        }
+        dtypes = {str(values.dtype) for values in islice(_known_arrays(obj), 50)}
         return Form(dtypes.pop() if len(dtypes) == 1 else "mixed", manager(obj).shape[::-1])
 
     def visible_bytes(self, obj: Any) -> int:
-        known = (
-            block.values for block in manager(obj).blocks if safe.package_of(type(block.values)) in _KNOWN
-        )
-        return sum(int(values.nbytes) for values in known)
+        return sum(int(values.nbytes) for values in _known_arrays(obj))
 
     def narrow_int_code(self, obj: Any, name: str, dtype: str, bounds: tuple[int, int]) -> str:
         if manager(obj).ndim == 1:

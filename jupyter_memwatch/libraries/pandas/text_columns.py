@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap.names import is_plain_key, label_code
+from jupyter_memwatch.heap.sampling import uneven
 
 _SAMPLE, _MAX_COLUMNS = 1024, 24
 _REPEATS = 20  # times that each value occurs, on average, in a column worth making a category
@@ -57,10 +58,7 @@ def repeated_text(frame: Any) -> dict[str, int]:
 
 
 def scattered(column: Any) -> list[Any]:
-    """Sample a column in steps of the golden ratio, which fall into no rhythm with the rows."""
-    np = sys.modules["numpy"]
-    picks = np.unique((np.arange(_SAMPLE) * 0.6180339887498949 % 1 * len(column)).astype("int64"))
-    return list(column.take(picks).tolist())
+    return list(column.take(sys.modules["numpy"].unique(uneven(len(column), _SAMPLE))).tolist())
 
 
 def is_repeated(sample: Sequence[object], rows: int) -> bool:

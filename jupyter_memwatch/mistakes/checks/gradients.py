@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.source.liveness import may_change
@@ -37,16 +38,12 @@ class Gradients:
                 break
         return widest
 
-    def reach_backward(
-        self, names: set[str], start: Statement, seen: frozenset[Statement] = frozenset()
-    ) -> bool:
+    def reach_backward(self, names: set[str], start: Statement, seen: Collection[Statement] = ()) -> bool:
         """Tell whether these names' values may reach a backward pass. `seen` are the functions so far."""
         scope, tainted = start.scope, set(names)
         if scope and self._stores_outside(names, scope):
             return True
-        others = [
-            one for one in self._statements if one.scope is scope and start not in (one, *one.ancestors)
-        ]
+        others = [at for at in self._statements if at.scope is scope and start not in (at, *at.ancestors)]
         while True:
             readers = [one for one in others if tainted & self._liveness.reads(*_own_parts(one.node))]
             grown = tainted.union(*(may_change(one.node) for one in readers if not _is_detached(one.node)))
@@ -63,17 +60,16 @@ class Gradients:
         node = unit.node
         if isinstance(node, Function):
             changed = {name for one in node.body for name in may_change(one)}
-            return self._result_escapes(unit, frozenset()) or self._stores_outside(changed, unit)
+            return self._result_escapes(unit) or self._stores_outside(changed, unit)
         kinds = set(map(type, own_nodes([node])))
         if kinds & {ast.Yield, ast.YieldFrom}:
             return True
         if unit.scope and self._stores_outside(may_change(node), unit.scope):
             return True
-        if unit.scope and ast.Return in kinds and self._result_escapes(unit.scope, frozenset()):
+        if unit.scope and ast.Return in kinds and self._result_escapes(unit.scope):
             return True
-        return self.reach_backward(
-            {one for one in may_change(node) if self._liveness.is_live_after(one, unit)}, unit
-        )
+        live = {one for one in may_change(node) if self._liveness.is_live_after(one, unit)}
+        return self.reach_backward(live, unit)
 
     def _stores_outside(self, names: set[str], scope: Statement) -> bool:
         """Tell whether a function puts values where other code may find them, in a notebook that trains."""
@@ -82,7 +78,7 @@ class Gradients:
             names = names - (stored(*function.body) - parameters(function) - outer_names(function))
         return bool(names) and any(_mentions(one.node, _BACKWARD | {"fit"}) for one in self._statements)
 
-    def _result_escapes(self, function: Statement, seen: frozenset[Statement]) -> bool:
+    def _result_escapes(self, function: Statement, seen: Collection[Statement] = ()) -> bool:
         """Tell whether a result may be trained on, as it may if only a library calls the function."""
         name = getattr(function.node, "name", "")
         callers = [
@@ -96,9 +92,9 @@ class Gradients:
             if any(_mentions(part, self._training) for part in _own_parts(caller.node)):
                 return True
             if isinstance(caller.node, ast.Return) and caller.scope:
-                if self._result_escapes(caller.scope, seen | {function}):
+                if self._result_escapes(caller.scope, {*seen, function}):
                     return True
-            elif self.reach_backward(may_change(caller.node), caller, seen | {function}):
+            elif self.reach_backward(may_change(caller.node), caller, {*seen, function}):
                 return True
         return False
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.source.names import called_name, surely_run_children
+from jupyter_memwatch.source.names import called_name, receiver, surely_run_children
 from jupyter_memwatch.source.replace import (
     Replacement,
     as_operand,
@@ -89,11 +89,9 @@ class Makers:
         return isinstance(node, ast.Call) and ast.unparse(node.func) == f"{self._numpy}.{called_name(node)}"
 
     def _is_transform(self, call: ast.Call) -> bool:
-        if called_name(call) not in ("fit_transform", "transform") or not isinstance(
-            call.func, ast.Attribute
-        ):
+        if called_name(call) not in ("fit_transform", "transform") or not (transformer := receiver(call)):
             return False
-        owner = ast.unparse(call.func.value)
+        owner = ast.unparse(transformer)
         is_named = self._script.mentions(rf"\b{re.escape(owner)} *= *[\w.]*?{TRANSFORMERS}")
         is_frame_or_array = isinstance(call.args[0], ast.Name | ast.Subscript | ast.Attribute)
         return is_frame_or_array and (is_named or bool(re.match(rf"[\w.]*?{TRANSFORMERS}", owner)))

@@ -19,12 +19,9 @@ UFUNCS |= {"maximum": 1, "minimum": 1, "clip": 2}
 # With how many arguments make the result an array.
 _RANDOM_FLOATS = {"random": 1, "rand": 1, "randn": 1, "standard_normal": 1, "normal": 3, "uniform": 3}
 _MAKE_FLOATS = {"numpy.zeros", "numpy.ones", "numpy.empty"}
-_MAKE_ARRAYS = _MAKE_FLOATS | {
-    f"numpy.{name}" for name in ("array", "full", "arange", "linspace", "load", "loadtxt", "fromfile")
-}
-_COMPUTE = {
-    f"numpy.{name}" for name in (*UFUNCS, "divide", "stack", "vstack", "hstack", "concatenate", "sort")
-}
+_MAKERS = ("array", "full", "arange", "linspace", "load", "loadtxt", "fromfile")
+_MAKE_ARRAYS = _MAKE_FLOATS | {f"numpy.{name}" for name in _MAKERS}
+_COMPUTE = {f"numpy.{one}" for one in (*UFUNCS, "divide", "stack", "vstack", "hstack", "concatenate", "sort")}
 _GIVE_FLOATS = {f"numpy.{name}" for name in ("log", "log1p", "exp", "sqrt", "tanh", "linspace", "loadtxt")}
 # These copy some data, and give a view of other data.
 _MAY_BE_VIEWS = {
@@ -126,10 +123,8 @@ def keeps_form(node: ast.expr, array: str, statement: Statement | None = None) -
 
 def _broadcasts_back(reduction: ast.Call) -> bool:
     """Tell whether a reduction lines up with its array. X.mean(1) does so only for some shapes."""
-    given = dict(zip(["axis"], reduction.args, strict=False)) | {
-        one.arg or "": one.value for one in reduction.keywords
-    }
-    code = {name: ast.unparse(value) for name, value in given.items()}
+    code = dict(zip(["axis"], map(ast.unparse, reduction.args), strict=False))
+    code |= {one.arg or "": ast.unparse(one.value) for one in reduction.keywords}
     if len(reduction.args) > 1 or code.keys() - {"axis", "keepdims"}:
         return False
     return code.get("keepdims") == "True" or code.get("axis", "0") in ("0", "None", "(0, 1)", "(0, 1, 2)")

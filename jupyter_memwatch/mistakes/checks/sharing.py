@@ -1,17 +1,18 @@
-"""Whether anything but its own name can see an array, and so would notice a change in place."""
+"""Whether anything but its own name would notice that an object ends early, or changes in place."""
 
 from __future__ import annotations
 
 import ast
 
 from jupyter_memwatch.mistakes.base import Safety
-from jupyter_memwatch.mistakes.checks.ending import may_end_early, safety_of_unread
 from jupyter_memwatch.mistakes.checks.origins import REDUCTIONS, is_new, may_be_view
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.source.names import EVERY_NAME, called_name, stored, surely_run
 from jupyter_memwatch.source.script import Statement, blocks_of
 
 _FACTS = {"shape", "dtype", "ndim", "size", "nbytes"}
+# Only globals are surveyed, so elsewhere the source must rule out objects that act when they end.
+_MAY_ACT_AT_END = r"memmap|mmap|[Tt]emp(file|orary)"
 
 
 def safety_of_consuming(evidence: Evidence, name: str, statement: Statement) -> Safety | None:
@@ -95,3 +96,21 @@ def may_share(evidence: Evidence, name: str, node: ast.AST) -> bool:
     reads = evidence.liveness.reads(node)
     indirect = evidence.liveness.through_calls(reads - {name}) if mentions else reads
     return bool(indirect & {name, EVERY_NAME}) or not harmless.issuperset(mentions)
+
+
+def may_end_early(evidence: Evidence, name: str, at: Statement) -> bool:
+    """Tell whether nothing would notice that an object ends: no finalizer, weak reference or memory map."""
+    if evidence.watches_ends or (at.parent and evidence.script.mentions(_MAY_ACT_AT_END)):
+        return False
+    return at.scope is not None or name not in evidence.acting_at_end
+
+
+def safety_of_unread(evidence: Evidence) -> Safety:
+    """Return how sure it is that a name which no code is seen to read is not read."""
+    return Safety.UNSURE if evidence.liveness.has_unseen_readers else Safety.EXACT
+
+
+def safety_of_deleting(evidence: Evidence, name: str, beside: Statement) -> Safety:
+    """Return the safety of a `del` next to a statement, past the name's last use."""
+    can_rerun = beside.scope or evidence.liveness.is_within_cells(name, beside)
+    return max(safety_of_unread(evidence), Safety.EXACT if can_rerun else Safety.RUN_ALL)

@@ -21,6 +21,8 @@ EXAMPLES = [
 ]
 
 _FAR_LARGER = 20
+_FLATTEN = "If each value is meant to meet its own partner, flatten the column"
+_CHUNKS = "If you do mean every pair, work through the rows in chunks, and keep only what you need of each"
 
 
 def check(site: Site) -> Iterator[Diagnosis]:
@@ -32,18 +34,12 @@ def check(site: Site) -> Iterator[Diagnosis]:
         if not (left and right) or math.prod(result) < _FAR_LARGER * max(math.prod(left), math.prod(right)):
             continue
         flattening = [
-            site.suggest(
-                "If each value is meant to meet its own partner, flatten the column",
-                site.replace(side, f"{site.code(side)}.ravel()"),
-            )
+            site.suggest(_FLATTEN, site.replace(side, f"{site.code(side)}.ravel()"))
             for side, own, other in ((node.left, left, right), (node.right, right, left))
             if own == (*other, 1) and not isinstance(side, ast.Subscript)
         ]
-        chunks = (
-            "If you do mean every pair, work through the rows in chunks, and keep only what you need of each"
-        )
         cause = f"Shapes {left} and {right} broadcast to {result}: {format_size(site.size)}."
-        yield Diagnosis(cause, [*flattening, site.suggest(chunks)], Blame.WASTE, kind="blowup")
+        yield Diagnosis(cause, [*flattening, site.suggest(_CHUNKS)], Blame.WASTE, kind="blowup")
 
 
 def _shape(site: Site, node: ast.expr) -> tuple[int, ...]:

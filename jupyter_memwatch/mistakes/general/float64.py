@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 from jupyter_memwatch.mistakes.base import (
     Diagnosis,
@@ -17,6 +18,7 @@ from jupyter_memwatch.mistakes.base import (
     Shrink,
     Suggestion,
     adding_beside,
+    rewrite,
     rewriting,
 )
 from jupyter_memwatch.mistakes.checks.makers import DTYPE, TRANSFORMERS, Makers
@@ -37,9 +39,7 @@ EXAMPLES = [
     Example("X = raw / 255", 'X = np.divide(raw, 255, dtype="float32")', X=FLOATS),
     Example("X = raw / 127.5 - 1", 'X = np.divide(raw, 127.5, dtype="float32") - 1', X=FLOATS),
     Example("X = np.loadtxt(path)", 'X = np.loadtxt(path, dtype="float32")', X=FLOATS),
-    Example(
-        "X = rng.random(n)", 'X = rng.random(n).astype("float32")', X=FLOATS
-    ),  # a dtype draws other numbers
+    Example("X = rng.random(n)", 'X = rng.random(n).astype("float32")', X=FLOATS),  # dtype= draws others
     Example("tf.random.uniform(shape, dtype='float64')  # peak", None),
     Example("X = np.zeros(n)\nX[0] = stamp", None, X=FLOATS),
     Example("X = np.loadtxt(path)", None, X=_KEYS),
@@ -91,9 +91,8 @@ class _Outline(NamedTuple):
 @lru_cache(maxsize=2048)
 def _outline(source: str) -> _Outline:
     script = Script([CodeCell(source)])
-    return _Outline(
-        set(_writes(script)), script.mentions(_SUMS_ALONG_AN_AXIS), script.mentions(_READ_BY_MAKERS)
-    )
+    sums, sets_up = map(script.mentions, (_SUMS_ALONG_AN_AXIS, _READ_BY_MAKERS))
+    return _Outline(set(_writes(script)), sums, sets_up)
 
 
 @lru_cache(maxsize=1)
@@ -129,9 +128,8 @@ def _needs_float64(evidence: Evidence, name: str, statement: Statement) -> bool:
     """Tell whether any sighting of a global, from this top-level statement on, speaks against float32."""
     seen = evidence.sightings(name, statement)
     is_tall = any(one.type == ARRAY and math.prod((one.shape or ())[:-1]) > _TALL for one in seen)
-    return any(one.needs_float64 for one in seen) or (
-        is_tall and evidence.script.mentions(_SUMS_ALONG_AN_AXIS)
-    )
+    is_summed = is_tall and evidence.script.mentions(_SUMS_ALONG_AN_AXIS)
+    return is_summed or any(one.needs_float64 for one in seen)
 
 
 def _where_named(evidence: Evidence, statement: Statement) -> Iterator[Suggestion]:
@@ -173,9 +171,8 @@ def _pairs(evidence: Evidence, statement: Statement) -> list[tuple[str, ast.expr
             is_starred = any(isinstance(one, ast.Starred) for one in ast.walk(statement.node))
             if isinstance(value, ast.Tuple) and len(value.elts) == len(targets) and not is_starred:
                 values = value.elts
-            pairs = [
-                (one.id, own) for one, own in zip(targets, values, strict=True) if isinstance(one, ast.Name)
-            ]
+            both = zip(targets, values, strict=True)
+            pairs = [(one.id, own) for one, own in both if isinstance(one, ast.Name)]
     return [pair for pair in pairs if not _is_written_after(evidence, pair[0], statement)]
 
 
@@ -185,7 +182,7 @@ def _at_top_level(
     placed, made = evidence.own_step(statement), evidence.value_after(name, statement)
     if placed and placed.step.ran_out:
         is_halved = is_direct and value and _widens(value, placed.before.values)
-        return _scaled(evidence, {placed: 0.5}) if is_halved else None
+        return _scaled({placed: 0.5}) if is_halved else None
     if made is None or not _is_wide(made) or _needs_float64(evidence, name, statement):
         return None
     shrinks = [Shrink(statement.position, name, _HALF, at_once=is_direct)]
@@ -194,9 +191,8 @@ def _at_top_level(
     if placed is None or made.visible < 0.9 * made.bytes:  # a view, which converting would turn into a copy
         return None
     kept = max(placed.step.ram.end - placed.step.ram.start, made.bytes)
-    return Effect(
-        shrinks=shrinks, cuts={(placed.index, "astype"): min(0, placed.rise - kept - made.bytes / 2)}
-    )
+    extra = min(0, placed.rise - kept - made.bytes / 2)
+    return Effect(shrinks=shrinks, cuts={(placed.index, "astype"): extra})
 
 
 def _widens(node: ast.expr, values: Mapping[str, Value]) -> bool:
@@ -217,9 +213,8 @@ def _at_peaks(
         is_wide = is_sure or (name in values and _is_wide(values[name]))
         if line.first_line <= statement.last_line or not is_wide:
             continue
-        between = [
-            one for one in statement.cell.statements if statement.last_line < one.first_line < line.first_line
-        ]
+        lines = range(statement.last_line + 1, line.first_line)
+        between = [one for one in statement.cell.statements if one.first_line in lines]
         derived = {name}
         for one in between:
             derived |= may_change(one.node) if derived & uses(one.node).now else set()
@@ -230,15 +225,13 @@ def _at_peaks(
             factors[placed] = _factor(placed, used) + (0 if is_direct else 0.25)
         else:  # a `del` would free the same bytes
             cuts |= {(placed.index, f"del {one}"): size / 2 for one, size in wide.items()}
-    return replace(_scaled(evidence, factors), cuts=cuts) if factors or cuts else None
+    return replace(_scaled(factors), cuts=cuts) if factors or cuts else None
 
 
 def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestion]:
     """Find float64 that is appended, returned or passed on as it is made, as in `images.append(a / 255)`."""
-    made = {name for one in placed.statements for name in evidence.flows[one.position].changes}
-    kept = {
-        name: value for name, value in placed.after.values.items() if name in made and not placed.step.ran_out
-    }
+    made = set() if placed.step.ran_out else placed.changes
+    kept = {name: value for name, value in placed.after.values.items() if name in made}
     kept = {name: value for name, value in kept.items() if value.parts.get(FLOAT64, 0) >= LARGE}
     local = {name: value for line, values in placed.stack if line.scope for name, value in values.items()}
     local = {name: value for name, value in local.items() if value.dtype == FLOAT64 and value.bytes >= LARGE}
@@ -252,11 +245,7 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
     lines = evidence.reached_from(placed) if is_seen else list(dict(placed.stack))
     code = [one for one in lines if one.is_editable and not blocks_of(one.node) and (is_seen or one.scope)]
     if not kept:  # nothing has checked what they were filled with
-        code = [
-            one
-            for one in code
-            if not any(_is_written_after(evidence, name, one) for name in stored(one.node))
-        ]
+        code = [at for at in code if not any(_is_written_after(evidence, one, at) for one in stored(at.node))]
     found = [(one, *pair) for one in code for pair in Makers(one, evidence).within(one.node)]
     if not found:
         return
@@ -264,12 +253,10 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
         effect = Effect(shrinks=[Shrink(placed.statements[-1].position, name, _HALF) for name in kept])
     else:
         wide = sum(value.bytes for value in local.values()) or placed.step.rise // 4
-        effect = _scaled(evidence, {placed: 0.5 if placed.step.ran_out else _factor(placed, wide)})
+        effect = _scaled({placed: 0.5 if placed.step.ran_out else _factor(placed, wide)})
     statements, nodes, changes = zip(*found, strict=True)
     subject = listing(sorted(kept or local)) or "the new arrays"
-    yield _edit(
-        subject, statements, changes, effect, claims=(part for node in nodes for part in ast.walk(node))
-    )
+    yield _edit(subject, statements, changes, effect, claims=chain.from_iterable(map(ast.walk, nodes)))
 
 
 def _factor(placed: PlacedStep, wide: int) -> float:
@@ -277,36 +264,19 @@ def _factor(placed: PlacedStep, wide: int) -> float:
     return 1 - 0.5 * min(1, 2 * wide / max(placed.step.rise, 1))
 
 
-def _scaled(evidence: Evidence, factors: Mapping[PlacedStep, float]) -> Effect:
-    shrinks = [
-        Shrink(placed.statements[-1].position, name, _HALF, at_once=False)
-        for placed in factors
-        for one in placed.statements
-        for name in evidence.flows[one.position].changes
-    ]
-    return Effect(
-        scales={(placed.index, "float32"): factor for placed, factor in factors.items()}, shrinks=shrinks
-    )
+def _scaled(factors: Mapping[PlacedStep, float]) -> Effect:
+    made = ((placed.statements[-1].position, name) for placed in factors for name in placed.changes)
+    scales = {(placed.index, "float32"): factor for placed, factor in factors.items()}
+    return Effect(scales=scales, shrinks=[Shrink(*place, _HALF, at_once=False) for place in made])
 
 
 def _edit(
-    subject: str,
-    statements: Sequence[Statement],
-    changes: Sequence[Replacement],
-    effect: Effect,
-    claims: Iterable[ast.AST],
+    what: str, at: Sequence[Statement], changes: Iterable[Replacement], effect: Effect, claims: Iterable[Any]
 ) -> Suggestion:
-    expressions: frozenset[Hashable] = frozenset(node for node in claims if isinstance(node, ast.expr))
-    return Suggestion(
-        kind="float32",
-        text=f"Make {subject} float32",
-        safety=Safety.CHANGES_VALUES,
-        at=statements[0],
-        replacements=changes,
-        effect=effect,
-        claims=expressions,
-        needs=frozenset().union(*map(rewriting, statements), *map(adding_beside, statements)),
-    )
+    """Claim only the expressions, so that a statement can take several of these."""
+    edit = rewrite(at[0], "float32", f"Make {what} float32", Safety.CHANGES_VALUES, effect, *changes)
+    needs = frozenset().union(*map(rewriting, at), *map(adding_beside, at))
+    return replace(edit, claims=frozenset(one for one in claims if isinstance(one, ast.expr)), needs=needs)
 
 
 def _is_wide(value: Value) -> bool:

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jupyter_memwatch.mistakes.base import (
-    Diagnosis,
-    Effect,
-    Safety,
-    Suggestion,
-    adding_beside,
-    rewriting,
-)
-from jupyter_memwatch.mistakes.checks.ending import deleting, safety_of_deleting
+from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, rewrite
 from jupyter_memwatch.mistakes.checks.origins import (
     OPERATORS,
     UFUNCS,
@@ -23,21 +15,19 @@ from jupyter_memwatch.mistakes.checks.origins import (
     is_real_array,
     keeps_form,
 )
-from jupyter_memwatch.mistakes.checks.sharing import origin, safety_of_consuming
+from jupyter_memwatch.mistakes.checks.sharing import origin, safety_of_consuming, safety_of_deleting
 from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
-from jupyter_memwatch.mistakes.example import FLOATS, Example, large
+from jupyter_memwatch.mistakes.example import FLOATS, Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.steps import ARRAY, LARGE
 from jupyter_memwatch.source.names import EVERY_NAME, called_name
-from jupyter_memwatch.source.replace import as_value, has_comment, replacing
+from jupyter_memwatch.source.replace import as_value, has_comment
 from jupyter_memwatch.source.script import Statement
 
 EXAMPLES = [
     Example("X = np.ones((n, 9))\nX = X - X.mean(0)", "X -= X.mean(0)", X=FLOATS),
-    Example(
-        "X = np.ones((n, 9))\nkept = X\nX = X * 2", None, X=large(ARRAY, dtype="float64", is_private=False)
-    ),
+    Example("X = np.ones((n, 9))\nkept = X\nX = X * 2", None, X=replace(FLOATS, is_private=False)),
     Example("def f(X):\n  X = X * 2  # peak\n  return X\nf(a)", None, X=FLOATS),  # the caller would see it
 ]
 
@@ -76,25 +66,14 @@ def check(site: Site) -> Iterator[Diagnosis]:
     if (lines := _lines(evidence, chain, reuses=reuses)) is None:
         return
     separator = f"\n{statement.indent}" if statement.starts_line and statement.ends_line else "; "
-    moves = reuses and chain.source != name
+    moved = chain.source if reuses and chain.source != name else ""
     levels = [form, _safety_of_new_array(evidence, chain) if consuming is None else consuming]
-    levels += [safety_of_deleting(evidence, chain.source, statement)] if moves else []
-    suggestion = Suggestion(
-        kind="in-place",
-        text=f"Compute {name} in place" + (f", in the memory of {chain.source}" if moves else ""),
-        safety=max(levels),
-        at=statement,
-        replacements=[replacing(statement, statement.node, separator.join(lines))],
-        effect=Effect(
-            cuts={
-                (placed.index, "in place"): _saving(chain, placed, old, reuses=reuses)
-                for placed, old in seen.items()
-            },
-            reuses=[(statement.position, chain.source)] if moves and not statement.scope else [],
-        ),
-        claims=rewriting(statement) | (deleting(chain.source, statement) if moves else frozenset()),
-        needs=adding_beside(statement),
-    )
+    levels += [safety_of_deleting(evidence, chain.source, statement)] if moved else []
+    cuts = {(one.index, "in place"): _saving(chain, one, old, reuses=reuses) for one, old in seen.items()}
+    effect = Effect(cuts=cuts, reuses=[(statement.position, moved)] if moved and not statement.scope else [])
+    text = f"Compute {name} in place" + (f", in the memory of {moved}" if moved else "")
+    change = site.replace(site.node, separator.join(lines))
+    suggestion = rewrite(statement, "in-place", text, max(levels), effect, change, ends=moved)
     yield Diagnosis(f"The line makes a copy of {chain.source}.", [suggestion])
 
 
@@ -168,9 +147,8 @@ def _lines(evidence: Evidence, chain: _Chain, *, reuses: bool) -> list[str] | No
         if isinstance(operation, ast.BinOp):
             lines.append(f"{target} {OPERATORS[type(operation.op)]}= {operands[0]}")
         elif isinstance(operation, ast.Call):
-            lines.append(
-                f"{target} = {ast.unparse(operation.func)}({', '.join([target, *operands])}, out={target})"
-            )
+            arguments = ", ".join([target, *operands, f"out={target}"])
+            lines.append(f"{target} = {ast.unparse(operation.func)}({arguments})")
     return lines if target == chain.name else [*lines, f"{chain.name} = {target}", f"del {target}"]
 
 

@@ -29,10 +29,8 @@ def check(site: Site) -> Iterator[Diagnosis]:
     if loop := next((one.node for one in site.statement.ancestors if isinstance(one.node, ast.For)), None):
         for call in calls_in(loop, "append"):
             if (owner := getattr(receiver(call), "id", "")) in lists and len(call.args) == 1:
-                name, items = (
-                    owner,
-                    f"{site.code(call.args[0])} for {site.code(loop.target)} in {site.code(loop.iter)}",
-                )
+                name = owner
+                items = f"{site.code(call.args[0])} for {site.code(loop.target)} in {site.code(loop.iter)}"
                 is_all = [getattr(one, "value", None) for one in (*loop.body, *loop.orelse)] == [call]
                 changes = [site.replace(loop, f"{name} = ({items})  # good for one pass")] if is_all else []
     if site.assignment and isinstance(value := site.assignment[1], ast.ListComp):

@@ -5,18 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jupyter_memwatch.mistakes.base import (
-    WHOLE,
-    Diagnosis,
-    Effect,
-    Safety,
-    Shrink,
-    Suggestion,
-    adding_beside,
-    rewriting,
-)
-from jupyter_memwatch.mistakes.checks.ending import deleting, safety_of_deleting
-from jupyter_memwatch.mistakes.checks.sharing import may_share, safety_of_consuming
+from jupyter_memwatch.mistakes.base import WHOLE, Diagnosis, Effect, Safety, Shrink, rewrite
+from jupyter_memwatch.mistakes.checks.sharing import may_share, safety_of_consuming, safety_of_deleting
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.mistakes.example import FLOATS, Example, large
 from jupyter_memwatch.mistakes.site import Site
@@ -28,9 +18,7 @@ from jupyter_memwatch.source.replace import as_operand, lines_after, replacing
 _VIEW = large(ARRAY, visible=8000, order="C")
 EXAMPLES = [
     Example("X = np.ones((n, 9))\ntop = X[:5]", "top = X[:5].copy()\ndel X", X=FLOATS, top=_VIEW),
-    Example(
-        "X = np.ones((n, 9))\ntop = X[:5]\nX[0] = 2", None, X=FLOATS, top=_VIEW
-    ),  # top would miss the write
+    Example("X = np.ones((n, 9))\ntop = X[:5]\nX[0] = 2", None, X=FLOATS, top=_VIEW),  # top would miss it
 ]
 
 
@@ -55,23 +43,13 @@ def check(site: Site) -> Iterator[Diagnosis]:
     if not _is_plain_rows(evidence, value, parent) or view.order != "C":
         safety = Safety.UNSURE  # a copy is laid out afresh, which can change a sum's last digit
     replacements = [replacing(statement, value, f"{as_operand(statement, value)}.copy()")]
-    if parent != name:
+    if ends := "" if parent == name else parent:
         replacements.append(lines_after(statement, f"del {parent}"))
         safety = max(safety, safety_of_deleting(evidence, parent, statement))
-    position = statement.position
-    suggestion = Suggestion(
-        kind="copy",
-        text=f"Copy the slice {name}, so that the rest of {parent} is freed",
-        safety=safety,
-        at=statement,
-        replacements=replacements,
-        effect=Effect(
-            releases=[] if parent == name else [(position + 1, parent)],
-            shrinks=[Shrink(position, name, {WHOLE: view.visible / view.bytes}, at_once=False)],
-        ),
-        claims=rewriting(statement) | (frozenset() if parent == name else deleting(parent, statement)),
-        needs=adding_beside(statement),
-    )
+    shrink = Shrink(statement.position, name, {WHOLE: view.visible / view.bytes}, at_once=False)
+    effect = Effect(releases=[(statement.position + 1, ends)] if ends else [], shrinks=[shrink])
+    text = f"Copy the slice {name}, so that the rest of {parent} is freed"
+    suggestion = rewrite(statement, "copy", text, safety, effect, *replacements, ends=ends)
     yield Diagnosis(f"{name} is a slice, and keeps all of {parent} alive.", [suggestion])
 
 

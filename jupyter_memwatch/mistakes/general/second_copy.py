@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 
 from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Suggestion
-from jupyter_memwatch.mistakes.checks.ending import deleting
 from jupyter_memwatch.mistakes.example import Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import Command
+from jupyter_memwatch.source.liveness import Ending
 from jupyter_memwatch.source.names import argument
 
 EXAMPLES = [
@@ -50,4 +50,4 @@ def _freeing(site: Site, data: ast.expr) -> Iterator[Suggestion]:
     is_rebound = any(name in site.evidence.flows[one.position].binds for one in onward)
     if is_finished and not is_rebound and site.peak and not site.peak.failed:
         text, action = f"Free {name} now, so that later cells have the room", Command("free", (name,))
-        yield Suggestion(text=text, at=statement, action=action, claims=deleting(name, statement))
+        yield Suggestion(text, statement, action=action, claims=frozenset([Ending(name, statement)]))

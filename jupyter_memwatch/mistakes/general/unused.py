@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, Suggestion, adding_beside
-from jupyter_memwatch.mistakes.checks.ending import deleting, may_end_early, safety_of_deleting
+from jupyter_memwatch.mistakes.checks.sharing import may_end_early, safety_of_deleting
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.mistakes.example import FLOATS, Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.steps import CONTAINERS, LARGE
-from jupyter_memwatch.source.liveness import Loop
+from jupyter_memwatch.source.liveness import Ending, Loop
 from jupyter_memwatch.source.names import calls_in, stored
 from jupyter_memwatch.source.replace import Replacement, lines_after, lines_before
 from jupyter_memwatch.source.script import Statement
@@ -40,16 +40,10 @@ def check(site: Site) -> Iterator[Diagnosis]:
         effect = _effect(evidence, name, last_use, position)
         if effect and may_end_early(evidence, name, last_use):
             where = f" in {getattr(last_use.scope.node, 'name', '')}()" if last_use.scope else ""
-            suggestion = Suggestion(
-                kind="del",
-                text=f"Delete {name} after its last use{where}",
-                safety=_safety(evidence, name, last_use, neighbour),
-                at=neighbour,
-                replacements=[replace(replacement, deletes=name)],
-                effect=effect,
-                claims=deleting(name, last_use),
-                needs=adding_beside(neighbour),
-            )
+            text, change = f"Delete {name} after its last use{where}", replace(replacement, deletes=name)
+            safety, claims = _safety(evidence, name, last_use, neighbour), frozenset([Ending(name, last_use)])
+            suggestion = Suggestion(text, neighbour, [change], safety, kind="del", effect=effect)
+            suggestion = replace(suggestion, claims=claims, needs=adding_beside(neighbour))
             yield Diagnosis(f"{name} stays in memory, though nothing reads it again.", [suggestion])
 
 
@@ -90,10 +84,8 @@ def _must_be_first(statement: Statement) -> bool:
 
 def _effect(evidence: Evidence, name: str, last_use: Statement, position: int) -> Effect | None:
     cuts = dict(_cuts(evidence, name, last_use)) if last_use.parent else {}
-    if last_use.scope:
-        return Effect(cuts=cuts) if cuts else None
     value = evidence.value_after(name, last_use) or evidence.value_before(name, last_use)
-    if value is None or value.bytes < LARGE:
+    if last_use.scope or value is None or value.bytes < LARGE:
         return Effect(cuts=cuts) if cuts else None
     is_rebound = evidence.is_bound_after(name, last_use)
     if not is_rebound and (not is_data(value) or _is_result(evidence, name, last_use)):
@@ -118,7 +110,5 @@ def _cuts(evidence: Evidence, name: str, last_use: Statement) -> Iterator[tuple[
 def _is_result(evidence: Evidence, name: str, last_use: Statement) -> bool:
     """Tell whether the last cells make it, and nothing else is made from it."""
     flow = evidence.flows[last_use.position]
-    is_ingredient = name not in flow.changes and (
-        flow.changes or calls_in(last_use.node, "fit", "partial_fit")
-    )
-    return not is_ingredient and name in evidence.made_last
+    makes_more = flow.changes or calls_in(last_use.node, "fit", "partial_fit")
+    return name in evidence.made_last and (name in flow.changes or not makes_more)

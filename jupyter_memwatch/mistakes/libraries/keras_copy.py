@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from jupyter_memwatch.libraries.keras.calls import COPIES
 from jupyter_memwatch.libraries.keras.feeding import arguments_of, through_batches
-from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, Suggestion, adding_beside, rewriting
+from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, rewrite
 from jupyter_memwatch.mistakes.evidence import PlacedStep
 from jupyter_memwatch.mistakes.example import FLOATS, Example, large
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
 from jupyter_memwatch.peaks.steps import ARRAY, FRAME, LARGE
 from jupyter_memwatch.source.liveness import root_name
-from jupyter_memwatch.source.names import called_name, surely_run
-from jupyter_memwatch.source.script import blocks_of
+from jupyter_memwatch.source.names import called_name
 
 _FITS, _ON_JAX = "keras.Model.fit", "keras.Model.fit keras.src.backend.jax.trainer.JAXTrainer.fit"
 EXAMPLES = [
@@ -35,28 +35,15 @@ EXAMPLES = [
 
 def check(site: Site) -> Iterator[Diagnosis]:
     line = site.statement
-    for call in surely_run(line.node) if site.peaks and line.is_editable and not blocks_of(line.node) else ():
+    for call in site.parts_at_peak():
         if not isinstance(call, ast.Call) or (data := arguments_of(call).get("x")) is None:
             continue
-        sizes = {placed: _copied(call, data, placed, values) for placed, values in site.peaks}
-        cuts = {
-            (one.index, "batches"): one.rise if one.step.ran_out else size
-            for one, size in sizes.items()
-            if size
-        }
+        sizes = [(placed, _copied(call, data, placed, values)) for placed, values in site.peaks]
+        cuts = {(at.index, "batches"): at.rise if at.step.ran_out else size for at, size in sizes if size}
         if cuts and (changes := through_batches(site.evidence.script, line, call)):
-            suggestion = Suggestion(
-                kind="batches",
-                text=f"Give {site.code(data)} to {called_name(call)}() a batch at a time",
-                safety=Safety.UNSURE,
-                at=line,
-                replacements=changes,
-                effect=Effect(cuts=cuts),
-                claims=rewriting(line),
-                needs=adding_beside(line),
-                may_slow=True,
-            )
-            yield Diagnosis("Keras copies its input before the first batch.", [suggestion])
+            text = f"Give {site.code(data)} to {called_name(call)}() a batch at a time"
+            edit = rewrite(line, "batches", text, Safety.UNSURE, Effect(cuts=cuts), *changes)
+            yield Diagnosis("Keras copies its input before the first batch.", [replace(edit, may_slow=True)])
 
 
 def _copied(call: ast.Call, node: ast.expr, placed: PlacedStep, values: Mapping[str, Value]) -> float:

@@ -34,31 +34,21 @@ def check(site: Site) -> Iterator[Diagnosis]:
     if site.live(data) is not None and not arrays_in(site.live(data), {}):
         return  # a data set, whose size is unknown
     rows = as_operand(site.statement, data)
-    chunk, loop = (
-        f"{site.code(model)}.predict_on_batch({rows}[i : i + 512])",
-        f"for i in range(0, len({rows}), 512)",
-    )
+    chunk = f"{site.code(model)}.predict_on_batch({rows}[i : i + 512])"
+    loop = f"for i in range(0, len({rows}), 512)"
     text, changes = "Loop over chunks of the output, and keep only what you need of each", []
     numpy = site.evidence.imports.alias("numpy", site.statement)
     if reduction := _reduction(site, call):
         text, (use, whole) = "Reduce each chunk as it comes", reduction
-        cell = site.statement.cell
-        each = (
-            cell.text[cell.start(use) : cell.start(whole)]
-            + chunk
-            + cell.text[cell.end(whole) : cell.end(use)]
-        )
+        each = site.statement.cell.code_with(use, whole, chunk)
         changes = [site.replace(use, f"{numpy or 'np'}.concatenate([{each} {loop}])")]
         changes += [] if numpy else [site.add_above("import numpy as np")]
-        changes += (
-            [] if whole is call else [site.replace(site.node, f"# {site.code(whole)} is no longer kept")]
-        )
+        if whole is not call:
+            changes.append(site.replace(site.node, f"# {site.code(whole)} is no longer kept"))
     elif site.assignment and site.assignment[1] is call:
         changes = [site.replace(call, f"({chunk} {loop})")]
-    cause = (
-        f"predict keeps every batch's output, and then joins them: {site.against_inputs()}. "
-        "A smaller batch size won't help."
-    )
+    cause = f"predict keeps every batch's output, and then joins them: {site.against_inputs()}."
+    cause += " A smaller batch size won't help."
     yield Diagnosis(cause, [site.suggest(text, *changes)], Blame.WASTE, kind="blowup")
 
 
@@ -69,10 +59,8 @@ def _reduction(site: Site, call: ast.Call) -> tuple[ast.Call, ast.expr] | None:
     mentions = [node for node in ast.walk(block) if isinstance(node, ast.Name) and node.id == name]
     for use in calls_in(block, "argmax", "max", "mean", "sum"):
         is_function = site.evidence.imports.meaning(use.func, site.statement).startswith("numpy.")
-        whole, axis = (
-            argument(use, 0) if is_function else receiver(use),
-            argument(use, int(is_function), "axis"),
-        )
+        whole = argument(use, 0) if is_function else receiver(use)
+        axis = argument(use, int(is_function), "axis")
         is_only_use = whole is call or (len(mentions) == 2 and whole in mentions and site.statement.ends_line)
         if whole and is_only_use and axis and ast.unparse(axis) in ("1", "-1"):
             return use, whole

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Effect, Safety, Shrink, Suggestion, rewriting
+from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Effect, Safety, Shrink, Suggestion, rewrite
 from jupyter_memwatch.mistakes.checks.categories import fit_for_categories
 from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
 from jupyter_memwatch.mistakes.example import TABLE, Example
@@ -64,49 +64,32 @@ def _narrowing(
     site: Site, placed: PlacedStep, frame: Value, value: ast.expr, chosen: Sequence[Column]
 ) -> Suggestion:
     statement, reader = site.statement, _reader(site.evidence, site.statement, value)
-    factors, dtypes = (
-        {part: _factor(frame.columns, chosen, part) for part in _LEFT},
-        _dtypes(chosen, statement),
-    )
+    factors = {part: _factor(frame.columns, chosen, part) for part in _LEFT}
+    dtypes = _dtypes(chosen, statement)
     effect = Effect(shrinks=[Shrink(statement.position, frame.name, factors, at_once=reader is not None)])
     if reader:
         changes = site.set_keywords(reader, dtype=dtypes)
     else:
         changes = [site.replace(value, f"{as_operand(statement, value)}.astype({dtypes})")]
         left = frame.bytes - sum(frame.parts.get(part, 0) * (1 - factors[part]) for part in _LEFT)
-        effect = replace(
-            effect, cuts={(placed.index, "astype"): min(0, placed.rise - frame.bytes - 2 * left)}
-        )
+        extra = min(0, placed.rise - frame.bytes - 2 * left)
+        effect = replace(effect, cuts={(placed.index, "astype"): extra})
     types = listing(sorted({one.narrower or "" for one in chosen}))
-    return Suggestion(
-        kind="dtype",
-        text=f"{'Read' if reader else 'Keep'} {len(chosen)} of the columns of {frame.name} as {types}",
-        safety=Safety.CHANGES_VALUES,
-        at=statement,
-        replacements=changes,
-        effect=effect,
-        claims=rewriting(statement),
-    )
+    text = f"{'Read' if reader else 'Keep'} {len(chosen)} of the columns of {frame.name} as {types}"
+    return rewrite(statement, "dtype", text, Safety.CHANGES_VALUES, effect, *changes)
 
 
 def _of_reading(site: Site, call: ast.Call, frame: Value | None, edits: list[Suggestion]) -> Diagnosis:
     """Explain a peak in read_csv. Categories need judgement where later code may treat them differently."""
-    fewer = site.suggest(
-        "Name the columns that you need in usecols, and give numbers a narrower type in dtype"
-    )
+    fewer = site.suggest("Name the columns that you need in usecols, and give numbers a narrower dtype")
     text, can_add_dtype = "Read repeated text as categories", not keyword(call, "dtype", "nrows")
     repeated = [one for one in frame.columns if one.narrower == "category"] if frame else []
-    if (
-        frame
-        and can_add_dtype
-        and frame.parts.get(TEXT, 0) * (1 - _factor(frame.columns, repeated, TEXT)) >= site.size / 8
-    ):
+    saving = frame.parts.get(TEXT, 0) * (1 - _factor(frame.columns, repeated, TEXT)) if frame else 0
+    if frame and can_add_dtype and saving >= site.size / 8:
         fit = _narrowable(site.evidence, site.statement, frame.name, frame)
         if not set(repeated) <= set(fit):
-            edits = [
-                site.suggest(text, *site.set_keywords(call, dtype=_dtypes(repeated, site.statement))),
-                *edits,
-            ]
+            typed = site.set_keywords(call, dtype=_dtypes(repeated, site.statement))
+            edits = [site.suggest(text, *typed), *edits]
         names = listing([repr(one.name) for one in repeated])
         cause = f"{names} hold few distinct texts, and each row stores its own."
         return Diagnosis(cause, [*edits, fewer], Blame.WASTE, kind="strings")
@@ -118,9 +101,8 @@ def _of_reading(site: Site, call: ast.Call, frame: Value | None, edits: list[Sug
         )
         typed = site.set_keywords(call, dtype='dict.fromkeys(repeated, "category")')
         edits = [site.suggest(f"{text}, if it has any", sampling, *typed)]
-    return Diagnosis(
-        "It reads the whole file at once, and stores any text row by row.", [*edits, fewer], Blame.COST
-    )
+    cause = "It reads the whole file at once, and stores any text row by row."
+    return Diagnosis(cause, [*edits, fewer], Blame.COST)
 
 
 def _can_sample(site: Site) -> bool:
@@ -145,9 +127,7 @@ def _narrowable(evidence: Evidence, statement: Statement, name: str, frame: Valu
     text = [one.name for one in columns if one.part == TEXT]
     every = {one.name for one in frame.columns}
     fit = fit_for_categories(evidence, statement, name, every, text) if text else set()
-    picks_float64 = evidence.script.mentions(_PICKS_BY_TYPE) and evidence.script.mentions(
-        r"float64|\bfloat\b"
-    )
+    picks_float64 = all(map(evidence.script.mentions, (_PICKS_BY_TYPE, r"float64|\bfloat\b")))
     return [one for one in columns if (one.name in fit if one.part == TEXT else not picks_float64)]
 
 

@@ -31,9 +31,8 @@ def check(site: Site) -> Iterator[Diagnosis]:
         cause += f" {listing([f'{one.label} has about {one.distinct:,.0f} values' for one in wide])}."
     if wide and not keyword(call, "columns"):
         name = site.code(data)
-        counts = ", ".join(
-            f"{one.label}: {name}[{one.label}].map({name}[{one.label}].value_counts())" for one in wide
-        )
+        labels = (one.label for one in wide)
+        counts = ", ".join(f"{key}: {name}[{key}].map({name}[{key}].value_counts())" for key in labels)
         text = "Encode such a column by how often each value occurs, or drop it"
         suggestions.insert(0, site.suggest(text, site.replace(data, f"{name}.assign(**{{{counts}}})")))
     yield Diagnosis(cause, suggestions, Blame.WASTE, kind="blowup")

@@ -47,10 +47,8 @@ def check(site: Site) -> Iterator[Diagnosis]:
     else:
         text = "Merge on a key that is unique on one side. This makes merge check"
         suggestions.append(site.suggest(text, *site.set_keywords(call, validate=_CHECK)))
-    cause = (
-        f"Both sides repeat the merge key, and each row is paired with every match: {site.against_inputs()}."
-    )
-    yield Diagnosis(cause, suggestions, Blame.WASTE, kind="blowup")
+    cause = "Both sides repeat the merge key, and each row is paired with every match"
+    yield Diagnosis(f"{cause}: {site.against_inputs()}.", suggestions, Blame.WASTE, kind="blowup")
 
 
 def _unique_key(left: Any, right: Any, key: ast.expr | None) -> list[object] | None:

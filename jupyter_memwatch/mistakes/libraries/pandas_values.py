@@ -5,14 +5,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, Suggestion, rewriting
+from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, rewrite
 from jupyter_memwatch.mistakes.example import TABLE, Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.peaks.steps import FRAME
 from jupyter_memwatch.source.liveness import root_name
-from jupyter_memwatch.source.names import surely_run
 from jupyter_memwatch.source.replace import as_operand, has_comment
-from jupyter_memwatch.source.script import blocks_of
 
 EXAMPLES = [
     Example("X = df.values.astype('float32')", "df.to_numpy(dtype='float32', copy=True)", df=TABLE),
@@ -24,7 +22,7 @@ _COPIES = 2  # of the frame, that the statement still makes: a selection of it, 
 
 def check(site: Site) -> Iterator[Diagnosis]:
     line = site.statement
-    for node in surely_run(line.node) if site.peaks and line.is_editable and not blocks_of(line.node) else ():
+    for node in site.parts_at_peak():
         match node:
             case ast.Call(ast.Attribute(ast.Attribute(frame, "values"), "astype"), [dtype], []):
                 name = root_name(frame)
@@ -37,15 +35,9 @@ def check(site: Site) -> Iterator[Diagnosis]:
         }
         if cuts and "float" in ast.unparse(dtype) and not has_comment(line, node):
             code = f"{as_operand(line, frame)}.to_numpy(dtype={site.code(dtype)}, copy=True)"
-            suggestion = Suggestion(
-                kind="to_numpy",
-                text=f"Convert {name} to an array in one step",
-                safety=Safety.UNSURE,  # its order in memory may differ, and so a sum's last digit
-                at=line,
-                replacements=[site.replace(node, code)],
-                effect=Effect(cuts=cuts),
-                claims=rewriting(line),
-            )
+            text, change = f"Convert {name} to an array in one step", site.replace(node, code)
+            # Its order in memory may differ, and so a sum's last digit.
+            suggestion = rewrite(line, "to_numpy", text, Safety.UNSURE, Effect(cuts=cuts), change)
             yield Diagnosis("`.values` makes one array, which `astype` then copies.", [suggestion])
 
 

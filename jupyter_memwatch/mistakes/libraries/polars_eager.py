@@ -19,13 +19,10 @@ EXAMPLES = [
 
 def check(site: Site) -> Iterator[Diagnosis]:
     if call := site.call("polars", "read_parquet", "read_csv", "read_ipc", "read_ndjson"):
-        text = (
-            "Scan it, so that only the rows and columns in use are read, and end each query with .collect()"
-        )
+        text = "Scan it, so that only the rows and columns in use are read. End each query with .collect()"
         lazy = site.suggest(text, site.replace(call.func, site.code(call.func).replace("read_", "scan_")))
-        yield Diagnosis(
-            f"It reads every row and column at once: {format_size(site.size)}.", [lazy], Blame.WASTE
-        )
+        cause = f"It reads every row and column at once: {format_size(site.size)}."
+        yield Diagnosis(cause, [lazy], Blame.WASTE)
     elif call := site.call("polars", "to_pandas"):
         text = "Select the columns that you need first, or share the memory"
         shared = site.suggest(text, *site.set_keywords(call, use_pyarrow_extension_array="True"))

@@ -21,9 +21,8 @@ EXAMPLES = [
 def check(site: Site) -> Iterator[Diagnosis]:
     if any(".OneHotEncoder." in name for name in site.calls) and site.is_blowup:
         encoders = (call for node in site.statement.cell.body for call in calls_in(node, "OneHotEncoder"))
-        changes = [
-            site.replace(value, "True") for call in encoders if (value := keyword(call, "sparse_output"))
-        ]
+        values = filter(None, (keyword(call, "sparse_output") for call in encoders))
+        changes = [site.replace(value, "True") for value in values]
         cause = f"One-hot encoding makes a column for each value, nearly all zeros: {site.against_inputs()}."
         suggestion = site.suggest("Give the encoder sparse_output=True", *changes)
         yield Diagnosis(cause, [suggestion], Blame.WASTE, kind="sparse")

@@ -6,17 +6,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jupyter_memwatch.mistakes.base import (
-    WHOLE,
-    Diagnosis,
-    Effect,
-    Safety,
-    Shrink,
-    Suggestion,
-    adding_beside,
-    rewriting,
-)
-from jupyter_memwatch.mistakes.checks.ending import deleting
+from jupyter_memwatch.mistakes.base import WHOLE, Diagnosis, Effect, Safety, Shrink, rewrite, rewriting
 from jupyter_memwatch.mistakes.checks.makers import DTYPE
 from jupyter_memwatch.mistakes.checks.origins import OPERATORS
 from jupyter_memwatch.mistakes.example import FLOATS, SIZE, Example, large
@@ -40,6 +30,9 @@ EXAMPLES = [
 ]
 
 
+_SPLITTER = "sklearn.model_selection.train_test_split"
+
+
 def check(site: Site) -> Iterator[Diagnosis]:
     evidence, statement, (name, value) = site.evidence, site.statement, site.assignment or ("", None)
     if value is None or statement.parent or (raw := _operand(value)) is value or "\n" in site.code(value):
@@ -47,28 +40,22 @@ def check(site: Site) -> Iterator[Diagnosis]:
     wide = evidence.value_after(name, statement)
     if not (wide and (share := _share(site, raw, wide)) and (found := _split(site, name, raw))):
         return
-    (split, parts), cell, suggestions = found, statement.cell, []
-    before, after = cell.text[cell.start(value) : cell.start(raw)], cell.text[cell.end(raw) : cell.end(value)]
+    (split, parts), suggestions = found, []
     unscaled = site.replace(value, as_value(statement, raw))
     if site.code(raw) == name and statement.starts_line and statement.ends_line:
         unscaled = site.replace(site.node, f"# {name} is scaled after the split")
-    as_written = [f"{part} = {before}{part}{after}" for part in parts]
+    as_written = [f"{part} = {statement.cell.code_with(value, raw, part)}" for part in parts]
     in_float32 = [line for part in parts for line in _in_float32(site, value, raw, part)]
     # The name would otherwise go on holding unscaled values, where the user expects scaled ones.
     ending = [] if name in parts else [f"del {name}"]
     for scaling in filter(None, (as_written, in_float32)):
         cast = scaling is in_float32
-        suggestion = Suggestion(
-            kind="scale-later",
-            text=f"Split {name} first, and then scale its parts" + (" to float32" if cast else ""),
-            safety=Safety.CHANGES_VALUES if cast else Safety.UNSURE,
-            at=statement,
-            replacements=[unscaled, lines_after(split, *ending, *scaling)],
-            effect=_effect(site, wide, split, parts if cast else [], share),
-            claims=rewriting(statement) | rewriting(split) | deleting(name, split),
-            needs=adding_beside(split),
-        )
-        suggestions.append(suggestion)
+        text = f"Split {name} first, and then scale its parts" + (" to float32" if cast else "")
+        safety = Safety.CHANGES_VALUES if cast else Safety.UNSURE
+        effect = _effect(site, wide, split, parts if cast else [], share)
+        changes = unscaled, lines_after(split, *ending, *scaling)
+        edit = rewrite(split, "scale-later", text, safety, effect, *changes, ends=name)
+        suggestions.append(replace(edit, at=statement, claims=edit.claims | rewriting(statement)))
     yield Diagnosis(f"{name} is copied by the split after it has been widened.", suggestions)
 
 
@@ -101,11 +88,8 @@ def _share(site: Site, raw: ast.expr, wide: Value) -> float:
     placed = site.evidence.own_step(site.statement)
     if placed is None or placed.step.ran_out or wide.type != ARRAY or wide.bytes < LARGE:
         return 0
-    share = (
-        max(1 / 8, placed.rise / wide.bytes - 1)
-        if called_name(raw) in ("array", "stack", "load", "concatenate")
-        else 1
-    )
+    is_made_here = called_name(raw) in ("array", "stack", "load", "concatenate")
+    share = max(1 / 8, placed.rise / wide.bytes - 1) if is_made_here else 1
     if isinstance(raw, ast.Name) and (narrow := site.evidence.value_before(raw.id, site.statement)):
         share = narrow.visible / wide.bytes if narrow.type == ARRAY else 1
     return share if share <= 0.5 else 0
@@ -116,22 +100,16 @@ def _split(site: Site, name: str, raw: ast.expr) -> tuple[Statement, list[str]] 
     evidence, watched = site.evidence, {name, getattr(raw, "id", name), EVERY_NAME}
     for later in evidence.script.onward_from(site.statement):
         flow = evidence.flows[later.position]
-        if (
-            later is site.statement
-            or not watched & (flow.reads | flow.binds)
-            or _reads_only_shape(later, watched)
-        ):
+        is_used = watched & (flow.reads | flow.binds) and not _reads_only_shape(later, watched)
+        if later is site.statement or not is_used:
             continue
         match later.node:
             case ast.Assign([ast.Tuple([ast.Name(id=first), ast.Name(id=second), *_])], ast.Call() as call):
                 mentions = [one for one in ast.walk(call) if isinstance(one, ast.Name) and one.id == name]
-                is_split = (
-                    evidence.imports.meaning(call.func, later) == "sklearn.model_selection.train_test_split"
-                )
+                is_split = evidence.imports.meaning(call.func, later) == _SPLITTER
                 if name in (first, second):  # a rerun of the split's cell alone would scale it twice
-                    is_finished = later.cell is site.statement.cell and not evidence.liveness.is_pinned(
-                        name, later
-                    )
+                    is_pinned = evidence.liveness.is_pinned(name, later)
+                    is_finished = later.cell is site.statement.cell and not is_pinned
                 else:
                     is_finished = name not in flow.binds and not evidence.liveness.is_live_after(name, later)
                 is_only_use = mentions and mentions == call.args[:1] and is_finished and first != second

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from jupyter_memwatch.mistakes.base import Diagnosis, Effect, Safety, Suggestion, adding_beside
@@ -25,16 +26,11 @@ def check(site: Site) -> Iterator[Diagnosis]:
         joblib = site.evidence.imports.alias("joblib", site.statement)
         lines = [] if joblib else ["import joblib"]
         lines.append(f'{joblib or "joblib"}.parallel_config("threading")  # for n_jobs, from here on')
-        suggestion = Suggestion(
-            kind="threads",
-            text="Run n_jobs in threads, which share the kernel's memory",
-            safety=Safety.UNSURE,  # threads also share numpy's global random state
-            at=site.statement,
-            replacements=[site.add_above(*lines)],
-            effect=Effect(no_workers_from=placed.index),
-            needs=adding_beside(site.statement),
-            may_slow=True,
-        )
+        text = "Run n_jobs in threads, which share the kernel's memory"
+        effect, change = Effect(no_workers_from=placed.index), site.add_above(*lines)
+        # Threads also share numpy's global random state.
+        edit = Suggestion(text, site.statement, [change], Safety.UNSURE, kind="threads", effect=effect)
+        suggestion = replace(edit, needs=adding_beside(site.statement), may_slow=True)
         yield Diagnosis(f"Worker processes took {format_size(placed.step.workers)}.", [suggestion])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from jupyter_memwatch.mistakes.base import (
@@ -15,6 +16,7 @@ from jupyter_memwatch.mistakes.base import (
     Shrink,
     Suggestion,
     adding_beside,
+    rewrite,
     rewriting,
 )
 from jupyter_memwatch.mistakes.checks.gradients import Gradients
@@ -84,21 +86,11 @@ def _no_grad(evidence: Evidence, unit: Statement, graphs: dict[PlacedStep, float
     can_switch = unit.starts_line and unit.is_editable and not evidence.script.mentions(_SKIPS_PADDING)
     if not (torch and can_switch and (changes := _switched_off(unit, torch))):
         return None
-    inside = (
-        ()
-        if isinstance(unit.node, Function)
-        else (one for one in unit.cell.statements if unit in one.ancestors)
-    )
-    return Suggestion(
-        kind="no_grad",
-        text=f"Run {_title(unit)} under torch.no_grad()",
-        safety=Safety.UNSURE,
-        at=unit,
-        replacements=changes,
-        effect=_effect(evidence, graphs),
-        claims=rewriting(unit).union(*(adding_beside(one) | rewriting(one) for one in inside)),
-        needs=adding_beside(unit),
-    )
+    inside = [one for one in unit.cell.statements if unit in one.ancestors]
+    inside = [] if isinstance(unit.node, Function) else inside
+    text = f"Run {_title(unit)} under torch.no_grad()"
+    edit = rewrite(unit, "no_grad", text, Safety.UNSURE, _effect(graphs), *changes)
+    return replace(edit, claims=edit.claims.union(*map(adding_beside, inside), *map(rewriting, inside)))
 
 
 def _suspects(evidence: Evidence) -> Iterator[tuple[PlacedStep, Statement, float]]:
@@ -106,19 +98,17 @@ def _suspects(evidence: Evidence) -> Iterator[tuple[PlacedStep, Statement, float
     for placed in evidence.steps:
         for name, value in placed.after.values.items():
             old = placed.before.values.get(name)
-            graph = value.parts.get(GRAPH, 0) - (old.parts.get(GRAPH, 0) if old else 0)
+            graph = value.graph_bytes - (old.graph_bytes if old else 0)
             for top in placed.statements if graph >= LARGE else ():
                 yield from ((placed, one, graph) for one in _changing(evidence, top, name))
         if any(_is_switched_off(line) for line, _ in placed.stack):
             continue
-        graph = max(
-            (value.parts.get(GRAPH, 0) for _, values in placed.stack for value in values.values()), default=0
-        )
+        graph = max((value.graph_bytes for _, values in placed.stack for value in values.values()), default=0)
         is_forward = placed.step.call.startswith("torch.nn") and placed.rise >= LARGE
         for line, values in placed.stack if graph >= LARGE or is_forward else ():
             yield placed, line, graph
             for name, value in values.items():
-                if line.scope and value.parts.get(GRAPH, 0) >= LARGE:
+                if line.scope and value.graph_bytes >= LARGE:
                     yield from ((placed, one, graph) for one in _changing(evidence, line.scope, name))
 
 
@@ -132,11 +122,7 @@ def _changing(evidence: Evidence, outer: Statement, name: str) -> Iterator[State
 
 def _is_switched_off(statement: Statement) -> bool:
     around = (one.node for one in (statement, *statement.ancestors))
-    headers = (
-        part
-        for node in around
-        for part in (*getattr(node, "items", ()), *getattr(node, "decorator_list", ()))
-    )
+    headers = (at for one in around for key in ("items", "decorator_list") for at in getattr(one, key, ()))
     return any(word in ast.unparse(part) for part in headers for word in ("no_grad", "inference_mode"))
 
 
@@ -161,24 +147,15 @@ def _title(unit: Statement) -> str:
     return "the loop" if blocks_of(unit.node) or not names else f"the line that makes {names[0]}"
 
 
-def _effect(evidence: Evidence, graphs: dict[PlacedStep, float], only: str | None = None) -> Effect:
+def _effect(graphs: dict[PlacedStep, float], only: str | None = None) -> Effect:
     shrinks, scales = [], {}
     for placed, graph in graphs.items():
-        names = {name for one in placed.statements for name in evidence.flows[one.position].changes}
-        kept = [
-            name
-            for name in names & placed.after.values.keys()
-            if placed.after.values[name].parts.get(GRAPH, 0) >= LARGE
-        ]
-        shrinks += [
-            Shrink(placed.statements[-1].position, name, {GRAPH: 0.0})
-            for name in kept
-            if only in (None, name)
-        ]
+        values, position = placed.after.values, placed.statements[-1].position
+        kept = [name for name in placed.changes & values.keys() if values[name].graph_bytes >= LARGE]
+        shrinks += [Shrink(position, name, {GRAPH: 0.0}) for name in kept if only in (None, name)]
         if not kept or placed.step.ran_out:
-            scales[placed.index, "graph"] = (
-                max(0.05, 1 - graph / max(placed.step.rise, 1)) if graph else _ONE_PASS
-            )
+            left = max(0.05, 1 - graph / max(placed.step.rise, 1))
+            scales[placed.index, "graph"] = left if graph else _ONE_PASS
     return Effect(shrinks=shrinks, scales=scales, may_stay=_SPLINTERED * max(graphs.values()))
 
 
@@ -193,19 +170,12 @@ def _detach(
             pass
         case _:
             return None
-    holders = [
-        values[name] for values in (placed.after.values, *(one for _, one in placed.stack)) if name in values
-    ]
-    if not any(_TENSOR in (one.type, one.item_type) and one.parts.get(GRAPH) for one in holders):
+    scopes = (placed.after.values, *(values for _, values in placed.stack))
+    holders = [values[name] for values in scopes if name in values]
+    if not any(_TENSOR in (one.type, one.item_type) and one.graph_bytes for one in holders):
         return None
     if not statement.is_editable or gradients.reach_backward({name}, statement):
         return None
-    return Suggestion(
-        kind="detach",
-        text=f"Detach what {name} keeps",
-        safety=Safety.UNSURE,
-        at=statement,
-        replacements=[replacing(statement, kept, f"{as_operand(statement, kept)}.detach()")],
-        effect=_effect(evidence, {placed: max(one.parts.get(GRAPH, 0) for one in holders)}, only=name),
-        claims=rewriting(statement),
-    )
+    effect = _effect({placed: max(one.graph_bytes for one in holders)}, only=name)
+    change = replacing(statement, kept, f"{as_operand(statement, kept)}.detach()")
+    return rewrite(statement, "detach", f"Detach what {name} keeps", Safety.UNSURE, effect, change)

@@ -45,9 +45,8 @@ def check(site: Site) -> Iterator[Diagnosis]:
 def _chunked(site: Site, assignment: ast.Assign, opening: ast.Call) -> Iterator[Replacement]:
     chunks, data = '"auto"', site.live(assignment.targets[0])
     if safe.package_of(type(data)) == "xarray" and data.sizes:
-        largest = (
-            max(data.variables.values(), key=lambda one: one.size) if hasattr(data, "variables") else data
-        )
+        variables = data.variables.values() if hasattr(data, "variables") else [data]
+        largest = max(variables, key=lambda one: one.size)
         chunks = repr({largest.dims[0]: max(1, largest.shape[0] * _CHUNK_VALUES // largest.size)})
     load = next((call for call in calls_in(assignment, "load") if receiver(call) is opening), opening)
     lazy = site.code(opening.func).replace("load_dataset", "open_dataset")

@@ -18,7 +18,7 @@ from jupyter_memwatch.heap.idle import Usage, read_usage
 from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.walk import MEASURED
 from jupyter_memwatch.libraries.arrow import read_arrow_pool
-from jupyter_memwatch.libraries.pools import has_own_pool
+from jupyter_memwatch.libraries.base import has_own_pool
 from jupyter_memwatch.model import Account
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.rules.account.estimates import Estimates, owners_of
@@ -26,6 +26,8 @@ from jupyter_memwatch.rules.account.moves import Move, Moves
 from jupyter_memwatch.rules.reach import reach
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.variables import Variables
+
+Namespace = Mapping[str, Any]
 
 _PER_MODULE = 150_000  # bytes; the large frameworks take about half of this for each module
 _LEAST_ESTIMATE = 2**22  # less may be an error of the other figures
@@ -58,13 +60,7 @@ class Accountant:
         libraries = min(rss - file_backed - variables, self._libraries)
         left = rss - file_backed - variables - libraries
         allocators = min(left, self._idle + self._pools)
-        return Account(
-            variables=variables,
-            libraries=libraries,
-            allocators=allocators,
-            file_backed=file_backed,
-            unexplained=left - allocators,
-        )
+        return Account(variables, libraries, allocators, file_backed, unexplained=left - allocators)
 
     def read(self, cell_seconds: float | None) -> Usage | None:
         """Read the allocators, unless the cell shouldn't wait. Call before the walk, which takes memory."""
@@ -79,9 +75,7 @@ class Accountant:
         self._reading_cost = clock.thread_time() - started
         return usage
 
-    def settle(
-        self, usage: Usage | None, scan: Scan, variables: Variables, namespace: Mapping[str, Any]
-    ) -> bool:
+    def settle(self, usage: Usage | None, scan: Scan, variables: Variables, namespace: Namespace) -> bool:
         """Return whether an estimate has changed, so that the variables must be sized again."""
         unread = {one.name for one in variables.listed} - scan.read_in_full
         self.estimates.forget_the_gone(scan.heap.graph, unread)
@@ -103,7 +97,7 @@ class Accountant:
         if change >= 0:
             to_pool = min(change, max(0, self._pooled_data - pooled_data))
             self._pools += to_pool
-            self._share_out(change - to_pool, moves, kept, scan, namespace)
+            self._allot(change - to_pool, moves, kept, scan, namespace)
         elif not missed:
             self._take_back(-change, moves, usage, sizes)
         self._unexplained = max(0, self._left_over(usage))
@@ -114,7 +108,7 @@ class Accountant:
         """With the new estimates in them."""
         self._sizes = {one.name: one.bytes for one in variables.listed}
 
-    def _has_filled_an_object(self, scan: Scan, namespace: Mapping[str, Any]) -> bool:
+    def _has_filled_an_object(self, scan: Scan, namespace: Namespace) -> bool:
         moves = self.moves.of_latest_cell(least=scan.min_bytes)
         return any(owners_of(move, scan.heap.graph, namespace) for move in moves)
 
@@ -132,9 +126,7 @@ class Accountant:
             self._libraries = min(unseen, max(self._libraries, usage.small_objects - int(found.objects)))
         self._unexplained = unseen - self._libraries
 
-    def _share_out(
-        self, rise: int, moves: list[Move], kept: list[int], scan: Scan, namespace: Mapping[str, Any]
-    ) -> None:
+    def _allot(self, rise: int, moves: list[Move], kept: list[int], scan: Scan, namespace: Namespace) -> None:
         for move, size in zip(moves, kept, strict=True):
             if move.is_import:
                 self._libraries += min(rise, size)
@@ -179,16 +171,12 @@ def _missed(scan: Scan, variables: Variables, unread: set[str]) -> int:
     if not unread:
         return 0
     ownership = scan.heap.ownership
-    found = {
-        root.label: ownership.reached(bit) for root, bit in ownership.bits.items() if root.label in unread
-    }
+    found = {at.label: ownership.reached(bit) for at, bit in ownership.bits.items() if at.label in unread}
     seen = {name: int(tally.ram + tally.shared) for name, tally in found.items()}
     return sum(max(0, one.bytes - seen.get(one.name, 0)) for one in variables.listed if one.name in unread)
 
 
-def _less_what_was_walked(
-    moves: list[Move], sizes: Mapping[str, int], before: Mapping[str, int]
-) -> list[int]:
+def _less_what_was_walked(moves: list[Move], sizes: dict[str, int], before: dict[str, int]) -> list[int]:
     """What each statement kept that the growth of its variables doesn't explain."""
     growth = {name: sizes.get(name, 0) - before.get(name, 0) for name in {*sizes, *before}}
     # What a statement replaced was freed, so the new value took that much more than the statement kept.
@@ -202,7 +190,7 @@ def _less_what_was_walked(
     return [max(0, size) for size in kept]
 
 
-def _uses_a_pool(move: Move, namespace: Mapping[str, Any]) -> bool:
+def _uses_a_pool(move: Move, namespace: Namespace) -> bool:
     used = reach(move.reads | move.binds, namespace)
     return any(has_own_pool(package) for name in used for package in _packages(namespace[name]))
 

@@ -10,7 +10,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.native import opaque_objects
 from jupyter_memwatch.heap.nodes import Node
 from jupyter_memwatch.heap.walk import Graph
-from jupyter_memwatch.libraries.pools import has_own_pool
+from jupyter_memwatch.libraries.base import has_own_pool
 from jupyter_memwatch.rules.account.moves import Move
 from jupyter_memwatch.rules.reach import reach
 
@@ -38,15 +38,13 @@ class Estimates:
 
     def forget_the_gone(self, graph: Graph, unread: Collection[str]) -> None:
         """`unread` are the variables that the walk didn't finish, which may still hold theirs."""
-        alive = {}
+        alive = set()
         for node, estimate in self._found(graph):
             while node.finder:
                 node = node.finder
             estimate.variable = node.roots[0].label if node.roots else estimate.variable
-            alive[id(estimate)] = estimate
-        self._by_id = {
-            key: one for key, one in self._by_id.items() if id(one) in alive or one.variable in unread
-        }
+            alive.add(id(estimate))
+        self._by_id = {key: at for key, at in self._by_id.items() if id(at) in alive or at.variable in unread}
 
     def grow(self, owners: Mapping[Node, str], size: int) -> None:
         """In a list that a loop adds to, the memory is the newcomers'."""

@@ -55,15 +55,10 @@ class Moves:
         modules, self._modules = self._modules, len(sys.modules)
         self.largest_in_cell = max(self.largest_in_cell, abs(kept))
         if (abs(kept) >= NOISE or step.seconds >= _SLOW) and (parts := self._parts(step.line)):
-            move = Move(
-                cell=self._source,
-                source=" ".join(part.excerpt for part in parts),
-                reads={name for part in parts for name in part.reads},
-                binds={root_name(path) for part in parts for path in part.binds},
-                kept=kept,
-                new_modules=self._modules - modules,
-            )
-            self.pending.append(move)
+            source = " ".join(part.excerpt for part in parts)
+            reads = {name for part in parts for name in part.reads}
+            binds = {root_name(path) for part in parts for path in part.binds}
+            self.pending.append(Move(self._source, source, reads, binds, kept, self._modules - modules))
 
     def take(self) -> list[Move]:
         moves = list(self.pending)

@@ -118,13 +118,9 @@ class Growth(Rule):
             if concluded := _conclude(facts, series, rise, self._sizes_before, failed=source in fatal):
                 finding, holds = concluded
                 self._concluded[source, bool(finding.names)] = finding
-                yield Claim(
-                    finding,
-                    until_rerun(cell, partial(self._is_latest, finding, holds)),
-                    about=rise_in(cell),
-                    is_unfinished=cell.status != "ok",
-                    covers=frozenset([f"workers in {cell.serial}"] if source == WORKERS else []),
-                )
+                holds = until_rerun(cell, partial(self._is_latest, finding, holds))
+                covers = frozenset([f"workers in {cell.serial}"] if source == WORKERS else [])
+                yield Claim(finding, holds, rise_in(cell), covers, is_unfinished=cell.status != "ok")
 
     def _before_failure(self, facts: Facts, cell: Cell) -> dict[str, tuple[Series, Rise]]:
         """Return the rises that were under way as the cell failed. Readings after the failure are level."""
@@ -170,7 +166,7 @@ class Growth(Rule):
         may_matter = trains or is_short(samples[-1].available, levels.get(WORKERS, 0), has_lasted=True)
         if may_matter and levels.pop(WORKERS, 0) >= facts.min_bytes:
             levels |= self._series.workers.read(len(series.points.get(WORKERS, ())))
-        return self._series.add(series, facts, levels, samples[-1].t)
+        return self._series.add(series, facts, levels, samples[-1].t, None)
 
     def _report(self, facts: Facts) -> list[Claim]:
         found = {}

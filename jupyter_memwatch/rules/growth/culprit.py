@@ -84,15 +84,9 @@ def find_culprit(facts: Facts, source: str, risen: int, sizes_before: Mapping[in
     if parts and (nearer := next((one for one in growths if one[0].name == parts[0].name.variable), None)):
         variable, grown = nearer
     is_whole = [part.name for part in parts] == [Name(variable.name)]
-    return Culprit(
-        variable=variable.name,
-        source=source,
-        size=_held_in(variable, source),
-        grown=grown,
-        parts=parts,
-        is_data=variable.name in facts.variables.large_data and (is_whole or _is_made_whole(variable)),
-        reclaimable=variable.reclaimable if source == RAM else None,
-    )
+    is_data = variable.name in facts.variables.large_data and (is_whole or _is_made_whole(variable))
+    reclaimable = variable.reclaimable if source == RAM else None
+    return Culprit(variable.name, source, _held_in(variable, source), grown, parts, is_data, reclaimable)
 
 
 def _growths(facts: Facts, source: str) -> Iterator[tuple[Variable, int]]:

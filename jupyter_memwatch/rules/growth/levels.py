@@ -34,9 +34,8 @@ def floors(samples: Sequence[Sample]) -> dict[str, int]:
     lowest: dict[str, int] = {}
     for sample in samples:
         vram = {uuid: now.process if now.live is None else now.live for uuid, now in sample.gpus.items()}
-        for source, level in _known(
-            {RAM: sample.rss - (sample.file or 0), WORKERS: sample.children, **vram}
-        ).items():
+        levels = _known({RAM: sample.rss - (sample.file or 0), WORKERS: sample.children, **vram})
+        for source, level in levels.items():
             lowest[source] = min(level, lowest.get(source, level))
     return lowest
 
@@ -52,10 +51,8 @@ class Allocated:
         if now < self._due:
             return None
         malloc = read_malloc()
-        self._due = (
-            max(self._due, now - _MALLOC_CREDIT / _MALLOC_SHARE)
-            + (clock.thread_time() - started) / _MALLOC_SHARE
-        )
+        cost = clock.thread_time() - started
+        self._due = max(self._due, now - _MALLOC_CREDIT / _MALLOC_SHARE) + cost / _MALLOC_SHARE
         return malloc.in_use + malloc.mapped if malloc else None
 
 

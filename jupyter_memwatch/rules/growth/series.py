@@ -51,12 +51,7 @@ class CellSeries:
         self.by_unit[unit] = series
 
     def add(
-        self,
-        series: Series,
-        facts: Facts,
-        levels: Mapping[str, int],
-        step: float,
-        allocated: int | None = None,
+        self, series: Series, facts: Facts, levels: Mapping[str, int], step: float, allocated: int | None
     ) -> bool:
         """Add a reading, and return whether a rise has begun or ended."""
         series.steps += 1
@@ -72,9 +67,8 @@ class CellSeries:
             if trend and known:
                 series.rises[source] = replace(known, trend=trend)
             elif trend:
-                series.rises[source] = Rise(
-                    source, _label(facts, source), series.unit, trend, facts.running_origin()
-                )
+                label, origin = _label(facts, source), facts.running_origin()
+                series.rises[source] = Rise(source, label, series.unit, trend, origin)
             if known and source == WORKERS:
                 # They end with each epoch, which hides the rise. The next ones may have caught up by now.
                 fell = level < points[-2].level - known.trend.grown / 2

@@ -62,9 +62,8 @@ def _climb(points: Sequence[Point], least: int) -> Trend | None:
         slope = min(slope, (slopes[-2] + slopes[-1]) / 2)  # warm-up adds to the early ones
         seconds = max(window[-1].t - first.t, 1e-6)
         steps = window[-1].step - first.step
-        return Trend(
-            slope, slope * steps / seconds, min(round(slope * steps), window[-1].level - first.level), seconds
-        )
+        grown = min(round(slope * steps), window[-1].level - first.level)
+        return Trend(slope, slope * steps / seconds, grown, seconds)
     return None
 
 

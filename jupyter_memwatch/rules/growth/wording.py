@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from jupyter_memwatch.model import Command, Finding, Origin, Remedy
-from jupyter_memwatch.rules.base import DELETE, offer
+from jupyter_memwatch.rules.base import DELETE, card, offer
 from jupyter_memwatch.rules.growth.culprit import Culprit
 from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
 from jupyter_memwatch.rules.growth.trend import Trend
@@ -51,10 +51,8 @@ def rising(rise: Rise, headroom: int | None) -> Finding:
     if headroom is not None:
         seconds, steps = headroom / trend.per_second, int(headroom / trend.per_step)
         epochs = f", or {steps:,} more {rise.unit.plural}" if rise.unit.plural else ""
-        message += (
-            f" At this rate the {format_size(headroom)} that is left lasts about "
-            f"{format_duration(seconds)}{epochs}."
-        )
+        lasts = f"lasts about {format_duration(seconds)}{epochs}"
+        message += f" At this rate the {format_size(headroom)} that is left {lasts}."
         is_urgent = seconds < _SOON
     remedies = (_INTERRUPT, _GUARD) if rise.source in (RAM, WORKERS) else (_INTERRUPT,)  # the guard reads RAM
     finding = _finding(rise, message, remedies)
@@ -78,14 +76,8 @@ def rose(rise: Rise, remedies: list[Remedy]) -> Finding:
 
 
 def _finding(rise: Rise, message: str, remedies: Iterable[Remedy]) -> Finding:
-    return Finding(
-        id=f"growth:{rise.source}:{rise.origin.execution_count if rise.origin else ''}",
-        kind="growth",
-        message=message,
-        origin=rise.origin,
-        remedies=tuple(remedies),
-        gain=rise.trend.grown,
-    )
+    key = f"growth:{rise.source}:{rise.origin.execution_count if rise.origin else ''}"
+    return card(key, message, *remedies, origin=rise.origin, gain=rise.trend.grown)
 
 
 def worker_remedies(strings: str | None) -> list[Remedy]:
@@ -108,20 +100,16 @@ def leak_remedies(shuffled: tuple[str, int] | None) -> list[Remedy]:
 
 
 def _keep_less(culprit: Culprit) -> Iterator[Remedy]:
-    text = (
-        f"Keep less in {listing(culprit.names)}: a number rather than an array, the last few only, "
-        "or files on disk."
-    )
+    less = "a number rather than an array, the last few only, or files on disk"
+    text = f"Keep less in {listing(culprit.names)}: {less}."
     code = "\n".join(f"{part.name}.clear()" for part in culprit.parts if part.items)
     if code:
         text += " Or run this now, and wherever the items have been used, such as at the end of each epoch:"
     yield Remedy(text, code or None)
     for part in culprit.parts:
         if part.graphs > 1:
-            yield Remedy(
-                f"{part.name} keeps the autograd graph of each step. Add up loss.item() instead. For now:",
-                f"{part.name} = {part.name}.detach()",
-            )
+            text = f"{part.name} keeps the autograd graph of each step. Add up loss.item() instead. For now:"
+            yield Remedy(text, f"{part.name} = {part.name}.detach()")
 
 
 def _shrink_buffer(name: str, size: int) -> Remedy:

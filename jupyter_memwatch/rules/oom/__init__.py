@@ -12,7 +12,6 @@ from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.probes.neighbours import largest
 from jupyter_memwatch.rules.base import Claim, Rule, for_a_while, origin_of, peak_in, rise_in
-from jupyter_memwatch.rules.copy_remedies import copy_remedies
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.oom.wording import Scene, explain
 from jupyter_memwatch.rules.others import others_in_ram
@@ -68,24 +67,20 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         functions=frozenset(frame.f_code.co_name for frame, _ in trace),
         call=call,
         in_batches=facts.run_cut_short,
-        copy_remedies=copy_remedies(facts, call) if call and call.arrays else (),
+        copy_remedies=facts.copy_remedies(call) if call and call.arrays else (),
         room_remedies=tuple(_make_room(facts, missing=(shortage.size or 0) - (ram.available or 0))),
     )
 
 
 def _make_room(facts: Facts, missing: int) -> Iterator[Remedy]:
     """Only fixes that would go through, and that could make up for what was `missing`."""
-    data = [
-        one
-        for one in facts.variables.listed
-        if one.name in facts.variables.large_data and one.bytes >= missing
-    ][:_MAX_PRICED]
+    large = (one for one in facts.variables.listed if one.name in facts.variables.large_data)
+    data = [one for one in large if one.bytes >= missing][:_MAX_PRICED]
     for variable in data:
         if (price := facts.price("float32", variable.name)).is_possible and variable.bytes >= 2 * missing:
             gain = format_size(price.gain or variable.bytes // 2)
-            yield Command("float32", (variable.name,)).remedy(
-                f"{variable.name} is float64. As float32 it would give back {gain}."
-            )
+            text = f"{variable.name} is float64. As float32 it would give back {gain}."
+            yield Command("float32", (variable.name,)).remedy(text)
             break
     if name := next((one.name for one in data if facts.price("spill", one.name).is_possible), None):
         yield Command("spill", (name,)).remedy(f"Or move {name} to disk, from where it is read as needed.")

@@ -12,6 +12,7 @@ from jupyter_memwatch.mistakes.base import Blame
 from jupyter_memwatch.model import Command, Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
 from jupyter_memwatch.plan.cards import Explanation
 from jupyter_memwatch.probes.neighbours import Neighbour
+from jupyter_memwatch.rules.base import card
 from jupyter_memwatch.rules.others import describe_others, remedy_for_others
 from jupyter_memwatch.text import format_size, listing
 from jupyter_memwatch.training.calls import FREE_FAILED_STEP, Call, describe_arrays
@@ -82,10 +83,8 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
         message, remedies = _SHARED_MEMORY, list(_SHARED_MEMORY_REMEDIES)
     else:
         if scene.explanation and scene.explanation.diagnosis.blame is Blame.WASTE:
-            cause, remedies = (
-                scene.explanation.diagnosis.cause,
-                [*scene.explanation.remedies, _DROP_TRACEBACK],
-            )
+            cause = scene.explanation.diagnosis.cause
+            remedies = [*scene.explanation.remedies, _DROP_TRACEBACK]
         elif shortage.limit and not far:
             cause, remedy = _OTHER_LIMITS[shortage.limit]
             remedies, free = [remedy], None  # what is free would only mislead
@@ -99,15 +98,7 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
         message = " ".join(filter(None, [_headline(shortage, gpu, total, free), cause, rest]))
         message += f"\n{scene.place}" if scene.place else ""
         names = tuple(holders)
-    return Finding(
-        id="oom",
-        kind="oom",
-        names=names,
-        message=message,
-        origin=scene.origin,
-        remedies=tuple(remedies),
-        urgent=True,
-    )
+    return card("oom", message, *remedies, names=names, origin=scene.origin, urgent=True)
 
 
 def _gpu_of(shortage: Shortage, scene: Scene) -> Gpu | None:
@@ -145,10 +136,8 @@ def _headline(shortage: Shortage, gpu: Gpu | None, total: int | None, free: int 
 
 def _wrong_shape(shortage: Shortage, total: int | None) -> str:
     times = f"{shortage.size / total:,.0f} times all that there is" if shortage.size and total else None
-    return (
-        f"That is {times or 'more than any machine has'}, so a shape is most likely wrong; "
-        "freeing memory won't help."
-    )
+    times = times or "more than any machine has"
+    return f"That is {times}, so a shape is most likely wrong; freeing memory won't help."
 
 
 def _likely_mistake(shortage: Shortage, scene: Scene) -> Remedy:
@@ -192,11 +181,9 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
 
     slicing = call is None and "from_tensor_slices" in scene.functions
     if shortage.whole_input or slicing or (call and _was_copying(shortage, scene, call)):
-        verb = "sending" if on_gpu else "copying"
         whole = f"all of {describe_arrays(call.inputs)}" if call and call.arrays else "a whole array"
-        causes.append(
-            f"It was {verb} {whole}{' to the GPU' if on_gpu else ''}, so a smaller batch size won't help."
-        )
+        doing = f"sending {whole} to the GPU" if on_gpu else f"copying {whole}"
+        causes.append(f"It was {doing}, so a smaller batch size won't help.")
         remedies += scene.copy_remedies or [_FEED_BATCHES]
     elif call:
         remedies += call.step_remedies(shortage, free, scene.gpus, gpu)
@@ -212,9 +199,8 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
     else:
         causes.append(scene.explanation.diagnosis.cause if scene.explanation else "")
         if shortage.dtype == "float64" and shortage.size:
-            remedies.append(
-                Remedy(f"As float32 it would take {format_size(shortage.size // 2)}: cast before this line.")
-            )
+            half = format_size(shortage.size // 2)
+            remedies.append(Remedy(f"As float32 it would take {half}: cast before this line."))
         remedies.append(_CHUNKS)
 
     if not on_gpu:
@@ -227,10 +213,8 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
 
 
 def _was_copying(shortage: Shortage, scene: Scene, call: Call) -> bool:
-    if (
-        not call.copy_bytes
-        or (shortage.size or 0) > 2 * sum(array.bytes for array in call.inputs) + call.copy_bytes
-    ):
+    most = 2 * sum(array.bytes for array in call.inputs) + call.copy_bytes
+    if not call.copy_bytes or (shortage.size or 0) > most:
         return False
     if shortage.shape:  # the copy has about as many rows as the data, which no weight or activation has
         rows = [array.rows for array in call.inputs if array.rows > (call.batch_size or 0)]
@@ -253,13 +237,6 @@ def _rest(shortage: Shortage, scene: Scene, gpu: Gpu | None, holders: dict[str, 
         taken = shortage.total - (shortage.free or 0) if shortage.total else now.process
         ours = max(scene.ram.rss, taken or 0, sum(holders.values()))
     named = [f"{name} ({format_size(size)})" for name, size in holders.items()]
-    sentences = []
-    if ours:
-        sentences.append(
-            f"This kernel holds {format_size(ours)}{f', including {listing(named)}' if named else ''}."
-        )
-    elif named:
-        sentences.append(f"This kernel holds {listing(named)}.")
-    if others := describe_others(scene.neighbours, scene.ram, gpu, on_gpu=on_gpu):
-        sentences.append(others)
-    return " ".join(sentences)
+    held = ", including ".join(filter(None, (format_size(ours) if ours else "", listing(named))))
+    others = describe_others(scene.neighbours, scene.ram, gpu, on_gpu=on_gpu)
+    return " ".join(filter(None, (held and f"This kernel holds {held}.", others)))

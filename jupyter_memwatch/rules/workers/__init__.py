@@ -7,8 +7,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.model import Cell, Finding, Origin, Remedy
-from jupyter_memwatch.rules.base import Claim, Rule, until_rerun
+from jupyter_memwatch.model import Cell, Origin, Remedy
+from jupyter_memwatch.model import Finding as Finding
+from jupyter_memwatch.rules.base import Claim, Rule, card, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import reach
 from jupyter_memwatch.rules.workers.starters import IN_KERNEL, Starter, fewer_than, starters_in
@@ -34,16 +35,13 @@ class Workers(Rule):
             added = max(cell.total.peak - cell.ram.peak, after)
             is_large = added - before >= max(4 * facts.min_bytes, _SHARE_OF_KERNEL * cell.ram.peak)
             if is_large and facts.matters(added - before, facts.readings.ram().available):
-                yield from self._claims(
-                    facts, cell, own, added=added, left=after if after - before >= added / 4 else 0
-                )
+                left = after if after - before >= added / 4 else 0
+                yield from self._claims(facts, cell, own, added, left)
         self._earlier.extend(own)
 
     on_quiet_cell_end = on_cell_end  # it may set n_jobs for a later cell
 
-    def _claims(
-        self, facts: Facts, cell: Cell, own: list[Starter], *, added: int, left: int
-    ) -> Iterator[Claim]:
+    def _claims(self, facts: Facts, cell: Cell, own: list[Starter], added: int, left: int) -> Iterator[Claim]:
         assert cell.total
         used = reach(facts.lineage.touched, facts.namespace)
         earlier = (one for one in reversed(self._earlier) if _still_binds(one, used, facts))
@@ -59,18 +57,12 @@ class Workers(Rule):
         )
         if left:
             message += f" They are still running, and hold {format_size(left)}."
+        fewer = Remedy("Run fewer at once, or give each less data.")
         if starter:
             fewer = Remedy("Each worker has its own copy of what it uses. Ask for fewer:", starter.fewer)
-        else:
-            fewer = Remedy("Run fewer at once, or give each less data.")
-        finding = Finding(
-            id=f"workers:{cell.cell_id or cell.serial}",
-            kind="workers",
-            message=message,
-            origin=starter.origin if starter else here,
-            remedies=(*_ways_to_stop(used, facts), fewer) if left else (fewer,),
-            gain=added,
-        )
+        remedies, origin = _ways_to_stop(used, facts) if left else (), starter.origin if starter else here
+        key = f"workers:{cell.cell_id or cell.serial}"
+        finding = card(key, message, *remedies, fewer, origin=origin, gain=added)
         holds = until_rerun(cell, lambda now: not left or _held_by_children(now) >= left / 2)
         yield Claim(finding, holds, about=frozenset([f"workers in {cell.serial}"]))
 

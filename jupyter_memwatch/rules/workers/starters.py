@@ -19,12 +19,8 @@ IN_KERNEL = {"n_jobs": 1, "num_workers": 0, "num_proc": None}
 
 _POOLS = {"Pool": "processes", "ProcessPoolExecutor": "max_workers"}
 # A DataLoader with no workers refuses any other values of these.
-_WITHOUT_WORKERS = {
-    "persistent_workers": False,
-    "prefetch_factor": None,
-    "multiprocessing_context": None,
-    "timeout": 0,
-}
+_WITHOUT_WORKERS: dict[str, object] = {"persistent_workers": False, "timeout": 0}
+_WITHOUT_WORKERS |= dict.fromkeys(("prefetch_factor", "multiprocessing_context"))
 _HINTS = (*IN_KERNEL, "Pool")
 
 
@@ -59,12 +55,10 @@ def fewer_than(count: object, *, none: int | None) -> int | None:
 def _reduced(top: Statement, call: ast.Call) -> tuple[str, list[Replacement]] | None:
     """Return what a call asks for, and the changes that ask for fewer workers; None if it starts none."""
     callee = called_name(call)
-    if callee in _POOLS:
-        count = argument(call, 0, _POOLS[callee])
+    if keyword := _POOLS.get(callee):
+        count = argument(call, 0, keyword)
         fewer = str(fewer_than(getattr(count, "value", None), none=1))
-        changes = (
-            [replacing(top, count, fewer)] if count else with_keywords(top, call, **{_POOLS[callee]: fewer})
-        )
+        changes = [replacing(top, count, fewer)] if count else with_keywords(top, call, **{keyword: fewer})
         return callee + ast.unparse(call).removeprefix(ast.unparse(call.func)), changes
     given = {(one.arg or "").removeprefix("dataloader_"): one for one in call.keywords}
     for name in filter(IN_KERNEL.__contains__, given):

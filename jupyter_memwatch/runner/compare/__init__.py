@@ -34,16 +34,10 @@ class Subject:
 
     def title(self, where: str = "") -> str:
         cell = f"cell {(self.cell or 0) + 1}"
-        titles = {
-            "output": f"The output of {cell}",
-            "stderr": f"stderr in {cell}",
-            "picture": f"A picture in {cell}",
-        }
-        titles |= {"file": f"The file {self.name}", "variable": self.name}
-        where = privacy.hide(where)
-        return privacy.hide(titles[self.kind]) + (
-            f", pixel {where}" if self.kind == "picture" and where[:1] == "[" else where
-        )
+        titles = {"output": f"The output of {cell}", "stderr": f"stderr in {cell}", "variable": self.name}
+        titles |= {"picture": f"A picture in {cell}", "file": f"The file {self.name}"}
+        pixel = ", pixel " if self.kind == "picture" and where[:1] == "[" else ""
+        return privacy.hide(titles[self.kind]) + pixel + privacy.hide(where)
 
 
 @dataclass(frozen=True)
@@ -127,13 +121,9 @@ def compare(before: Trial, after: Trial, control: Trial | None, allowed: Allowed
     return comparison
 
 
-def _compare_outputs(
-    comparison: Comparison, trials: list[Trial], files: FileComparer, allowed: Allowed
-) -> None:
+def _compare_outputs(result: Comparison, trials: list[Trial], files: FileComparer, allowed: Allowed) -> None:
     end = min((trial.finished for trial in trials if trial.failure), default=None)
-    before, after, *control = (
-        trial.outputs if end is None else trial.outputs.before(end) for trial in trials
-    )
+    before, after, *control = (one.outputs if end is None else one.outputs.before(end) for one in trials)
     found: dict[Subject, list[Finding]] = {}
     for part in ("shown", "second_forms", "stderr"):
         kind: Kind = "stderr" if part == "stderr" else "output"
@@ -145,18 +135,17 @@ def _compare_outputs(
             if not (part == "second_forms" and isinstance(finding, Doubt)):
                 found.setdefault(Subject(kind, cell=finding.cell), []).append(finding)
     for subject, findings in found.items():
-        comparison.add(subject, findings)
+        result.add(subject, findings)
     for pictures in zip_longest(before.pictures, after.pictures, *(one.pictures for one in control)):
         if not any(pictures[:2]):
             continue
         subject = Subject("picture", cell=(pictures[0] or pictures[1])[0])
         if all(pictures[:2]):
             versions = (Version(partial(io.BytesIO, picture[1])) for picture in pictures if picture)
-            comparison.add(subject, files.compare("picture.png", *versions))
+            result.add(subject, files.compare("picture.png", *versions))
         else:
-            comparison.add(
-                subject, [Mismatch.between("", ("shown" if one else "nothing" for one in pictures[:2]))]
-            )
+            states = ("shown" if one else "nothing" for one in pictures[:2])
+            result.add(subject, [Mismatch.between("", states)])
 
 
 def _compare_files(comparison: Comparison, trials: list[Trial], files: FileComparer) -> None:
@@ -228,9 +217,8 @@ def _compare_variable(name: str, trials: list[Trial], store: Store, allowed: All
         return
     control = trials[2].variables.get(name) if trials[2:] else None
     again = store.get_description(control[0]) if control else NO_CONTROL
-    for finding in Values(store, allowed).compare(
-        "", store.get_description(old), store.get_description(new), again
-    ):
+    before, after = map(store.get_description, (old, new))
+    for finding in Values(store, allowed).compare("", before, after, again):
         is_clock = name in trials[0].clocks.names or TIME_WORDS.search(name + finding.where)
         is_reading = name in trials[0].clocks.names & trials[1].clocks.names and not finding.where
         if not (is_reading or (isinstance(finding, Doubt) and is_clock)):

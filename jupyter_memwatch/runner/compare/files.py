@@ -6,7 +6,7 @@ import gzip
 import io
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -48,13 +48,10 @@ class FileComparer:
         before, after, *control = versions
         if (mismatch := _first_byte(before, after)) is None:
             return
-        try:
-            by_content = self._by_content(name, versions)
-            if by_content is not None:
+        with suppress(Exception):  # it is not what its name says, or its library is missing
+            if (by_content := self._by_content(name, versions)) is not None:
                 yield from by_content
                 return
-        except Exception:  # noqa: BLE001  # it is not what its name says, or its library is missing
-            pass
         yield Doubt("") if control and _first_byte(before, control[0]) else mismatch
 
     def _by_content(self, name: str, versions: tuple[Version, ...]) -> Iterator[Finding] | None:
@@ -120,9 +117,8 @@ def _first_in(old: IO[bytes], new: IO[bytes], position: int, end: int | None) ->
         first, second = old.read(_BLOCK), new.read(_BLOCK)
         if first != second:
             at = next(at for at in range(_BLOCK) if first[at : at + 1] != second[at : at + 1])
-            return Mismatch.between(
-                f", byte {position + at:,}", (one[at : at + 1].hex() or "the end" for one in (first, second))
-            )
+            both = (one[at : at + 1].hex() or "the end" for one in (first, second))
+            return Mismatch.between(f", byte {position + at:,}", both)
         if not first:
             break
         position += len(first)
@@ -155,8 +151,6 @@ def _feather(file: Any) -> Any:
 def _pixels(file: Any) -> Any:
     from PIL import Image, ImageSequence
 
-    with Image.open(file) as picture:
-        frames = [
-            one.convert("RGBA") if one.mode == "P" else one.copy() for one in ImageSequence.Iterator(picture)
-        ]
+    with Image.open(file) as image:
+        frames = [at.convert("RGBA") if at.mode == "P" else at.copy() for at in ImageSequence.Iterator(image)]
     return np.asarray(frames if len(frames) > 1 else frames[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -26,12 +27,8 @@ class Allowed:
     def accepts(self, before: complex, after: complex, *, may_round: bool) -> bool:
         if self.exact:
             return repr(before) == repr(after)  # which tells -0.0 from 0.0
-        # A whole number may be a key.
-        may_round = (
-            may_round
-            and abs(before) < LARGEST_ROUNDED
-            and not (isinstance(before, float) and before.is_integer())
-        )
+        may_be_a_key = isinstance(before, float) and before.is_integer()
+        may_round = may_round and abs(before) < LARGEST_ROUNDED and not may_be_a_key
         return relative_error(before, after) <= max(self.tolerance, FLOAT32_STEP * may_round)
 
 
@@ -77,10 +74,7 @@ def relative_error(before: complex, after: complex) -> float:
 
 def excerpts(before: str, after: str) -> tuple[str, str]:
     """Shorten two texts to the part around their first difference."""
-    same = next(
-        (at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
-        min(len(before), len(after)),
-    )
+    same = len(os.path.commonprefix([before, after]))  # noqa: RUF071  (these are no paths)
     if max(len(before), len(after)) > _WIDTH and same > _WIDTH // 2:
         before, after = ("…" + text[same - _WIDTH // 2 :] for text in (before, after))
     return shorten(before, _WIDTH), shorten(after, _WIDTH)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import Any
 
 from jupyter_memwatch.runner.clocks import TIME_WORDS
 from jupyter_memwatch.runner.compare.findings import (
@@ -35,11 +36,8 @@ def compare_lines(
     texts, again = [line.text for line in before], [line.text for line in control or ()]
     if texts == [line.text for line in after]:
         return
-    if (
-        control is not None
-        and texts != again
-        and (len(texts) != len(again) or sorted(texts) == sorted(again))
-    ):
+    is_unordered = texts != again and (len(texts) != len(again) or sorted(texts) == sorted(again))
+    if control is not None and is_unordered:
         yield from _compare_unordered(before, after, control)
         return
     for old, new, other in zip_longest(before, after, again):
@@ -67,9 +65,8 @@ def _compare_unordered(
     in_order = {cell for cell in cells if _of_cell(before, cell) == _of_cell(control, cell)}
     loose = {line.text for line in before if line.cell not in in_order}
     steady = {text for text in old.keys() - loose if old[text] == new[text]}
-    for one, other in zip(
-        *([line for line in lines if line.text in steady] for lines in (before, after)), strict=True
-    ):
+    kept = ([line for line in lines if line.text in steady] for lines in (before, after))
+    for one, other in zip(*kept, strict=True):
         if one.text != other.text:
             yield Mismatch("", *excerpts(one.text, other.text), cell=one.cell)
 
@@ -105,12 +102,8 @@ def compare_line(
     if before is None or after is None:
         if before is None and not is_steady:
             return Doubt("")
-        return Mismatch(
-            "", *excerpts(*(_ABSENT if text is None else text.rstrip() for text in (before, after)))
-        )
-    old, new, again = (
-        _TOKEN.findall(_FLOAT_TYPES.sub("", text)) for text in (before, after, control or before)
-    )
+        return Mismatch("", *excerpts(*(_ABSENT if one is None else one.rstrip() for one in (before, after))))
+    old, new, again = (_TOKEN.findall(_FLOAT_TYPES.sub("", at)) for at in (before, after, control or before))
     if len(again) != len(old) or (not is_steady and len(new) != len(old)):
         return Doubt("")
     worst, is_doubtful, has_changed_number = 0.0 if len(old) == len(new) else math.inf, False, False
@@ -123,19 +116,16 @@ def compare_line(
         elif all(_NUMBER.fullmatch(token) and not _PADDED.match(token) for token in (one, other)):
             has_changed_number = True
             first, second = _value(one), _value(other)
-            if allowed.exact or not allowed.accepts(
-                first, second, may_round=is_table and type(first) is float
-            ):
+            may_round = is_table and type(first) is float
+            if allowed.exact or not allowed.accepts(first, second, may_round=may_round):
                 worst = max(worst, relative_error(first, second), math.ulp(0))
         else:
             worst = math.inf
     # Other digits bring other spacing and names of types with them.
     may_be_laid_out_anew = allowed.tolerance or not is_steady or (is_table and has_changed_number)
     if worst or not may_be_laid_out_anew:
-        shown = (before.rstrip(), after.rstrip())
-        return Mismatch(
-            "", *excerpts(*(shown if shown[0] != shown[1] else (repr(before), repr(after)))), worst
-        )
+        show: Any = repr if before.rstrip() == after.rstrip() else str.rstrip
+        return Mismatch("", *excerpts(show(before), show(after)), worst)
     return Doubt("") if is_doubtful else None
 
 

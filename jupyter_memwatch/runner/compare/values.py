@@ -55,9 +55,8 @@ class Values:
             return is_done
         # A container's == takes 1 for 1.0, and float's takes -0.0 for 0.0.
         is_loose = self._allowed.exact and not isinstance(before, Array | Items | Long | str | bytes | int)
-        return before is after or (
-            not is_loose and not isinstance(before, list | tuple | dict) and before == after
-        )
+        is_plain = not (is_loose or isinstance(before, list | tuple | dict))
+        return before is after or (is_plain and before == after)
 
     def _form(self, value: Any) -> str:
         """Say what a value is, in as much detail as must be the same."""
@@ -85,9 +84,8 @@ class Values:
             elif control is not NO_CONTROL and (label in control.parts) != (label in before.parts):
                 yield Doubt(where + label)
             else:
-                yield Mismatch.between(
-                    where + label, ("there" if label in one.parts else "absent" for one in (before, after))
-                )
+                states = ("there" if label in one.parts else "absent" for one in (before, after))
+                yield Mismatch.between(where + label, states)
 
     def _arrays(self, where: str, before: Array, after: Array, control: Any) -> Iterator[Finding]:
         if control is not NO_CONTROL and control != before:
@@ -111,9 +109,8 @@ class Values:
         if control is not NO_CONTROL and relative_error(old, again):
             yield Doubt(where)
         else:
-            yield Mismatch.of(
-                where, old, new, math.inf if isinstance(old, bool) else relative_error(old, new)
-            )
+            error = math.inf if isinstance(old, bool) else relative_error(old, new)
+            yield Mismatch.of(where, old, new, error)
 
     def _strings(self, where: str, before: Any, after: Any, control: Any) -> Iterator[Finding]:
         old, new, again = (self._whole(one) for one in (before, after, control))
@@ -138,9 +135,8 @@ class Values:
     def _containers(self, where: str, before: Any, after: Any, control: Any) -> Iterator[Finding]:
         is_mapping = isinstance(before, dict) or getattr(before, "kind", "") == "dict"
         others = repeat(NO_CONTROL) if control is NO_CONTROL else self._items(control)
-        for index, (old, new, again) in enumerate(
-            zip(self._items(before), self._items(after), others, strict=False)
-        ):
+        rows = zip(self._items(before), self._items(after), others, strict=False)
+        for index, (old, new, again) in enumerate(rows):
             if type(old) is type(new) and type(old) in (str, int) and old == new:
                 continue
             if not is_mapping:

@@ -56,11 +56,8 @@ class Files:
     def is_plain_read(self, held: HeldCall, call: Syscall) -> bool:
         """Pass the commonest call quickly: one that reads an untouched file by its absolute path."""
         name = call.names[0]
-        if name.use is not Use.READ and (
-            name.use is not Use.OPEN
-            or call.flags is None
-            or held.arguments[call.flags] & (_WRITING | ENTERING)
-        ):
+        flags = _WRITING if call.flags is None else held.arguments[call.flags]
+        if name.use is not Use.READ and (name.use is not Use.OPEN or flags & (_WRITING | ENTERING)):
             return False
         spelling = os.fsdecode(held.text(held.arguments[name.path or 0]))
         return bool(_SYSTEM_FACTS.match(spelling)) or self._mirror.is_untouched(spelling)
@@ -99,9 +96,8 @@ class Files:
 
     def _check_move(self, source: _File, target: _File) -> None:
         """Check a move between the scratch folder and the user's, which only an unconfined trial makes."""
-        is_from_scratch, is_to_scratch = (
-            is_within(one.place, self._rules.scratch) for one in (source, target)
-        )
+        is_from_scratch = is_within(source.place, self._rules.scratch)
+        is_to_scratch = is_within(target.place, self._rules.scratch)
         if is_to_scratch and not is_from_scratch and not source.path.startswith(_SHARED_MEMORY):
             raise Forbidden(f"moves {source.path} to {target.path}, which is not kept. Copy it instead")
         if is_from_scratch and not is_to_scratch:
@@ -111,9 +107,8 @@ class Files:
 
     def prepare_socket(self, held: HeldCall, name: str, use: Use) -> str:
         """Return the path of a socket, which only the caller can bind or connect to."""
-        file = self._file(
-            held, PathArgument(use, 0), use, self._absolute(held, None, name), follow=use is Use.READ
-        )
+        spelling = self._absolute(held, None, name)
+        file = self._file(held, PathArgument(use, 0), use, spelling, follow=use is Use.READ)
         self._prepare(file, 0)
         if file.is_diverted and use is Use.CREATE:
             raise Forbidden(f"makes a socket at {file.path}")
@@ -132,9 +127,8 @@ class Files:
             follow = not flags & NO_FOLLOW
         address = 0 if name.path is None else held.arguments[name.path]
         text = os.fsdecode(held.text(address)) if address else ""
-        if not text and (
-            use not in (Use.CHANGE, Use.LINK) or name.use is Use.OPEN or name.descriptor is None
-        ):
+        takes_a_descriptor = name.use is not Use.OPEN and name.descriptor is not None
+        if not text and not (takes_a_descriptor and use in (Use.CHANGE, Use.LINK)):
             return None
         spelling = self._absolute(held, name.descriptor, text)
         if not text and (is_within(spelling, self._rules.scratch) or not os.path.lexists(spelling)):
@@ -147,9 +141,8 @@ class Files:
         if text.startswith("/"):
             return text
         number = _WORKING_DIRECTORY if descriptor is None else held.signed(descriptor)
-        start = os.readlink(
-            f"/proc/{held.thread}/{'cwd' if number == _WORKING_DIRECTORY else f'fd/{number}'}"
-        )
+        link = "cwd" if number == _WORKING_DIRECTORY else f"fd/{number}"
+        start = os.readlink(f"/proc/{held.thread}/{link}")
         return f"{start.rstrip('/')}/{text.removeprefix('./')}" if text else start
 
     def _file(self, held: HeldCall, name: PathArgument, use: Use, spelling: str, *, follow: bool) -> _File:
@@ -162,11 +155,8 @@ class Files:
         mirror, path = self._mirror, file.path
         if file.use is Use.READ:
             # A descriptor of a renamed folder must not lead back to the old name.
-            if (
-                file.place != path
-                and not is_within(file.place, self._rules.scratch)
-                and os.path.isdir(file.place)
-            ):
+            is_renamed = file.place != path and not is_within(file.place, self._rules.scratch)
+            if is_renamed and os.path.isdir(file.place):
                 file.place = mirror.own(path)
             if open_flags & ENTERING and mirror.region(path) and os.path.isdir(file.place):
                 file.place, file.is_diverted = mirror.own(path), True

@@ -82,13 +82,10 @@ class Copied:
         return [], self._copy
 
     def effects(self) -> Effects | None:
-        now = self._files(self._copy)
-        changed = (
-            one for one in now.keys() | self._as_copied.keys() if now.get(one) != self._as_copied.get(one)
-        )
-        return Effects(
-            files={str(self._folder / one): str(self._copy / one) if one in now else None for one in changed}
-        )
+        now, before = self._files(self._copy), self._as_copied
+        changed = (one for one in now.keys() | before.keys() if now.get(one) != before.get(one))
+        places = {str(self._folder / one): str(self._copy / one) if one in now else None for one in changed}
+        return Effects(files=places)
 
     def _not_copied(self, parent: str, names: list[str]) -> list[str]:
         paths = (Path(parent, name) for name in names)

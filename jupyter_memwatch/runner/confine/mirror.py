@@ -162,9 +162,7 @@ class Mirror:
             copy.truncate(status.st_size)
             for start, end in data_ranges(source.fileno()):
                 copy.seek(start)
-                while start < end and (
-                    sent := os.sendfile(copy.fileno(), source.fileno(), start, end - start)
-                ):
+                while sent := os.sendfile(copy.fileno(), source.fileno(), start, end - start):
                     start += sent
         shutil.copystat(original, stand_in)
         del self._originals[stand_in]
@@ -190,9 +188,8 @@ class Mirror:
         if new:
             self._originals.pop(new, None)
             self._copies.pop(new, None)
-        inside = (
-            [one for one in self._originals if is_within(one, old)] if new and os.path.isdir(new) else [old]
-        )
+        is_folder = new and os.path.isdir(new)
+        inside = [one for one in self._originals if is_within(one, old)] if is_folder else [old]
         for stand_in in inside:
             if (original := self._originals.pop(stand_in, None)) and new:
                 self._originals[new + stand_in[len(old) :]] = original

@@ -81,12 +81,7 @@ def _hold(unless: Unless | None) -> list[tuple[int, int, int, int]]:
     low_half = 16 + 8 * unless.argument
     test = [(_LOAD, 0, 0, low_half), (_IF_ANY_BIT, 0, 1, unless.bits)]
     if not unless.bits:
-        test = [
-            (_LOAD, 0, 0, low_half),
-            (_IF_EQUAL, 0, 3, 0),
-            (_LOAD, 0, 0, low_half + 4),
-            (_IF_EQUAL, 0, 1, 0),
-        ]
+        test = [test[0], (_IF_EQUAL, 0, 3, 0), (_LOAD, 0, 0, low_half + 4), (_IF_EQUAL, 0, 1, 0)]
     return [*test, _return(_ALLOW), _return(_NOTIFY)]
 
 

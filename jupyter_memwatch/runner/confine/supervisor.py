@@ -65,9 +65,8 @@ class Supervisor:
         self._effects.files = dict(self._mirror.changes())
         for path in self._mirror.borrowed & self._effects.files.keys():
             place = self._effects.files.pop(path)
-            if not SQLITE_SIDE_FILE.search(path) or (
-                path.endswith("-wal") and place and os.path.getsize(place)
-            ):
+            has_logged_a_write = path.endswith("-wal") and place and os.path.getsize(place)
+            if has_logged_a_write or not SQLITE_SIDE_FILE.search(path):
                 self._effects.refusal = self._effects.refusal or f"writes to {path}"
         self._keep_outside_files(started_at)
         return self._effects

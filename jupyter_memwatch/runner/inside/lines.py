@@ -35,11 +35,8 @@ class LineWatch:
             threading.settrace(self._call)
 
     def _call(self, frame: FrameType, _event: str, _argument: object) -> Any:
-        if frame.f_globals is self._namespace and any(
-            map(self.unseen.intersection, self._of(frame).values())
-        ):
-            return self._line
-        return None
+        lines = self._of(frame).values() if frame.f_globals is self._namespace else ()
+        return self._line if any(map(self.unseen.intersection, lines)) else None
 
     def _line(self, frame: FrameType, event: str, _argument: object) -> Any:
         if event == "line":

@@ -378,7 +378,7 @@ export interface PlannedEdit {
   readonly safety: string;
   readonly caution: string;
   readonly changes: ReadonlyArray<CellChange>;
-  readonly changes_alone: ReadonlyArray<CellChange>;
+  readonly changes: ReadonlyArray<CellChange>;
   readonly splices: ReadonlyArray<Splice>;
   readonly expected_peak: number;
 }

@@ -198,7 +198,7 @@ function Edit({ store, plan, applied, edit }: PlanProps & { edit: PlannedEdit })
           <span class={edit.exact ? "mw-tag" : "mw-tag mw-inexact"}>{edit.safety}</span>
           {edit.caution}
         </p>
-        {edit.changes_alone.map((each) => (
+        {edit.changes.map((each) => (
           <Diff key={each.label} store={store} change={each} />
         ))}
         <div class="mw-fixes">
