@@ -18,7 +18,8 @@ _NOTEBOOKS = {
     "Empty notebook": ("pass",),
     "Keras, 10,000 variables, 2 million objects": ("import keras", crowd(1)),
 }
-_ROUNDS, _PEER_EVERY = 600, 60  # the peers take up to a second a cell
+_STARTS = 6  # two kernels that run the same code differ by up to 3%, so each tool gets several
+_ROUNDS, _PEER_EVERY = 300, 30  # the peers take up to a second a cell
 
 
 def measure() -> Table:
@@ -37,11 +38,13 @@ def measure() -> Table:
 def _median_times(cells: tuple[str, ...]) -> dict[Tool, float]:
     times: dict[Tool, list[float]] = {tool: [] for tool in _TOOLS}
     order = random.Random(0)
-    with ExitStack() as stack:
-        kernels = {tool: stack.enter_context(kernel(*cells, tool.setup)) for tool in _TOOLS}
-        for index in range(_ROUNDS):
-            due = [tool for tool in _TOOLS if tool not in PEERS or index % _PEER_EVERY == 0]
-            for tool in order.sample(due, len(due)):
-                times[tool].append(seconds(kernels[tool], tool.prefix + "x = 1"))
-                time.sleep(0.003)  # so that work done after the reply isn't charged to the next tool
+    for start in range(_STARTS):
+        tools = [tool for tool in _TOOLS if tool not in PEERS or start == 0]
+        with ExitStack() as stack:
+            kernels = {tool: stack.enter_context(kernel(*cells, tool.setup)) for tool in tools}
+            for index in range(_ROUNDS):
+                due = [tool for tool in tools if tool not in PEERS or index % _PEER_EVERY == 0]
+                for tool in order.sample(due, len(due)):
+                    times[tool].append(seconds(kernels[tool], tool.prefix + "x = 1"))
+                    time.sleep(0.003)  # so that work done after the reply isn't charged to the next tool
     return {tool: median(values) for tool, values in times.items()}

@@ -9,15 +9,17 @@ from contextlib import suppress
 from statistics import geometric_mean, median
 from typing import Any
 
+import numpy as np
+import psutil
+
 from benchmarks.harness import Table, kernel, seconds
 from tests.support.main_job import show_widget, tell
 
 TARGET = 1.02
 _PAIRS = 24
 _ROUNDS = 16
-# Of two kernels that do the same work on one core, the one behind can take far longer to get new pages. A
-# watched kernel soon falls behind, so one row shows what that alone costs, and one cancels it.
-_LATE, _HEAD_START = 0.05, 0.5  # seconds
+_LATE = 0.05  # seconds; a watched kernel soon falls behind its neighbour, which must cost nothing in itself
+_WARM_BYTES = 4 * 10**9  # more than both kernels need
 _MODEL = """
     import keras, numpy as np
     X = np.random.default_rng(0).random((40_000, 200), dtype="float32")
@@ -52,19 +54,13 @@ def measure() -> Table:
             # Too noisy to judge by its median, but it would show a wait that takes no processor time.
             interval = table.judge(low, target, f"{{:.3f}} to {high:.3f}")
             table.add(name, "wall time, by turns", f"{median(ratios):.3f}×", interval)
-            for label, watch in (("processor time, side by side", True), ("the same, as a control", False)):
-                ratios = [_side_by_side(one, other, work, watch) for _ in range(_ROUNDS)]
+            for label, watch, delay in (
+                ("processor time, side by side", True, 0),
+                (f"the same, unwatched and {_LATE} s late, as a control", False, _LATE),
+            ):
+                ratios = [_side_by_side(one, other, work, watch, delay) for _ in range(_ROUNDS)]
                 figure = table.judge(median(ratios), target, "{:.3f}×")
                 table.add("", label, figure, "{:.3f} to {:.3f}".format(*_interval(ratios)))
-            for label, watch, delays in (
-                (f"the control, with one kernel {_LATE} s late", False, [_LATE]),
-                ("processor time, each ahead by turns", True, [_HEAD_START, -_HEAD_START]),
-            ):
-                ratios = [
-                    geometric_mean([_side_by_side(one, other, work, watch, delay) for delay in delays])
-                    for _ in range(_ROUNDS // 2)
-                ]
-                table.add("", label, f"{median(ratios):.3f}×", "{:.3f} to {:.3f}".format(*_interval(ratios)))
     return table
 
 
@@ -92,18 +88,24 @@ def _side_by_side(one: Any, other: Any, work: str, watch: bool, delay: float = 0
 
 def _processor_times(kernels: list[Any], work: str, delay: float = 0.0) -> list[float]:
     """The first kernel starts `delay` seconds after the second."""
+    _warm_free_memory()
     cores = os.sched_getaffinity(0)
     _pin(kernels, {max(cores)})
     starts = [running.eval(_PROCESSOR_TIME) for running in kernels]
-    leader, follower = kernels[::-1] if delay > 0 else kernels
+    leader, follower = kernels[::-1] if delay else kernels
     first = leader.send(work)
-    time.sleep(abs(delay))
+    time.sleep(delay)
     second = follower.send(work)
     leader.wait(first)
     follower.wait(second)
     ends = [running.eval(_PROCESSOR_TIME) for running in kernels]
     _pin(kernels, cores)
     return [end - start for start, end in zip(starts, ends, strict=True)]
+
+
+def _warm_free_memory() -> None:
+    """Touch free pages. A virtual machine returns them to its host, which slows the later kernel."""
+    np.ones(min(_WARM_BYTES, psutil.virtual_memory().available // 2), "uint8")
 
 
 def _pin(kernels: list[Any], cores: set[int]) -> None:

@@ -8,32 +8,6 @@ from typing import Any
 
 from jupyter_memwatch.mistakes.base import Diagnosis, Safety, Suggestion
 from jupyter_memwatch.mistakes.evidence import Evidence
-from jupyter_memwatch.mistakes.example import Example as Example
-from jupyter_memwatch.mistakes.general import all_pairs as all_pairs
-from jupyter_memwatch.mistakes.general import broadcast as broadcast
-from jupyter_memwatch.mistakes.general import float64 as float64
-from jupyter_memwatch.mistakes.general import in_place as in_place
-from jupyter_memwatch.mistakes.general import kept_items as kept_items
-from jupyter_memwatch.mistakes.general import pinned_slice as pinned_slice
-from jupyter_memwatch.mistakes.general import second_copy as second_copy
-from jupyter_memwatch.mistakes.general import shown_result as shown_result
-from jupyter_memwatch.mistakes.general import unused as unused
-from jupyter_memwatch.mistakes.libraries import keras_copy as keras_copy
-from jupyter_memwatch.mistakes.libraries import keras_predict as keras_predict
-from jupyter_memwatch.mistakes.libraries import pandas_columns as pandas_columns
-from jupyter_memwatch.mistakes.libraries import pandas_dummies as pandas_dummies
-from jupyter_memwatch.mistakes.libraries import pandas_groupby as pandas_groupby
-from jupyter_memwatch.mistakes.libraries import pandas_merge as pandas_merge
-from jupyter_memwatch.mistakes.libraries import pandas_pivot as pandas_pivot
-from jupyter_memwatch.mistakes.libraries import pandas_values as pandas_values
-from jupyter_memwatch.mistakes.libraries import polars_eager as polars_eager
-from jupyter_memwatch.mistakes.libraries import scipy_dense as scipy_dense
-from jupyter_memwatch.mistakes.libraries import sklearn_one_hot as sklearn_one_hot
-from jupyter_memwatch.mistakes.libraries import sklearn_split as sklearn_split
-from jupyter_memwatch.mistakes.libraries import sklearn_workers as sklearn_workers
-from jupyter_memwatch.mistakes.libraries import torch_graphs as torch_graphs
-from jupyter_memwatch.mistakes.libraries import transformers_logits as transformers_logits
-from jupyter_memwatch.mistakes.libraries import xarray_chunks as xarray_chunks
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.source.script import Statement
 

@@ -11,7 +11,7 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.pace import STEADY
 from jupyter_memwatch.probes.process import ProcessMemory
 
-_LINGER = 1.0  # seconds that it stays up after a statement, so that a run of cells wakes it once
+_LINGER = 0.2  # seconds that it stays up after a statement, so that a run of cells wakes it once
 _LATE = 0.004  # beyond the interpreter's switch interval
 
 

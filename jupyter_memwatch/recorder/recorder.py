@@ -104,9 +104,10 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self.guard.message, self._is_busy = None, True
+            was_busy, self._is_busy, self.guard.message = self._is_busy, True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
-            self._send_settings()
+            if not was_busy or self.guard.size:  # else the sampler heard within the last beat
+                self._send_settings()
 
     def begin_statement(self, line: int) -> OpenSpan | None:
         """Return the statement's span, which each later reading brings up to date until it ends."""

@@ -16,7 +16,6 @@ from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.method_hooks import Target as Target
 from jupyter_memwatch.training.runs import frame_module
 
 COMPUTE = ("dask.base", "DaskMethodsMixin", "compute")  # the method that brings a result into the kernel

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.heap.adapter import ASTYPE, COPY, Adapter, Form, Role
+from jupyter_memwatch.heap.adapter import ASTYPE, COPY, OPAQUE, Adapter, Form, Role
 from jupyter_memwatch.libraries.base import Library
 
 _KNOWN = ("numpy", "pandas")  # anyone may write an extension array
@@ -54,6 +54,7 @@ class Table(Adapter):
 class Pandas(Library):
     name = "pandas"
     adapters = {"pandas.NDFrame": Table(), "pandas.Block": Adapter(Role.BLOCK)}
+    adapters["pandas.BlockValuesRefs"] = OPAQUE  # only weak references, which would be half of a walk
 
     def match(self, cls: type) -> Adapter | None:
         return _PART if safe.package_of(cls) == "pandas" else None

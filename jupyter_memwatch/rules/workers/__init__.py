@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Cell, Origin, Remedy
-from jupyter_memwatch.model import Finding as Finding
 from jupyter_memwatch.rules.base import Claim, Rule, card, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import reach
