@@ -76,6 +76,7 @@ class Graph:
         self.nodes: list[Node] = []  # each after its finder
         self.roots: dict[Root, Node] = {}
         self.complete = False  # it did not run out of time
+        self.has_first = False  # it came to all the roots that were to go first
         self.is_sampled = False  # it passed over objects other than numbers and strings
         self.pages = PageMap()
         self.fences = fences
@@ -106,7 +107,8 @@ class Graph:
         first = iter(roots.first)
         self._start(first, early)
         self._take_turns(early)
-        started = self._start(first, middle) and self._start(iter(roots.rest), middle)
+        self.has_first = self._start(first, middle)
+        started = self.has_first and self._start(iter(roots.rest), middle)
         self._take_turns(end)
         while self._dull and not end.passed:
             self._read_some(self._dull, end)
@@ -245,7 +247,9 @@ class Graph:
 
     def _merge_overlaps(self) -> None:
         """Libraries lend each other memory, and then each reports it."""
-        placed = [(at.buffer, at) for at in self._buffers.values() if at.buffer and at.buffer.address]
+        placed = [
+            (node.buffer, node) for node in self._buffers.values() if node.buffer and node.buffer.address
+        ]
         placed.sort(key=lambda pair: (pair[0].address, -pair[0].size))
         outer, end = None, 0
         for buffer, node in placed:

@@ -126,6 +126,16 @@ def test_making_it_again_replaces_the_estimate(kernel):
         assert estimates(kernel) == about(model=megabytes)
 
 
+@pytest.mark.parametrize("earlier", [0, 90])
+def test_a_scan_that_runs_out_of_time_loses_no_estimate(kernel, earlier):
+    kernel.run(f"model = Handle(written({earlier}))")
+    kernel.run("from jupyter_memwatch.kernel import advisor; usual = advisor.AFTER_CELL")
+    kernel.run("import dataclasses; advisor.AFTER_CELL = dataclasses.replace(usual, seconds=0)")
+    kernel.run("other = Handle(written(30))\nmodel = Handle(written(50))")
+    kernel.run("advisor.AFTER_CELL = usual")
+    assert estimates(kernel) == about(other=30, model=50)
+
+
 def test_a_loop_shares_its_memory_among_what_it_made(kernel):
     kernel.run(
         "models = []\nfor _fold in range(3):\n    model = Handle(written(40))\n    models.append(model)"

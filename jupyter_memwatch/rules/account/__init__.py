@@ -78,7 +78,7 @@ class Accountant:
     def settle(self, usage: Usage | None, scan: Scan, variables: Variables, namespace: Namespace) -> bool:
         """Return whether an estimate has changed, so that the variables must be sized again."""
         unread = {one.name for one in variables.listed} - scan.read_in_full
-        self.estimates.forget_the_gone(scan.heap.graph, unread)
+        self.estimates.forget_the_gone(graph := scan.heap.graph, unread)
         found, estimated = _all_found(scan), self.estimates.total
         pooled_data = sum(found.pooled.values()) - found.pooled[MEASURED]
         missed = min(self._walked, _missed(scan, variables, unread))
@@ -86,8 +86,9 @@ class Accountant:
         self._walked = int(found.ram + found.shared / 2) - found.pooled[MEASURED] + missed
         if usage is None and self._has_filled_an_object(scan, namespace):
             usage = self.read(None)  # by the next scan, the object may have another name
-        if usage is None:
-            return False
+        bound = (namespace.get(name) for move in self.moves.pending for name in move.binds)
+        if usage is None or not (graph.has_first or all(map(graph.node_of, bound))):
+            return False  # the statements wait for a scan that comes to what they made
         self._idle, moves = usage.idle, self.moves.take()
         sizes = {one.name: one.bytes for one in variables.listed}
         kept = _less_what_was_walked(moves, sizes, self._sizes)
@@ -171,7 +172,9 @@ def _missed(scan: Scan, variables: Variables, unread: set[str]) -> int:
     if not unread:
         return 0
     ownership = scan.heap.ownership
-    found = {at.label: ownership.reached(bit) for at, bit in ownership.bits.items() if at.label in unread}
+    found = {
+        root.label: ownership.reached(bit) for root, bit in ownership.bits.items() if root.label in unread
+    }
     seen = {name: int(tally.ram + tally.shared) for name, tally in found.items()}
     return sum(max(0, one.bytes - seen.get(one.name, 0)) for one in variables.listed if one.name in unread)
 
