@@ -7,8 +7,7 @@ import argparse
 import io
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -23,9 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a CI log may be ASCII
+    sys.unraisablehook = partial(_resend_interrupt, sys.unraisablehook)
     try:
-        with _no_interrupt_lost():
-            return _crash() if command == "crash" else _call(command, options)
+        return _crash() if command == "crash" else _call(command, options)
     except Refusal as refusal:
         print(f"jupyter memwatch: {refusal}", file=sys.stderr)
         return BAD_USE
@@ -33,22 +32,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-@contextmanager
-def _no_interrupt_lost() -> Iterator[None]:
-    """Send a Ctrl-C again if it lands in a finalizer, where Python drops it."""
-    report = sys.unraisablehook
-
-    def send_again(lost: sys.UnraisableHookArgs) -> None:
-        if lost.exc_type is KeyboardInterrupt:
-            threading.Timer(0.1, _thread.interrupt_main).start()
-        else:
-            report(lost)
-
-    sys.unraisablehook = send_again
-    try:
-        yield
-    finally:
-        sys.unraisablehook = report
+def _resend_interrupt(report: Callable[..., object], lost: sys.UnraisableHookArgs) -> None:
+    if lost.exc_type is not KeyboardInterrupt:
+        report(lost)
+    else:  # Python drops a Ctrl-C that lands in a finalizer
+        threading.Timer(0.1, _thread.interrupt_main).start()
 
 
 def _parser() -> argparse.ArgumentParser:

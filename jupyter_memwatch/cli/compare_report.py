@@ -58,7 +58,8 @@ def _curve(trial: Trial) -> list[tuple[float, int]]:
     """Return seconds and bytes. A brief peak falls between samples, so each statement adds its own."""
     cells = trial.history.cells
     start, end = (cells[0].started_at, cells[-1].started_at + cells[-1].seconds) if cells else (0, 0)
-    points = [(at.t, at.rss + (at.children or 0)) for at in trial.history.samples if start <= at.t <= end]
+    samples = (sample for sample in trial.history.samples if start <= sample.t <= end)
+    points = [(sample.t, sample.rss + (sample.children or 0)) for sample in samples]
     for step in trial.steps:
         during = [point for point in points if 0 <= point[0] - step.started_at <= step.seconds]
         moment = max(during, key=lambda point: point[1])[0] if during else step.started_at + step.seconds / 2

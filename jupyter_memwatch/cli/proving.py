@@ -88,7 +88,8 @@ def what_was_compared(comparison: Comparison, allowed: Allowed) -> Rendered:
         number = sum(subject.kind in kinds for subject in comparison.same)
         return f"{number:,} {noun}{'s' * (number != 1)}" if number else ""
 
-    counts = [count("output", "output", "stderr"), *(count(at, at) for at in ("picture", "file", "variable"))]
+    counts = [count("output", "output", "stderr")]
+    counts += [count(kind, kind) for kind in ("picture", "file", "variable")]
     strictness = "bit for bit" if allowed.exact else "data up to float32's rounding"
     if allowed.tolerance:
         strictness = f"numbers within {allowed.tolerance:g}"

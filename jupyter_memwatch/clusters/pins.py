@@ -65,7 +65,9 @@ class ClusterFacts:
     def own_sizes(self) -> dict[Pin, int]:
         """Return what each pin keeps that no other variable does."""
         counts = self.variables_by_key
-        return {at: self.size_of(key for key in at.keys if counts[key] == at.is_variable) for at in self.pins}
+        return {
+            pin: self.size_of(key for key in pin.keys if counts[key] == pin.is_variable) for pin in self.pins
+        }
 
 
 NO_CLUSTERS = ClusterFacts()

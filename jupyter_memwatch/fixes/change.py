@@ -109,7 +109,7 @@ class Change:
 
     def _writes(self) -> list[tuple[Slot, Any]]:
         named = ((root, new) for node, new in self._new.items() for root in node.roots)
-        writes = [(Slot("entry", at.place, at.key), new) for at, new in named]
+        writes = [(Slot("entry", edge.place, edge.key), new) for edge, new in named]
         for holder in {one: None for rebinding in self._rebindings for one in rebinding.holders}:
             held = [child for child in holder.children if child in self._new and not is_view(holder, child)]
             new = {id(child.obj): self._new[child] for child in held}

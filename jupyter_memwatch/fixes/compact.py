@@ -47,7 +47,8 @@ class Compact(Fix):
         try:
             if not buffers:
                 sharers = scan.graph_sharers(node).values()
-                _, freed = _plan_detachment(scan, [one for at in sharers for one in tensors_with_graphs(at)])
+                tensors = [one for sharer in sharers for one in tensors_with_graphs(sharer)]
+                _, freed = _plan_detachment(scan, tensors)
                 gain = None if freed.gpu else promise(freed)
                 return Price(gain=gain, size=int(freed.ram + freed.gpu), on_gpu=bool(freed.gpu))
             few, scale = representatives(node, buffers)

@@ -34,7 +34,9 @@ def check_plain_views(scan: HeapScan, arrays: list[Node], parent: Node) -> None:
             problem = safe.type_name(node.obj)
         elif node.obj.dtype != dtype:
             problem = f"viewed as {node.obj.dtype}"
-        elif any(at % dtype.itemsize for at in (address(node.obj) - address(parent.obj), *node.obj.strides)):
+        elif any(
+            step % dtype.itemsize for step in (address(node.obj) - address(parent.obj), *node.obj.strides)
+        ):
             problem = "unaligned"
         else:
             continue

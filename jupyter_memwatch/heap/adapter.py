@@ -153,7 +153,8 @@ class Adapter:
 
     def float32_obstacle(self, obj: Any) -> str | None:
         """Say why `to_float32` can't convert the object, to follow "because"; None if it can."""
-        return f"no way is known to convert a {safe.type_name(obj)}"
+        is_known = type(self).to_float32 is not Adapter.to_float32
+        return None if is_known else f"no way is known to convert a {safe.type_name(obj)}"
 
     def float32_keeps_views(self, arrays: list[Any], buffer_size: float) -> bool:
         """Tell whether these arrays, which share a buffer, will share the converted one."""

@@ -55,7 +55,9 @@ def looks_written(allocation: Node) -> bool:
         return True
     arrays = [holder.obj for holder in allocation.holders if holder.adapter.is_numpy]
     ndarray = sys.modules["numpy"].ndarray if arrays else None
-    is_numpys = any(type(at) is ndarray and at.flags.owndata and at.nbytes == buffer.size for at in arrays)
+    is_numpys = any(
+        type(one) is ndarray and one.flags.owndata and one.nbytes == buffer.size for one in arrays
+    )
     return is_numpys and has_no_blank_page(buffer.address, buffer.size)
 
 

@@ -98,7 +98,7 @@ def follow(start: Link, following: Mapping[Link, Link | None]) -> list[Link]:
 
 
 def without_instance_dicts(chain: list[Node]) -> list[Node]:
-    return chain[:1] + [held for at, held in pairwise(chain) if not is_instance_dict(at.obj, held.obj)]
+    return chain[:1] + [held for owner, held in pairwise(chain) if not is_instance_dict(owner.obj, held.obj)]
 
 
 def is_instance_dict(holder: object, held: object) -> bool:

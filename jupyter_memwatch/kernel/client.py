@@ -16,17 +16,10 @@ def call(connection_file: str, request: Request, *, timeout: float | None = None
     client.load_connection_file()
     client.start_channels(iopub=False, stdin=False, hb=False, control=False)
     expression = f"__import__('jupyter_memwatch.kernel.remote', fromlist=['_']).answer({dumps(request)!r})"
+    unseen: Any = {"silent": True, "store_history": False, "allow_stdin": False, "stop_on_error": False}
     try:
-        message: Any = client.execute(
-            "",
-            silent=True,
-            store_history=False,
-            user_expressions={"outcome": expression},
-            allow_stdin=False,
-            stop_on_error=False,
-            reply=True,
-            timeout=timeout,
-        )
+        asked = {"outcome": expression}
+        message: Any = client.execute("", user_expressions=asked, reply=True, timeout=timeout, **unseen)
     finally:
         client.stop_channels()
     reply = message["content"]

@@ -131,7 +131,9 @@ class Clusters:
         facts = self.facts()
         self._recorder.note_clusters(facts.clusters)
         step = self._settings.min_bytes
-        clusters = [(at.address, at.worker_count, at.silent, at.now.used // step) for at in facts.clusters]
+        clusters = [
+            (one.address, one.worker_count, one.silent, one.now.used // step) for one in facts.clusters
+        ]
         outline = clusters, facts.by_variable, len(facts.sizes), facts.kills, facts.trimmable
         if outline != self._outline:
             self._outline = outline

@@ -5,60 +5,23 @@ from __future__ import annotations
 import sys
 import weakref
 from functools import partial
+from pkgutil import resolve_name
 
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import OBJECT, RECORD, Adapter, Role
-from jupyter_memwatch.libraries import (
-    anndata,
-    arrow,
-    boosters,
-    cupy,
-    dask,
-    jax,
-    keras,
-    lightning,
-    numpy,
-    pandas,
-    pil,
-    polars,
-    python,
-    ray,
-    scipy,
-    sklearn,
-    tensorflow,
-    torch,
-    transformers,
-    xarray,
-)
 from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage, find_shortage
+from jupyter_memwatch.libraries.python import Container
 from jupyter_memwatch.training.runs import frame_module, frames
 
 # An error's text is tried against the forms in this order: TensorFlow can wrap numpy's words.
-LIBRARIES: list[Library] = [
-    python.Python(),
-    numpy.Numpy(),
-    pandas.Pandas(),
-    scipy.Scipy(),
-    arrow.Arrow(),
-    polars.Polars(),
-    tensorflow.TensorFlow(),
-    keras.Keras(),
-    torch.Torch(),
-    lightning.Lightning(),
-    transformers.Transformers(),
-    cupy.CuPy(),
-    jax.Jax(),
-    sklearn.ScikitLearn(),
-    boosters.XGBoost(),
-    boosters.LightGBM(),
-    pil.Pillow(),
-    xarray.Xarray(),
-    anndata.Anndata(),
-    dask.Dask(),
-    ray.Ray(),
-]
+_NAMES = """
+    python:Python numpy:Numpy pandas:Pandas scipy:Scipy arrow:Arrow polars:Polars
+    tensorflow:TensorFlow keras:Keras torch:Torch lightning:Lightning transformers:Transformers
+    cupy:CuPy jax:Jax sklearn:ScikitLearn boosters:XGBoost boosters:LightGBM
+    pil:Pillow xarray:Xarray anndata:Anndata dask:Dask ray:Ray"""
+LIBRARIES: list[Library] = [resolve_name(f"{__name__}.{name}")() for name in _NAMES.split()]
 
 _PLAIN_PACKAGES = ("abc", "collections", "typing")
 _by_class: dict[int, tuple[Adapter, object]] = {}
@@ -86,7 +49,7 @@ def _match(cls: type) -> Adapter:
     if is_plain:
         return adapter or RECORD
     matched = next(filter(None, (library.match(cls) for library in LIBRARIES)), OBJECT)
-    return type(adapter)(adapter.builtin, matched.role) if isinstance(adapter, python.Container) else matched
+    return type(adapter)(adapter.builtin, matched.role) if isinstance(adapter, Container) else matched
 
 
 def shortage_in(error: BaseException) -> Shortage | None:

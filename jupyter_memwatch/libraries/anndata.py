@@ -36,11 +36,8 @@ class AnnData(Adapter):
         layers = safe.attribute(obj, "_layers") or {}
         matrices = {f"{name}.layers[{key!r}]": layer for key, layer in layers.items() if type(key) is str}
         matrices[f"{name}.X"] = safe.attribute(obj, "_X")
-        wide = [
-            path
-            for path, matrix in matrices.items()
-            if safe.package_of(type(matrix)) in ("numpy", "scipy") and matrix.dtype == "float64"
-        ]
+        known = (path for path, one in matrices.items() if safe.package_of(type(one)) in ("numpy", "scipy"))
+        wide = [path for path in known if matrices[path].dtype == "float64"]
         return f'{wide[0]} = {wide[0]}.astype("float32")' if len(wide) == 1 else None
 
 

@@ -46,9 +46,6 @@ class JaxArray(Adapter):
     def form(self, obj: Any) -> Form:
         return Form(str(obj.dtype), obj.shape)
 
-    def float32_obstacle(self, obj: Any) -> None:
-        return None
-
     def to_float32(self, arrays: list[Any], buffer_size: float) -> Callable[[Any], Any]:
         return lambda array: array.astype("float32").block_until_ready()
 

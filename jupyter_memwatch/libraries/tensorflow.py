@@ -34,16 +34,12 @@ def _host_pool() -> Pool | None:
     return None if system or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" else _POOL
 
 
-def _has_plain_values(dtype: Any) -> bool:
-    return bool(dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype.is_complex)
-
-
 class EagerTensor(Adapter):
     role = Role.ARRAY
     float32_template = 'tf.cast({0}, "float32")'
 
     def buffers(self, obj: Any) -> Iterable[Buffer]:
-        if not _has_plain_values(obj.dtype):
+        if not (obj.dtype.is_floating or obj.dtype.is_integer or obj.dtype.is_bool or obj.dtype.is_complex):
             return
         size = self.visible_bytes(obj)
         if "CPU" not in obj.backing_device:
@@ -69,9 +65,6 @@ class EagerTensor(Adapter):
 
     def form(self, obj: Any) -> Form:
         return Form(self.dtype(obj), obj._shape_tuple())
-
-    def float32_obstacle(self, obj: Any) -> None:
-        return None
 
     def float32_keeps_views(self, arrays: list[Any], buffer_size: float) -> bool:
         """TensorFlow shares a buffer between a tensor and its reshapes."""

@@ -98,7 +98,9 @@ class Transformers(Library):
 
 def _checkpoint_setting(settings: Mapping[str, Any], model: object) -> str | None:
     classes = [safe.class_dict(base) for base in safe.bases(type(model))]
-    is_supported = any(at.get(f"supports_{name}") is True for at in classes for name in _CHECKPOINT_SETTINGS)
+    is_supported = any(
+        one.get(f"supports_{name}") is True for one in classes for name in _CHECKPOINT_SETTINGS
+    )
     if not is_supported or any(map(settings.get, _CHECKPOINT_SETTINGS)):
         return None
     return next((name for name in _CHECKPOINT_SETTINGS if name in settings), None)

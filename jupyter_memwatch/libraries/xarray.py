@@ -34,12 +34,9 @@ class Dataset(Labelled):
 
     def float32_code(self, obj: Any, name: str, kept: Sequence[str] = ()) -> str | None:
         """Only where one variable is float64. Of several, the fix may have had to leave some."""
-        coordinates = _slot(obj, "Dataset", "_coord_names")
-        wide = [
-            key
-            for key, variable in _slot(obj, "Dataset", "_variables").items()
-            if type(key) is str and key not in coordinates and _dtype(variable) == "float64"
-        ]
+        variables, coordinates = _slot(obj, "Dataset", "_variables"), _slot(obj, "Dataset", "_coord_names")
+        data = (key for key in variables if type(key) is str and key not in coordinates)
+        wide = [key for key in data if _dtype(variables[key]) == "float64"]
         return f'{name}[{wide[0]!r}] = {name}[{wide[0]!r}].astype("float32")' if len(wide) == 1 else None
 
 

@@ -114,4 +114,5 @@ def _inside(node: Node, *, with_graphs: bool) -> list[Node]:
 
 
 def _bytes(nodes: list[Node], *, on_gpu: bool = False) -> int:
-    return int(sum(at.size + at.shared for at in nodes if on_gpu == bool(at.buffer and at.buffer.on_gpu)))
+    there = (node for node in nodes if on_gpu == bool(node.buffer and node.buffer.on_gpu))
+    return int(sum(node.size + node.shared for node in there))

@@ -46,7 +46,7 @@ def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Seque
         expected_peak=max(final),
         edits=tuple(_planned(cells, edit, max(peaks)) for edit, peaks in zip(edits, expected, strict=True)),
         forecasts=tuple(Forecast(subset, peaks) for subset, peaks in forecasts.items()),
-        cells=tuple(CellPeak(at.cell.cell_id, at.cell.label, *pair) for at, *pair in peaks),
+        cells=tuple(CellPeak(one.cell.cell_id, one.cell.label, *pair) for one, *pair in peaks),
         advice=advice(evidence, edits, findings),
         notes=tuple(notes),
         may_stay=may_stay if may_stay >= _NOTABLE * max(final) else 0,

@@ -44,7 +44,9 @@ class Planner:
         cells = [_as_it_ran(cell, run) for (cell, _), run in zip(pairs, runs, strict=True)]
         for cell in cells:
             privacy.learn(cell.source)
-        if not all(at.execution_count or at.is_fixed or ONLY_OUR_MAGICS.fullmatch(at.source) for at in cells):
+        if not all(
+            one.execution_count or one.is_fixed or ONLY_OUR_MAGICS.fullmatch(one.source) for one in cells
+        ):
             notes.append(_NOT_RUN)
         steps = with_workers((step for run in runs if run for step in run.steps), update.samples)
         plan = make_plan(Evidence(Script(cells), steps), update.state.findings if update.state else (), notes)
@@ -77,7 +79,8 @@ class Planner:
             at = next((at for at in same if not cells[at].execution_count), len(cells))
             cells[at : at + 1] = [CodeCell(inputs[count], f"cell {count}", execution_count=count)]
         picked = pick([one.source for one in cells])
-        wanted = (at for at in cells if at.source in picked or {at.execution_count, *at.aliases} & {*counts})
+        asked = {*counts}
+        wanted = (one for one in cells if one.source in picked or {one.execution_count, *one.aliases} & asked)
         # A card only shows its edits, so any cell that has run can take one.
         dedented = (replace(one, source=textwrap.dedent(one.source)) for one in wanted)
         shown = [replace(one, is_fixed=not (one.execution_count or one.aliases)) for one in dedented]

@@ -116,7 +116,9 @@ def advise(findings: Sequence[Finding], *, out_of_memory: bool, was_guarded: boo
 
 def _for_the_next_run(finding: Finding) -> Finding:
     """There is nothing left to click or interrupt, but a fix's command can go into the notebook."""
-    fixes = (replace(at, label=f"{at.label}, in a cell after it is made", token="") for at in finding.fixes)
+    fixes = (
+        replace(fix, label=f"{fix.label}, in a cell after it is made", token="") for fix in finding.fixes
+    )
     finding = replace(finding, fixes=tuple(fixes), urgent=False)
     if finding.in_hindsight:
         return replace(finding, message=finding.in_hindsight, remedies=())

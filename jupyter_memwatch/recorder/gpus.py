@@ -144,7 +144,8 @@ class GpuWatch:
         )
 
     def problems(self) -> list[str]:
-        problems = [f"{at.name} ({at.uuid}) no longer answers its driver." for at in self._cards if at.lost]
+        lost = (card for card in self._cards if card.lost)
+        problems = [f"{card.name} ({card.uuid}) no longer answers its driver." for card in lost]
         if self._driver.problem:
             problems.append(f"{NO_VRAM}: {self._driver.problem}.")
         if self._driver.order_is_a_guess():

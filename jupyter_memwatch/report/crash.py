@@ -65,7 +65,8 @@ def _inside(crash: Crash) -> list[Rendered]:
     if peak.locals:
         age = "" if peak.looked_at is None else f", {_age(crash.died_at - peak.looked_at)} before the end"
         parts.append(paragraph(f"Largest variables of the running code{age}:"))
-        rows = [(at.name, at.type, tables.held_by(at), at.function or "") for at in peak.locals[:_MAX_ROWS]]
+        largest = peak.locals[:_MAX_ROWS]
+        rows = [(one.name, one.type, tables.held_by(one), one.function or "") for one in largest]
         parts.append(table(("Name", "Type", "Holds", "In"), rows, left=("Name", "Type", "In")))
     return parts
 

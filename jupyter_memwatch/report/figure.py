@@ -54,7 +54,9 @@ def plot(history: Update) -> go.Figure:
     for cell in cells:  # a short cell falls between two samples
         ram += [(cell.started_at, cell.ram.start), (cell.started_at + cell.seconds, cell.ram.end)]
     ram.sort()
-    figure.add_scatter(x=[clock(t) for t, _ in ram], y=[at / _MB for _, at in ram], name="RAM", mode="lines")
+    figure.add_scatter(
+        x=[clock(t) for t, _ in ram], y=[rss / _MB for _, rss in ram], name="RAM", mode="lines"
+    )
     places = [clock(sample.t) for sample in samples]
     for name, sizes in _curves(history).items():
         if any(sizes):

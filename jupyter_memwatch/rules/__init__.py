@@ -2,61 +2,16 @@
 
 from __future__ import annotations
 
-from jupyter_memwatch.rules import (
-    allocator,
-    cluster,
-    cluster_failures,
-    deleted,
-    fit_copy,
-    float64,
-    gpu,
-    graphs,
-    growth,
-    hidden,
-    leftover,
-    models,
-    neighbours,
-    oom,
-    opaque,
-    peak,
-    pinned,
-    python_list,
-    rerun,
-    sparse,
-    stopped,
-    strings,
-    wide_int,
-    workers,
-)
+from pkgutil import resolve_name
+
 from jupyter_memwatch.rules.base import Rule
 
 # In order of precedence, which is also the order in which they use a scan's time.
-RULES: list[type[Rule]] = [
-    oom.OutOfMemory,
-    fit_copy.FitCopy,
-    rerun.Rerun,
-    cluster_failures.LargeGather,
-    peak.Peak,
-    leftover.Leftover,
-    hidden.Hidden,
-    pinned.PinnedParent,
-    pinned.PinnedLazily,
-    sparse.MostlyZeros,
-    float64.Float64,
-    strings.Strings,
-    wide_int.WideInt,
-    models.PinnedModel,
-    deleted.StillHeld,
-    models.PiledModels,
-    graphs.KeptGraphs,
-    python_list.PythonList,
-    stopped.Stopped,
-    growth.Growth,
-    workers.Workers,
-    opaque.Opaque,
-    allocator.Allocator,
-    gpu.GreedyFramework,
-    neighbours.Neighbours,
-    cluster_failures.WorkerFailures,
-    cluster.OnWorkers,
-]
+_NAMES = """
+    oom:OutOfMemory fit_copy:FitCopy rerun:Rerun cluster_failures:LargeGather peak:Peak
+    leftover:Leftover hidden:Hidden pinned:PinnedParent pinned:PinnedLazily
+    sparse:MostlyZeros float64:Float64 strings:Strings wide_int:WideInt
+    models:PinnedModel deleted:StillHeld models:PiledModels graphs:KeptGraphs python_list:PythonList
+    stopped:Stopped growth:Growth workers:Workers opaque:Opaque allocator:Allocator
+    gpu:GreedyFramework neighbours:Neighbours cluster_failures:WorkerFailures cluster:OnWorkers"""
+RULES: list[type[Rule]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES.split()]

@@ -47,7 +47,9 @@ class Allocator(Rule):
         worth_telling = max(4 * facts.min_bytes, memory.rss // 10)  # so it must be a tenth of the kernel too
         idle = self._idle(scan, memory.firm)
         if (total := sum(idle.values())) >= worth_telling:
-            parts = [f"{format_size(size)} in {at}" for at, size in idle.items() if size >= facts.min_bytes]
+            parts = [
+                f"{format_size(size)} in {pool}" for pool, size in idle.items() if size >= facts.min_bytes
+            ]
             message = f"About {listing(parts)} has been freed, but not returned to the system."
             fixes = [offer("Return freed memory", "free", [], None)]
             yield Claim(card("allocator:caches", message, _ALSO, fixes=fixes, gain=total), _until_next_scan)

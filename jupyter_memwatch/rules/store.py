@@ -143,7 +143,9 @@ class Findings:
         return [card for card in self._cards if card.id in shown]
 
     def _show(self) -> None:
-        hidden = {key for key, at in self._entries.items() if self._dismissed.get(key, at) == at.identity}
+        hidden = {
+            key for key, entry in self._entries.items() if self._dismissed.get(key, entry) == entry.identity
+        }
         self.open = tuple(card for card in self._cards if card.id not in hidden)
 
     def _one_a_cause(self, entries: Iterable[_Entry]) -> Iterable[Finding]:

@@ -66,9 +66,9 @@ class Clocks:
         line = _MOMENT.sub(lambda found: MASK if self._is_now(found) else found[0], line)
         line = _UNIX_TIME.sub(lambda found: MASK if self._is_during(float(found[0])) else found[0], line)
         if cell in self.cells:
-            line = _DURATION.sub(lambda at: self._unless_longer(at, float(at[1]) * _UNITS[at[2]]), line)
-            line = _INTERVAL.sub(lambda at: self._unless_longer(at, _seconds(*at.groups())), line)
-            line = _LABELLED.sub(lambda at: self._unless_longer(at, float(at[at.lastindex or 0])), line)
+            line = _DURATION.sub(lambda hit: self._unless_longer(hit, float(hit[1]) * _UNITS[hit[2]]), line)
+            line = _INTERVAL.sub(lambda hit: self._unless_longer(hit, _seconds(*hit.groups())), line)
+            line = _LABELLED.sub(lambda hit: self._unless_longer(hit, float(hit[hit.lastindex or 0])), line)
         return line
 
     def _unless_longer(self, found: re.Match[str], seconds: float) -> str:

@@ -198,7 +198,9 @@ _MACHINERY = (
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(_MACHINERY, _no_results),
     **dict.fromkeys(("dask", "distributed.Future"), _lazy),
-    **dict.fromkeys(("_io.BytesIO", "_io.StringIO"), lambda describer, at: describer.describe(at.getvalue())),
+    **dict.fromkeys(
+        ("_io.BytesIO", "_io.StringIO"), lambda describer, file: describer.describe(file.getvalue())
+    ),
     **dict.fromkeys(("tensorflow.EagerTensor", "tensorflow.Variable", "jaxlib.ArrayImpl"), _foreign_array),
     **dict.fromkeys(("keras.Layer", "keras.BaseOptimizer", "keras.Metric", "tf_keras.Layer"), _weights),
     **dict.fromkeys(("polars.DataFrame", "pyarrow.Table", "pyarrow.RecordBatch"), _table),

@@ -75,7 +75,7 @@ class Search:
         self._left_out: list[tuple[Suggestion, Problem]] = []
 
     def slim(self, sources: Sequence[str]) -> Result:
-        self._original = original = self._run(sources, "as written")
+        original = self._run(sources, "as written")
         self._reference = self._current = self._best = Version(original)
         is_cut_short = False
         try:

@@ -91,7 +91,9 @@ class Lineage:
         if binding.dropped_by:
             if any(name in reads for reads in self._reads_by_cell.values()):
                 return None  # the notebook still has a cell that uses it
-            made, edited = (cell_name(at.execution_count) for at in (binding.lineage[0], binding.dropped_by))
+            made, edited = (
+                cell_name(origin.execution_count) for origin in (binding.lineage[0], binding.dropped_by)
+            )
             return f"was made by {made}, which was edited and no longer makes it (it last ran as {edited})"
         products = [
             path

@@ -93,7 +93,7 @@ class Liveness:
         """Find the starts of names that text may be built from, such as ids_ in f"@ids_{year}"."""
         nodes = (node for one in self._script.top for node in ast.walk(one.node))
         texts = (node.value for node in nodes if isinstance(node, ast.Constant))
-        return tuple({at for text in texts if isinstance(text, str) for at in _NAME_START.findall(text)})
+        return tuple({name for text in texts if isinstance(text, str) for name in _NAME_START.findall(text)})
 
     def is_live_before(self, name: str, statement: Statement) -> bool:
         return self.is_pinned(name, statement) or _has(self._before.get(statement.node, {name}), name)

@@ -272,7 +272,9 @@ def _visit_call(call: ast.Call, found: Uses) -> Iterable[ast.AST]:
         if is_plain_text or name == "modules":  # a torch model's, where sys.modules is never called
             return [call.func.value, *arguments]
     if name in _SHOWS_TEXT:
-        parts = (at for one in call.args for at in (one.values if isinstance(one, ast.JoinedStr) else [one]))
+        parts = (
+            part for one in call.args for part in (one.values if isinstance(one, ast.JoinedStr) else [one])
+        )
         return [call.func, *call.keywords, *(part for part in parts if not isinstance(part, ast.Constant))]
     if name in _CONSUMERS and call.args and isinstance(call.args[0], ast.GeneratorExp):
         return [call.func, *ast.iter_child_nodes(call.args[0]), *call.args[1:], *call.keywords]

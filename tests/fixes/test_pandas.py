@@ -124,6 +124,13 @@ def test_wide_integers_in_a_frame(notebook):
     assert notebook.eval("list(map(str, t.dtypes))") == ["int8", "float32"]
 
 
+def test_a_frame_gets_the_type_that_its_card_names(notebook):
+    notebook.run("import pandas as pd\nt = pd.DataFrame({'level': np.arange(10**6) % 200})")
+    found = notebook.findings()["wide-int:t"]
+    notebook.run(found.remedies[0].code)
+    assert f"As {notebook.eval('str(t.level.dtype)')} it would take 6 MB less" in found.message
+
+
 def test_ids_do_not_hide_small_integers_and_other_data_does_not_wrap(notebook):
     notebook.run("import pandas as pd")
     notebook.run("t = pd.DataFrame({'age': np.arange(10**6) % 90, 'year': 2020, 'id': 2**40})")

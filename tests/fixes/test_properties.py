@@ -142,7 +142,7 @@ def test_a_failure_half_way_is_rolled_back(notebook, monkeypatch, failing_write,
         write(slot, value)
 
     monkeypatch.setattr(Slot, "set", set_or_fail)
-    assert "nothing was changed" in notebook.refusal("float32 X")
+    assert "Nothing was changed" in notebook.refusal("float32 X")
     assert notebook.eval("X is Y is d['b'][0] is d['a'].base and X.dtype == 'float64' and X.sum() == total")
 
 

@@ -3,9 +3,11 @@
 import builtins
 import gc
 import itertools
+import os
 import sys
 import textwrap
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
@@ -32,7 +34,8 @@ class Notebook:
         self.shell.reset(new_session=False)
         self.shell.execution_count = 1
         self.faults, recorder = Faults(), Recorder(kernel_id=None, notebook=None)
-        self.advisor = Advisor(self.shell, MemWatch(min_bytes=10**6), recorder, self.faults, "notebook.ipynb")
+        with mock.patch.dict(os.environ, JPY_SESSION_NAME="notebook.ipynb"):
+            self.advisor = Advisor(self.shell, MemWatch(min_bytes=10**6), recorder, self.faults)
         self.advisor.later.tell([])
         self.shell.user_ns["np"] = __import__("numpy")
         self.advisor.run("free", "")

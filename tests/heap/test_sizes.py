@@ -181,3 +181,11 @@ def test_a_free_threaded_python_is_not_counted_on_to_return_small_objects(notebo
     monkeypatch.setattr("jupyter_memwatch.probes.malloc.IS_FREE_THREADED", True)
     assert (sizes(notebook)["rows"][1], sizes(notebook)["a"][1]) == (None, 8)
     assert "free-threaded Python may keep" in notebook.command("free rows").message
+
+
+def test_a_class_that_was_sized_can_still_be_freed(notebook):
+    notebook.run("import gc, weakref\nclass Box: pass\nbox = Box(); box.data = np.ones(10**6)")
+    assert sizes(notebook) == {"box": (8, 8)}
+    notebook.run("alive = weakref.ref(Box); del Box, box")
+    notebook.run("gc.collect();")
+    assert notebook.eval("alive()") is None

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_memwatch.model import Finding, Origin, Remedy
-from jupyter_memwatch.privacy import HIDDEN, Mask
+from jupyter_memwatch.privacy.mask import Mask
+from jupyter_memwatch.privacy.shapes import HIDDEN
 from jupyter_memwatch.report.markup import shorten
 from jupyter_memwatch.text import made_by
 from tests.privacy.planting import EXPRESSIONS, STATEMENTS, found_in, plant, secret

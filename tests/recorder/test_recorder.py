@@ -150,7 +150,7 @@ while not recorder.samples():
 cell = recorder.end_cell("ok")
 assert cell.peak_sampled and cell.ram.end - cell.ram.start > 45e6
 assert recorder.read().status == "watching" and recorder.ram().limit_source == "host"
-assert "Windows" in recorder.problems()[-1]
+assert "Peaks come from samples" in recorder.problems()[-1]
 os._exit(0)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -122,7 +122,9 @@ def _is_stored_table(obj: object) -> bool:
 def _is_from_a_task(error: BaseException) -> bool:
     """The client raises a task's error again. One from receiving a result passes through its comms too."""
     places = [(frame_module(frame), frame.f_code.co_name) for frame, _ in trace_of(error)]
-    is_raised_again = any(at == "distributed.client" and name in ("_gather", "result") for at, name in places)
+    is_raised_again = any(
+        module == "distributed.client" and name in ("_gather", "result") for module, name in places
+    )
     return is_raised_again and not any(module.startswith("distributed.comm") for module, _ in places)
 
 

@@ -101,7 +101,8 @@ class Scheduler:
         entries = self._ask(lambda client: client.scheduler.identity(**options))["workers"]
         self._all_have_nannies = all(entry.get("nanny") for entry in entries.values())
         own = {one.name for one in _instances("distributed.worker", "Worker") if _is_running(one)}
-        return {at: _worker(one) for at, one in entries.items() if one.get("nanny") or one["name"] not in own}
+        others = {key: one for key, one in entries.items() if one.get("nanny") or one["name"] not in own}
+        return {address: _worker(one) for address, one in others.items()}
 
     def peaks(self, *, reset: bool) -> Mapping[str, Peak]:
         replies = self._run(_READ_PEAK, reset, nanny=True) if self._all_have_nannies else {}

@@ -125,7 +125,9 @@ class KerasCall(Call):
             source, line = f"{self.model}.{self.kind}({', '.join(names)}, batch_size={self.batch_size})", 1
         script = Script([CodeCell(source)])
         lines = script.on_line(script.cells[0], line)
-        found = [(at, call) for at in lines for call in calls_in(at.node, self.kind) if arguments_of(call)]
+        found = [
+            (line, call) for line in lines for call in calls_in(line.node, self.kind) if arguments_of(call)
+        ]
         return (script, *found[0]) if len(found) == 1 and found[0][0].is_editable else None
 
 

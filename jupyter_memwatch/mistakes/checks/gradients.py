@@ -43,7 +43,8 @@ class Gradients:
         scope, tainted = start.scope, set(names)
         if scope and self._stores_outside(names, scope):
             return True
-        others = [at for at in self._statements if at.scope is scope and start not in (at, *at.ancestors)]
+        in_scope = (other for other in self._statements if other.scope is scope)
+        others = [other for other in in_scope if start not in (other, *other.ancestors)]
         while True:
             readers = [one for one in others if tainted & self._liveness.reads(*_own_parts(one.node))]
             grown = tainted.union(*(may_change(one.node) for one in readers if not _is_detached(one.node)))

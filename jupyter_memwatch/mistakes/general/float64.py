@@ -245,7 +245,11 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
     lines = evidence.reached_from(placed) if is_seen else list(dict(placed.stack))
     code = [one for one in lines if one.is_editable and not blocks_of(one.node) and (is_seen or one.scope)]
     if not kept:  # nothing has checked what they were filled with
-        code = [at for at in code if not any(_is_written_after(evidence, one, at) for one in stored(at.node))]
+        code = [
+            line
+            for line in code
+            if not any(_is_written_after(evidence, one, line) for one in stored(line.node))
+        ]
     found = [(one, *pair) for one in code for pair in Makers(one, evidence).within(one.node)]
     if not found:
         return

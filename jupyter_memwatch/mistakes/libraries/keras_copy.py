@@ -39,7 +39,7 @@ def check(site: Site) -> Iterator[Diagnosis]:
         if not isinstance(call, ast.Call) or (data := arguments_of(call).get("x")) is None:
             continue
         sizes = [(placed, _copied(call, data, placed, values)) for placed, values in site.peaks]
-        cuts = {(at.index, "batches"): at.rise if at.step.ran_out else size for at, size in sizes if size}
+        cuts = {(ran.index, "batches"): ran.rise if ran.step.ran_out else size for ran, size in sizes if size}
         if cuts and (changes := through_batches(site.evidence.script, line, call)):
             text = f"Give {site.code(data)} to {called_name(call)}() a batch at a time"
             edit = rewrite(line, "batches", text, Safety.UNSURE, Effect(cuts=cuts), *changes)

@@ -122,7 +122,9 @@ def _changing(evidence: Evidence, outer: Statement, name: str) -> Iterator[State
 
 def _is_switched_off(statement: Statement) -> bool:
     around = (one.node for one in (statement, *statement.ancestors))
-    headers = (at for one in around for key in ("items", "decorator_list") for at in getattr(one, key, ()))
+    headers = (
+        part for one in around for key in ("items", "decorator_list") for part in getattr(one, key, ())
+    )
     return any(word in ast.unparse(part) for part in headers for word in ("no_grad", "inference_mode"))
 
 

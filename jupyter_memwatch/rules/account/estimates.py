@@ -44,7 +44,9 @@ class Estimates:
                 node = node.finder
             estimate.variable = node.roots[0].label if node.roots else estimate.variable
             alive.add(id(estimate))
-        self._by_id = {key: at for key, at in self._by_id.items() if id(at) in alive or at.variable in unread}
+        self._by_id = {
+            key: one for key, one in self._by_id.items() if id(one) in alive or one.variable in unread
+        }
 
     def grow(self, owners: Mapping[Node, str], size: int) -> None:
         """In a list that a loop adds to, the memory is the newcomers'."""

@@ -152,5 +152,6 @@ def _pixels(file: Any) -> Any:
     from PIL import Image, ImageSequence
 
     with Image.open(file) as image:
-        frames = [at.convert("RGBA") if at.mode == "P" else at.copy() for at in ImageSequence.Iterator(image)]
+        pages = ImageSequence.Iterator(image)
+        frames = [page.convert("RGBA") if page.mode == "P" else page.copy() for page in pages]
     return np.asarray(frames if len(frames) > 1 else frames[0])

@@ -103,7 +103,8 @@ def compare_line(
         if before is None and not is_steady:
             return Doubt("")
         return Mismatch("", *excerpts(*(_ABSENT if one is None else one.rstrip() for one in (before, after))))
-    old, new, again = (_TOKEN.findall(_FLOAT_TYPES.sub("", at)) for at in (before, after, control or before))
+    texts = before, after, control or before
+    old, new, again = (_TOKEN.findall(_FLOAT_TYPES.sub("", text)) for text in texts)
     if len(again) != len(old) or (not is_steady and len(new) != len(old)):
         return Doubt("")
     worst, is_doubtful, has_changed_number = 0.0 if len(old) == len(new) else math.inf, False, False

@@ -345,7 +345,7 @@ export interface NotebookCell {
 }
 
 export interface Request {
-  readonly op: "attach" | "start" | "fix" | "dismiss" | "why" | "guard" | "sources" | "rescan" | "plan" | "free" | "float32" | "unmask";
+  readonly op: "fix" | "free" | "float32" | "attach" | "start" | "dismiss" | "why" | "guard" | "sources" | "rescan" | "plan" | "unmask";
   readonly target: string;
   readonly cells: ReadonlyArray<NotebookCell>;
   readonly token: string;
@@ -377,7 +377,6 @@ export interface PlannedEdit {
   readonly exact: boolean;
   readonly safety: string;
   readonly caution: string;
-  readonly changes: ReadonlyArray<CellChange>;
   readonly changes: ReadonlyArray<CellChange>;
   readonly splices: ReadonlyArray<Splice>;
   readonly expected_peak: number;
