@@ -14,9 +14,9 @@ from jupyter_memwatch.model import derived
 Record = TypeVar("Record")
 
 
-def dumps(record: object, *, indent: int | None = None) -> str:
+def dumps(record: object, *, indent: int | None = None, derive: bool = True) -> str:
     """JSON text of a record, or of plain data that holds records. It is always ASCII."""
-    return _encoder(indent).encode(record)
+    return _encoder(indent, derive).encode(record)
 
 
 def to_plain(record: object) -> Any:
@@ -48,9 +48,10 @@ def derived_types(kind: type) -> dict[str, Any]:
 
 
 @functools.cache
-def _encoder(indent: int | None) -> json.JSONEncoder:
+def _encoder(indent: int | None, derive: bool) -> json.JSONEncoder:
     separators = None if indent else (",", ":")
-    return json.JSONEncoder(default=_as_dict, indent=indent, separators=separators, check_circular=False)
+    default = functools.partial(_as_dict, derive)
+    return json.JSONEncoder(default=default, indent=indent, separators=separators, check_circular=False)
 
 
 @functools.cache
@@ -58,7 +59,7 @@ def _shape(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     return get_origin(kind), get_args(kind)
 
 
-def _as_dict(record: Any) -> dict[str, Any]:
+def _as_dict(derive: bool, record: Any) -> dict[str, Any]:
     if not hasattr(record, "__dataclass_fields__"):
         return dict(record)
     plain: dict[str, Any] = vars(record).copy()
@@ -67,7 +68,8 @@ def _as_dict(record: Any) -> dict[str, Any]:
         plain["_view"] = {key: plain.pop(name) for name, key in keys.items()}
         for name in derived_types(kind):
             plain.pop(name, None)  # where it is cached
-            plain["_view"][name] = vars(kind)[name].func(record)  # the cache takes a lock, which costs more
+            if derive:
+                plain["_view"][name] = getattr(record, name)
     return plain
 
 

@@ -93,11 +93,14 @@ class Advisor:
         self._cells_since.note(cell, self.lineage.touched, left_an_output=has_output)
         if self._source and cell.status == "ok":
             self.later.note_run(self._source.text, cell.cell_id)
+        has_changed = self._has_changed(cell, self._settings.min_bytes)
+        is_quiet = cell.seconds < _QUIET and cell.status == "ok" and not has_changed
+        is_quiet = is_quiet and self.lineage.touched.isdisjoint(self.variables.identities)
+        is_quiet = is_quiet and not (self.clusters and self.clusters.facts().clusters)
+        if is_quiet and not (cell.vram or self.findings.minds(self._source.text if self._source else "")):
+            return []
         facts = self._facts(cell=cell, error=error, **more)
-        has_changed = self._has_changed(cell, facts.min_bytes)
-        is_brief = cell.seconds < _QUIET and cell.status == "ok"
-        is_quiet = is_brief and not (has_changed or facts.clusters.clusters)
-        if is_quiet and self.lineage.touched.isdisjoint(self.variables.identities):
+        if is_quiet:
             return self.findings.review(facts, is_quiet=True)
         if self.findings.wants_full_scan(facts, cell):
             return self._scan(facts, quick=False)

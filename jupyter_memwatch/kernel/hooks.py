@@ -11,6 +11,7 @@ import asyncio
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -102,7 +103,7 @@ class Hooks:
             body = source.body()
             source = body if body.text.strip() == result.info.raw_cell.strip() else None
         if source is not None:
-            first = min((line for _, _, line in code.co_lines() if line), default=1)
+            first = min(filter(None, map(itemgetter(2), code.co_lines())), default=1)
             self._move_to(source.typed_line(first))
 
     def _open_cell(self, result: ExecutionResult) -> None:

@@ -41,7 +41,7 @@ class ShellNamespace:
 
     def inputs(self) -> list[str]:
         """Return each cell as it was typed, by its execution count."""
-        return self._shell.history_manager.input_hist_raw if self._shell.history_manager else []
+        return history.input_hist_raw if (history := self._shell.history_manager) else []
 
     def outputs(self) -> list[Root]:
         """Return every reference to an output. `%reset out` misses some, and so frees nothing."""

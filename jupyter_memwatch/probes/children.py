@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import sys
 from typing import NamedTuple
 
@@ -10,11 +11,14 @@ import psutil
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.probes import process
+from jupyter_memwatch.probes.malloc import c_function
 from jupyter_memwatch.probes.process import Memory, ProcessMemory, counter, read_text
 from jupyter_memwatch.unpatched import os
 
 QUICK_BYTES = 2**30  # a walk of this much memory's page tables takes up to 35 ms
 _REST_PER_WALK = 200  # keeps the walks under 0.5% of a core
+# os.waitid gives up the GIL and raises for "no child", which is most of its cost after every cell.
+_waitid = c_function("waitid", ctypes.c_int, ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int)
 
 
 class ChildMemory(NamedTuple):
@@ -73,12 +77,7 @@ def descendants(parent: int, without: int | None = None) -> set[int]:
 
 def may_have_children() -> bool:
     """Of this process. One system call, which reaps nothing."""
-    try:
-        if sys.platform == "linux":
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
+    return sys.platform != "linux" or not _waitid(os.P_ALL, 0, None, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
 
 def thread_ids(pid: int) -> list[int]:

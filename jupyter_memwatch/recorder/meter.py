@@ -36,7 +36,7 @@ class Meter:
 
     def begin(self, *, vram: bool = False, may_share: bool = False) -> OpenSpan:
         """Open a span. With `may_share`, a fresh reading serves as its start."""
-        if vram and not self._gpus.absent:
+        if has_gpu := vram and not self._gpus.absent:
             if self._gpus.is_outdated:
                 self._gpus.refresh(CELL_WAIT)
             self._update_gpus()
@@ -45,7 +45,7 @@ class Meter:
             self.exact = self._process.reset_peak(self.latest)
             self.latest = self.latest._replace(high_water=self.latest.rss) if self.exact else self.latest
         span = OpenSpan(self.latest, exact=self.exact, has_vram=vram)
-        if vram:
+        if has_gpu:
             span.see_gpus(self._gpus.readings())
         self._open.add(weakref.ref(span, self._open.discard))
         return span

@@ -148,7 +148,7 @@ def _state_text(state: Snapshot) -> str:
 
 
 def _cell_line(cell: Cell) -> str:
-    return f'{{"cell":{codec.dumps(privacy.hide_record(cell))}}}'
+    return f'{{"cell":{codec.dumps(privacy.hide_record(cell), derive=False)}}}'
 
 
 def _tick_line(tick: EpochStart) -> str:

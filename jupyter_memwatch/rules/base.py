@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from jupyter_memwatch.heap.names import parse_name
@@ -37,6 +37,8 @@ class Claim:
 
 class Rule:
     """One kind of finding. Override only what you need. An instance lasts as long as the kernel."""
+
+    hints: Collection[str] = ()  # words for which a quiet cell is shown to the rules, as it is on a GPU
 
     def on_scan(self, facts: Facts, scan: Scan) -> Iterable[Claim]:
         return ()

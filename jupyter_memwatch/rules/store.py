@@ -43,6 +43,7 @@ class Findings:
     def __init__(self, rules: Sequence[Rule], faults: Faults) -> None:
         self.open: tuple[Finding, ...] = ()  # failures first, then by what there is to gain
         self._rules, self._faults = rules, faults
+        self._hints = [hint for rule in rules for hint in rule.hints]
         self._by_hook: dict[str, dict[Rule, Callable[..., Any]]] = {}
         self._entries: dict[str, _Entry] = {}
         self._buttons: dict[tuple[str, str], _Button] = {}
@@ -62,6 +63,10 @@ class Findings:
 
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
         return any(self._faults.shield(hook, facts, cell) for hook in self._hooks("wants_full_scan").values())
+
+    def minds(self, source: str) -> bool:
+        """Tell whether a quiet cell could end a finding, or has code that a rule notes."""
+        return bool(self._entries) or any(map(source.__contains__, self._hints))
 
     def review(self, facts: Facts, *, is_quiet: bool = False) -> list[Finding]:
         """Run the rules after a cell, or on request. Return the findings to show at once."""

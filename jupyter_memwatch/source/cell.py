@@ -18,9 +18,9 @@ class Source:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
-    @cached_property
+    @property
     def _leading_blanks(self) -> int:
-        return next((index for index, line in enumerate(self.lines) if line.strip()), 0)
+        return self.text.count("\n", 0, len(self.text) - len(code)) if (code := self.text.lstrip()) else 0
 
     def typed_line(self, python_line: int) -> int:
         """Return where a line of the Python stands in the cell.

@@ -11,7 +11,7 @@ from jupyter_memwatch.model import Cell, Origin, Remedy
 from jupyter_memwatch.rules.base import Claim, Rule, card, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import reach
-from jupyter_memwatch.rules.workers.starters import IN_KERNEL, Starter, fewer_than, starters_in
+from jupyter_memwatch.rules.workers.starters import HINTS, IN_KERNEL, Starter, fewer_than, starters_in
 from jupyter_memwatch.text import format_size, in_cell
 
 _SHARE_OF_KERNEL = 0.15
@@ -24,6 +24,8 @@ _STOP_JOBLIB = Remedy(
 
 
 class Workers(Rule):
+    hints = HINTS
+
     def __init__(self) -> None:
         self._earlier: deque[Starter] = deque(maxlen=_MAX_REMEMBERED)  # a loader is made long before it runs
 

@@ -21,7 +21,7 @@ _POOLS = {"Pool": "processes", "ProcessPoolExecutor": "max_workers"}
 # A DataLoader with no workers refuses any other values of these.
 _WITHOUT_WORKERS: dict[str, object] = {"persistent_workers": False, "timeout": 0}
 _WITHOUT_WORKERS |= dict.fromkeys(("prefetch_factor", "multiprocessing_context"))
-_HINTS = (*IN_KERNEL, "Pool")
+HINTS = (*IN_KERNEL, "Pool")
 
 
 class Starter(NamedTuple):
@@ -33,7 +33,7 @@ class Starter(NamedTuple):
 
 
 def starters_in(source: Source, cell: Cell) -> Iterator[Starter]:
-    if len(source.text) > MAX_PARSED_LENGTH or not any(map(source.text.__contains__, _HINTS)):
+    if len(source.text) > MAX_PARSED_LENGTH or not any(map(source.text.__contains__, HINTS)):
         return
     script = Script([CodeCell(source.text)])
     for top in script.top:
