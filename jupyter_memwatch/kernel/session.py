@@ -212,7 +212,6 @@ class Session:
         peak = self.faults.shield(self.peaks.close_cell, error)
         cell = self.recorder.end_cell(status)
         self.faults.shield(self.steps.end_cell, error, peak)
-        self._wake()
         if cell is None:  # in a forked child, or if an interrupt kept the cell from being begun
             return
         self.faults.shield(self._runs.close_abandoned)
@@ -223,6 +222,7 @@ class Session:
             shown = self.faults.shield(self.advisor.end_cell, cell, error, **more)
             if has_news := bool(shown) or variables is not self.advisor.variables:
                 self.publish()
+        self._wake()  # only now, or the last beat could come before the findings
         if message := self.faults.shield(self.guard.explain, error):
             display(notice(message))
         if shown:

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from tests.fixes.kernels import click, finding, peak_of, refusal
-from tests.support.kernel import MB
+from tests.support.kernel import MB, wait_until
+from tests.training.helpers import published
 
 PRELUDE = "import time, numpy as np, pandas as pd\nrng = np.random.default_rng(0)"
 PIPELINE = """
@@ -36,6 +37,15 @@ def unwatched_peak(kernel, code):
         return peak_of(kernel, code)[0]
     finally:
         kernel.run("%memwatch on")
+
+
+def test_a_card_that_is_slow_to_write_still_reaches_the_sidebar(watched):
+    """The cell leaves memory as it was, so no scan publishes the card."""
+    watched.run("import time\ndef train():\n    data = np.ones(50_000_000)\n    time.sleep(0.2)")
+    watched.run("store = get_ipython()._memwatch_session.advisor.findings")
+    watched.run("store.review = lambda *a, review=store.review, **k: time.sleep(1.2) or review(*a, **k)")
+    watched.run("train()")
+    wait_until(lambda: published(watched, "peak"))
 
 
 def test_a_spike_inside_a_method(watched):
