@@ -18,6 +18,7 @@ EXACT, RUN_ALL, UNSURE, CHANGES_VALUES, _ = Safety
 START = "import numpy as np, pandas as pd\nrng = np.random.default_rng(0)"
 NEW = "A = rng.random((1200, 1000))"
 LARGER = "A = rng.random((5000, 1000))"  # a peak inside a function is only seen from this size
+CALLS = "for _ in range(20): f(A)"  # one call can end between two looks
 USE = "n = float(A.sum())"
 END = ("later = np.ones(1_500_000).sum()", "done = 1")  # the last two cells' results are never deleted
 PIXELS = "A = rng.integers(0, 256, (1200, 1000), dtype='uint8')"
@@ -81,8 +82,8 @@ IN_PLACE = {
     "fits only a square": (UNSURE, "A = rng.random((1100, 1100))\nA = A - A.mean(1)"),
     "np is not numpy": (None, f"{NEW}\nnumpy = np\nnp = numpy\nA = np.sqrt(A)"),
     "a function's own array": (EXACT, function("x = rng.random((5000, p))", "x = np.sqrt(x * 2)"), "f(1000)"),
-    "what callers pass": (UNSURE, LARGER, function("x = p / 2", "x = x - x.mean()"), "f(A)"),
-    "a caller may pass a number": (None, LARGER, function("x = p / 2", "x = np.sqrt(x * 2)"), "f(A)"),
+    "what callers pass": (UNSURE, LARGER, function("x = p / 2", "x = x - x.mean()"), CALLS),
+    "a caller may pass a number": (None, LARGER, function("x = p / 2", "x = np.sqrt(x * 2)"), CALLS),
 }
 COPY = {
     "rows, in the same cell": (EXACT, f"{NEW}\ntop = A[:5]"),
@@ -110,8 +111,8 @@ FLOAT32 = {
     "means down many rows": (None, "A = rng.random((1_100_000, 2))", "m = A.mean(axis=0)"),
 }
 FLOAT32_LOCAL = {
-    "one caller": (CHANGES_VALUES, LARGER, function("x = p / 2", "x = np.abs(x) + x"), "f(A)"),
-    "other callers": (None, LARGER, function("x = p / 2", "x = np.abs(x) + x"), "f(A), f(1j)"),
+    "one caller": (CHANGES_VALUES, LARGER, function("x = p / 2", "x = np.abs(x) + x"), CALLS),
+    "other callers": (None, LARGER, function("x = p / 2", "x = np.abs(x) + x"), f"{CALLS}, f(1j)"),
 }
 CATEGORY = {
     "compared and counted": (
