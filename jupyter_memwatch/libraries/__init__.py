@@ -65,8 +65,12 @@ def worker_failure(error: BaseException, facts: ClusterFacts) -> Failure | None:
 def is_unsafe_to_walk() -> bool:
     """Whether some thread is inside one of the `unsafe_calls`, which may have called back into Python."""
     calls = {tuple(call.rsplit(".", 1)) for library in LIBRARIES for call in library.unsafe_calls}
-    every = (frame for top in sys._current_frames().values() for frame in frames(top))
-    return any((frame_module(frame), frame.f_code.co_name) in calls for frame in every)
+    # No variable may keep these frames: ours is among them, so that would make a cycle.
+    return any(module in sys.modules for module, _ in calls) and any(
+        (frame_module(frame), frame.f_code.co_name) in calls
+        for top in sys._current_frames().values()
+        for frame in frames(top)
+    )
 
 
 def error_forms() -> list[tuple[str, ErrorForm]]:

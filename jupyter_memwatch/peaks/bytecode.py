@@ -10,10 +10,11 @@ import bisect
 import dis
 import functools
 from collections.abc import Iterator
+from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
 
-_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX", "CALL_METHOD")
+CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX", "CALL_METHOD")
 _NAME_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _NAME_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_FAST", "STORE_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -97,7 +98,7 @@ def entry_offset(code: CodeType) -> int:
 def callee(code: CodeType, offset: int) -> tuple[str, ...]:
     """("np", "ones") in the call `np.ones(n)`. Empty unless a dotted name is being called."""
     before = _up_to(code, offset)
-    if before[-1].name not in _CALLS:
+    if before[-1].name not in CALLS:
         return ()
     expression = _last_expression(before)
     while expression and expression[0].name == "PUSH_NULL":
@@ -134,22 +135,27 @@ def operators_just_run(code: CodeType, offset: int) -> Iterator[tuple[Instructio
     Threads take turns only after a call and at the end of a loop's body. So an operator that holds the
     GIL is never seen running: the first sight of the frame is some instructions later.
     """
-    before = _up_to(code, offset)
-    for index in reversed(range(len(before) - 1)):
-        one, following = before[index], before[index + 1]
-        if one.name in _CALLS or one.name == "FOR_ITER":
+    for following, one in pairwise(reversed(_up_to(code, offset))):
+        if one.name in CALLS or one.name == "FOR_ITER":
             return
         if one.operator in ("*", "+", "*=", "+="):
             yield one, following.names[0] if following.name.startswith(_NAME_STORES) else None
 
 
+def run_between(code: CodeType, start: int, end: int) -> list[Instruction]:
+    """List what surely ran from one offset to another, latest first, back to any branch."""
+    ran = _up_to(code, end)[len(_up_to(code, start)) - 1 :]
+    targets = {one.target for one in instructions(code)}
+    joins = [index for index, one in enumerate(ran) if one.offset in targets]
+    return ran[max(joins, default=0) :][::-1]
+
+
 def assignment_line(code: CodeType, offset: int, name: str) -> int | None:
     """The last assignment to `name` before `offset`, or else the last in the loop around it."""
-    loop = loop_around(code, offset)
-    before = (one for one in instructions(code) if one.offset < offset or one.offset in loop)
-    stores = [one for one in before if name in _stored_names(one)]
+    stores = [one for one in instructions(code) if name in one.names and name in _stored_names(one)]
     earlier = [one for one in stores if one.offset < offset]
-    return (earlier or stores)[-1].line if stores else None
+    found = earlier or [one for one in stores if one.offset in loop_around(code, offset)]
+    return found[-1].line if found else None
 
 
 def _stored_names(one: Instruction) -> tuple[str, ...]:

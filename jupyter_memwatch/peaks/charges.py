@@ -41,6 +41,7 @@ class Charges:
         self.peak: PeakAt | None = None  # once it has ended, and has been explained
         self.first_look: Look | None = None
         self.last_look: Look | None = None
+        self.offsets: dict[int, int] | None = {}  # of the frames at the last look, if it noted them
         self._held_at_last_look: dict[CallSite, int] = {}
         self._high_water = high_water
         self._sites: dict[object, CallSite] = {}
@@ -54,9 +55,9 @@ class Charges:
     def rising_line(self) -> object:
         return self._rising.line if self._rising else None
 
-    def known_stack(self, site: object, rss: int) -> Stack | None:
+    def known_stack(self, site: object, rss: int, high_water: int) -> Stack | None:
         """Return a stack read at this site before, unless the rise now is much larger or higher."""
-        known = self._sites.get(site)
+        known, rss = self._sites.get(site), self.highest_since_last(rss, high_water)
         if known is None or self._is_much_higher(rss, known):
             return None
         return known.stack if rss - self.shares.rss < 3 * known.largest_rise else None
@@ -76,7 +77,7 @@ class Charges:
         """Charge any rise since the last reading. `late` means that the look had to wait for the GIL."""
         if self.has_risen(rss, high_water):
             rise = self.highest_since_last(rss, high_water) - self.shares.rss
-            self._charge(rise, stack, late=late, is_over=self.shares.rss + rise - rss > rise / 2)
+            self._charge(rise, stack, late=late, left=rss - self.shares.rss)
         else:
             self._rising = None
         self._high_water = high_water
@@ -105,8 +106,8 @@ class Charges:
             self._sites[key] = CallSite(stack, call_name(stack) if stack else None)
         return self._sites[key]
 
-    def _charge(self, rise: int, stack: Stack | None, *, late: bool, is_over: bool) -> None:
-        previous = self._rising
+    def _charge(self, rise: int, stack: Stack | None, *, late: bool, left: int) -> None:
+        previous, is_over = self._rising, left < rise / 2
         if stack and late and rise >= _LEAP and (operator := _operator_that_held_the_gil(stack)):
             self._add(self.site_of(operator), rise, operator, is_guess=operator.site[:3] != stack.site[:3])
             self._rising = None
@@ -116,8 +117,10 @@ class Charges:
             if rise < NOISE:
                 self._rising = None
                 return
+        if stack and is_over and self.offsets is not None and not (previous or stack.library):
+            stack = _last_call_to_end(stack, self.offsets, late=late)
         site = self.site_of(stack)
-        self._rising = site if stack and not is_over else None
+        self._rising = site if stack and (not is_over or (stack.library and left >= NOISE)) else None
         if previous is None or previous.line == site.line:
             # A spike that is over may have been anywhere since the last look, unless that saw it begin.
             self._add(site, rise, stack, is_guess=stack is None or (is_over and previous is None))
@@ -152,6 +155,19 @@ class Charges:
             site.stack, site.largest_rise = stack, max(rise, site.largest_rise)
             site.height = max(site.height, self.shares.rss - self.shares.start)
             site.call = site.call or call_name(stack)
+
+
+def _last_call_to_end(stack: Stack, offsets: dict[int, int], *, late: bool) -> Stack:
+    """Place a spike that came and went between two looks on a call that ended between them, if any."""
+    # A late look may have waited for the very call that it finds.
+    for depth, frame in enumerate(stack.users[:-1] if late else stack.users, 1):
+        ran = bytecode.run_between(frame.code, offsets.get(id(frame.code), 0), frame.offset)[1:]
+        # A call that was seen inside a function of the user's is not to blame itself.
+        for one in ran if id(frame.code) == next(iter(offsets), None) else ran[:-1]:
+            is_argument = one.line == frame.line and depth < len(stack.users)
+            if (one.operator or one.name in bytecode.CALLS) and not is_argument:
+                return _moved_to(one, stack, stack.users[:depth])
+    return stack
 
 
 def _operator_that_held_the_gil(stack: Stack) -> Stack | None:

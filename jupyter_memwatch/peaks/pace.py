@@ -17,7 +17,7 @@ _RETIMED_AFTER = 0.25  # seconds
 _LOOKS_A_PEAK = 6
 _FILL_RATE = 2e9  # bytes a second; about as fast as a thread gets new pages
 _SHARE = 0.001  # of the time, for sizing beyond what every peak gets
-_LARGE_RISE = 128 * 10**6  # above this, size at each doubling: a crash record has only the last sizes
+LARGE_RISE = 128 * 10**6  # above this, size at each doubling: a crash record has only the last sizes
 _FIRST_BUDGET, _LAST_BUDGET = 0.002, 0.032
 
 
@@ -53,9 +53,9 @@ class Pace:
 
     def wants_sizes(self, charges: Charges) -> bool:
         rise = charges.shares.rss - charges.shares.start
-        if rise < MIN_RISE or rise < 0.9 * charges.rise:
+        if rise < max(MIN_RISE, min(charges.shares.start // 10, 2 * MIN_RISE), 0.9 * charges.rise):
             return False
-        factor = 2 if self._sized_rise >= _LARGE_RISE else 3
+        factor = 2 if self._sized_rise >= LARGE_RISE else 3
         if rise >= factor * self._sized_rise:
             return True
         line = charges.rising_line

@@ -100,10 +100,11 @@ class StackReader:
             local_sizes={name: size_if_made_with_the_gil(value) for name, value in variables.items()},
         )
 
-    def site(self, thread_id: int) -> tuple[str, str, int, int] | None:
-        """Return the `site` of a thread's stack, in a fraction of the time that reading the stack takes."""
-        frame = next(filter(self._is_users, frames(sys._current_frames().get(thread_id))), None)
-        return frame and (frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno, frame.f_lasti)
+    def glance(self, thread_id: int) -> tuple[object, dict[int, int]]:
+        """Return a stack's `site`, and its offsets by the id of their code, far sooner than `read` would."""
+        users = list(filter(self._is_users, frames(sys._current_frames().get(thread_id))))
+        sites = ((one.f_code.co_filename, one.f_code.co_name, one.f_lineno, one.f_lasti) for one in users)
+        return next(sites, None), {id(frame.f_code): frame.f_lasti for frame in users}
 
     def _is_users(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename

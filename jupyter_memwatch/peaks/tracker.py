@@ -14,7 +14,7 @@ from jupyter_memwatch.model import Contributor, PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import NOISE, Charges
 from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer
-from jupyter_memwatch.peaks.pace import MIN_RISE, SLOW, Pace
+from jupyter_memwatch.peaks.pace import LARGE_RISE, MIN_RISE, SLOW, Pace
 from jupyter_memwatch.peaks.pause import main_thread_paused
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
@@ -157,26 +157,30 @@ class PeakTracker:
                 return None
             if self._charges is None:
                 self._charges, self._pace = _new_charges(*self._open), Pace()
-            charges, changed = self._charges, None
-            self._charge(charges, gauge)
+            charges, changed, in_run = self._charges, None, self._in_run()
+            self._charge(charges, gauge, in_run=in_run)
             if self._pace.wants_sizes(charges):
                 self._size(charges, gauge)
                 changed = self._explainer.peak(charges)
-            interval = self._pace.interval(charges, in_run=self._in_run())
+            interval = self._pace.interval(charges, in_run=in_run)
         if changed:
             self._on_change(changed)
         return interval
 
-    def _charge(self, charges: Charges, gauge: ProcessMemory) -> None:
+    def _charge(self, charges: Charges, gauge: ProcessMemory, *, in_run: bool = False) -> None:
         rss, _, mark = gauge.read()
         high_water = mark or 0
-        is_late, stack = self._poller.is_late(), None
-        if charges.has_risen(rss, high_water) and _HAS_GIL():
+        is_late, has_risen = self._poller.is_late(), charges.has_risen(rss, high_water)
+        stack = offsets = None
+        # A run's steps repeat, and a spike above a large one is too long to pass unseen.
+        if (has_risen or not (in_run or charges.rise >= LARGE_RISE)) and _HAS_GIL():
             with no_collection():
-                highest = charges.highest_since_last(rss, high_water)
-                stack = charges.known_stack(self._stacks.site(_main_thread_id()), highest)
-                stack = stack or self._stacks.read(running(_main_thread_id()))
+                site, offsets = self._stacks.glance(_main_thread_id())
+                if has_risen:
+                    stack = charges.known_stack(site, rss, high_water)
+                    stack = stack or self._stacks.read(running(_main_thread_id()))
         charges.see(rss, high_water, stack, late=is_late)
+        charges.offsets = offsets
 
     def _size(self, charges: Charges, gauge: ProcessMemory) -> None:
         began = clock.thread_time()

@@ -39,7 +39,7 @@ class Limits:
     def read(self, used: int, mem_limit: str | None) -> list[Limit]:
         """Every limit, least headroom first. `used` counts against `mem_limit`, the text of MEM_LIMIT."""
         host = _host()
-        limits = [host, *self._rlimits()]
+        limits = [host, *_rlimits(self._pid)]
         if commit := windows.commit():
             limits.append(Limit("commit", *commit))
         for group in self._groups:
@@ -61,21 +61,6 @@ class Limits:
             return counter(read_text(f"{process.PROC}/vmstat"), "oom_kill")
         except OSError:
             return None
-
-    def _rlimits(self) -> list[Limit]:
-        """These cap address space, not RAM. Only Linux enforces them."""
-        if sys.platform != "linux":
-            return []
-        import resource
-
-        limits = []
-        with contextlib.suppress(OSError):
-            for source, figure in (("RLIMIT_AS", "VmSize"), ("RLIMIT_DATA", "VmData")):
-                size = resource.prlimit(self._pid, getattr(resource, source))[0]
-                if size != resource.RLIM_INFINITY and not is_ceiling(size, self._pid):
-                    used = (counter(read_text(f"{process.PROC}/{self._pid}/status"), figure) or 0) << 10
-                    limits.append(Limit(source, size, max(0, size - used)))
-        return limits
 
 
 def read_ram(limits: Limits | None = None, children: ChildMemory | None = None) -> Ram:
@@ -112,6 +97,20 @@ def _host() -> Limit:
 
 def address_space() -> float:
     """Return what is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
-    ram = read_ram()
-    is_rlimit = (ram.limit_source or "").startswith("RLIMIT")
-    return ram.available if is_rlimit and ram.available is not None else float("inf")
+    return min((limit.headroom for limit in _rlimits(os.getpid())), default=float("inf"))
+
+
+def _rlimits(pid: int) -> list[Limit]:
+    """These cap address space, not RAM. Only Linux enforces them."""
+    if sys.platform != "linux":
+        return []
+    import resource
+
+    limits = []
+    with contextlib.suppress(OSError):
+        for source, figure in (("RLIMIT_AS", "VmSize"), ("RLIMIT_DATA", "VmData")):
+            size = resource.prlimit(pid, getattr(resource, source))[0]
+            if size != resource.RLIM_INFINITY and not is_ceiling(size, pid):
+                used = (counter(read_text(f"{process.PROC}/{pid}/status"), figure) or 0) << 10
+                limits.append(Limit(source, size, max(0, size - used)))
+    return limits

@@ -30,6 +30,7 @@ class Meter:
         self._position: log.Position | None = None
         self._read_at = self._followed_at = -math.inf
         self._rows: list[Row] = []
+        self.generation = 0  # counts the times that the rows were thinned
         self.latest = Memory(0, None, None)
         self.reset_peak = True
         self.exact = False  # the high-water mark can be reset
@@ -89,7 +90,7 @@ class Meter:
         gpus = {uuid: astuple(now) for uuid, now in self._gpus.readings().items()}
         self._rows.append(Row(clock.now(), rss, file, None, available, 0.0, gpus or None))
         if len(self._rows) > curve.MAX_STORED:
-            self._rows = curve.thin(self._rows, curve.KEPT)
+            self._rows, self.generation = curve.thin(self._rows, curve.KEPT), self.generation + 1
 
     def close(self, *, if_unused: bool = False) -> None:
         if self._process and not (if_unused and self._open):
@@ -134,6 +135,7 @@ class Meter:
         seen_until = self._rows[-1].t if self._rows else 0.0
         news = [row for row in rows if row.t > seen_until]
         self._rows = rows if chunk.from_start else self._rows + news
+        self.generation += chunk.from_start and bool(seen_until)
         self._gpus.see(rows[-1])
         for span in self._spans():
             for row in news:

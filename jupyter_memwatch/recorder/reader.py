@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 import zlib
+from itertools import islice
 from typing import NamedTuple
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Crash, JournalStatus, Update
+from jupyter_memwatch.model import Cell
 from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.crash import crash_of
 from jupyter_memwatch.recorder.journal import KERNEL_ID, Journal, journals, journals_of
 from jupyter_memwatch.recorder.log import Position
+from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.writer import Writer
 
 MAX_CURSOR_LENGTH = 128
+_EVENTS_A_GENERATION = 2000
 
 _CURSOR = re.compile(r"(\d{13}-[0-9a-f]{8})" + r"\.(\d{1,15})" * 5 + r"\.(live|dead|memory)", re.ASCII)
 
@@ -87,29 +91,35 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
     )
 
 
-def read_memory(writer: Writer, rows: list[curve.Row], status: JournalStatus, seen: Cursor | None) -> Update:
-    """The same for a kernel whose disk fails it. Its cursors count milliseconds and cells, not bytes."""
-    if seen and (seen.token != writer.journal.token or seen.kind != "memory"):
-        seen = None
-    last_cell, last_tick = seen.events if seen else (0, 0)
-    last_row = seen.samples.offset if seen else 0
-    finished = [cell for cell in writer.history.cells if cell.serial > last_cell]
-    ticks = [tick for tick in writer.history.ticks if int(tick.t * 1000) > last_tick]
-    rows = [row for row in rows if int(row.t * 1000) > last_row]
-    last_cell = finished[-1].serial if finished else last_cell
-    events = Position(last_cell, int(ticks[-1].t * 1000) if ticks else last_tick)
-    samples = Position(0, int(rows[-1].t * 1000) if rows else last_row)
-    cursor = Cursor(writer.journal.token, events, samples, writer.states_written, "memory")
+def read_memory(writer: Writer, meter: Meter, status: JournalStatus, seen: Cursor | None) -> Update:
+    """The same within the kernel, with less to parse. Its cursors count events and milliseconds."""
+    journal, rows = writer.journal, meter.rows((seen.samples.offset + 0.5) / 1000 if seen else 0)
+    last_row = round(rows[-1].t * 1000) if rows else seen.samples.offset if seen else 0
+    # A view starts again with each generation, so that it holds no more than the journal does.
+    events = Position(writer.events_written // _EVENTS_A_GENERATION, writer.events_written)
+    cursor = Cursor(
+        journal.token, events, Position(meter.generation, last_row), writer.states_written, "memory"
+    )
+    missed = events.offset - seen.events.offset if seen else 0
+    if seen and (_series(seen) != _series(cursor) or not 0 <= missed <= len(writer.recent)):
+        return read_memory(writer, meter, status, None)
+    news = [*islice(reversed(writer.recent), missed)][::-1] if seen else writer.events()
+    cells = {one.serial: one for one in news if isinstance(one, Cell)}
     return Update(
         status=status,
-        journal=writer.journal.name,
+        journal=journal.name,
         cursor=str(cursor),
         reset=seen is None,
         samples=curve.samples(rows),
-        cells=(*finished, *([writer.running] if writer.running else [])),
-        epochs=tuple(ticks),
+        cells=tuple(cells[serial] for serial in sorted(cells)),
+        epochs=tuple(one for one in news if not isinstance(one, Cell)),
         state=None if seen and seen.state == cursor.state else writer.state,
+        crash=None if seen else _previous_crash(journal),
     )
+
+
+def _series(cursor: Cursor) -> object:
+    return cursor.token, cursor.kind, cursor.events.generation, cursor.samples.generation
 
 
 def _previous_crash(journal: Journal) -> Crash | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, replace
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.messages import EpochStart, Sample, Update
+from jupyter_memwatch.messages import EpochStart, JournalStatus, Sample, Update
 from jupyter_memwatch.model import (
     Cell,
     CellStatus,
@@ -104,10 +104,9 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            was_busy, self._is_busy, self.guard.message = self._is_busy, True, None
+            self._is_busy, self.guard.message = True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
-            if not was_busy or self.guard.size:  # else the sampler heard within the last beat
-                self._send_settings()
+            self._send_settings()
 
     def begin_statement(self, line: int) -> OpenSpan | None:
         """Return the statement's span, which each later reading brings up to date until it ends."""
@@ -250,12 +249,9 @@ class Recorder:
             self._writer.write_state(state if state.gpus else replace(state, gpus=self._gpus.gpus()))
 
     def read(self, cursor: str = "") -> Update:
-        seen = reader.parse_cursor(cursor)
-        if not self._writer.problem and self._writer.times_marked:
-            return reader.read_journal(self._writer.journal, seen)
         with self._lock:
-            rows = self._meter.rows()
-            return reader.read_memory(self._writer, rows, "watching" if self._started else "off", seen)
+            status: JournalStatus = "watching" if self._started else "off"
+            return reader.read_memory(self._writer, self._meter, status, reader.parse_cursor(cursor))
 
     def tick(self) -> None:
         with self._lock:

@@ -32,7 +32,7 @@ from jupyter_memwatch.recorder.journal import Ending, Journal, prune
 BUSY_SECONDS = 0.05
 IDLE_SECONDS = 1.0
 
-_UNCHANGED_SECONDS = 5.0  # an idle kernel whose figures stand still gets a row this often
+_LEVEL_BUSY, _LEVEL_IDLE = 0.24, 5.0  # seconds between rows while the figures stand still
 _NOISE = 2**20
 
 
@@ -66,7 +66,7 @@ class Sampler:
         self._child_memory: ChildMemory | None = None
         self._gpus: tuple[float, dict[str, tuple[int | None, int | None, int | None]]] = (0.0, {})
         self._guard: tuple[int, Guard, int] | None = None  # a cell, its guard, its children's size at first
-        self._row = Row(0.0, 0)
+        self._row = self._latest = Row(0.0, 0)  # the last to be written, and to be taken
         self._tightest: Limit | None = None
         self._kills = [(clock.monotonic(), self._limits.kills())] * 2
 
@@ -159,18 +159,20 @@ class Sampler:
         row = row._replace(clusters=settings.clusters, reserved=reserved or None)
         if children:
             row = row._replace(children=children.pss, children_private=private)
-        if self._is_news(row, busy=settings.busy):
-            self._row = row
-            self._curve.add(row)
+        self._write_if_news(row, _LEVEL_BUSY if settings.busy else _LEVEL_IDLE)
         if clock.monotonic() - self._kills[1][0] >= 1:
             self._kills = [self._kills[1], (clock.monotonic(), self._limits.kills())]
         return wait
 
-    def _is_news(self, row: Row, *, busy: bool) -> bool:
-        last = self._row
+    def _write_if_news(self, row: Row, seconds: float) -> None:
+        last, level, self._latest = self._row, self._latest, row
         moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
-        moved |= row.clusters != last.clusters or row.reserved != last.reserved
-        return moved or row.gpus != last.gpus or abs(row.t - last.t) >= (0.04 if busy else _UNCHANGED_SECONDS)
+        moved |= (row.clusters, row.reserved, row.gpus) != (last.clusters, last.reserved, last.gpus)
+        if moved and level is not last:
+            self._curve.add(level)  # the end of the level stretch, or the curve would slope across it
+        if moved or abs(row.t - last.t) >= seconds:
+            self._row = row
+            self._curve.add(row)
 
     def _guard_cell(
         self, settings: SamplerSettings, memory: Memory, private: int, limits: list[Limit]

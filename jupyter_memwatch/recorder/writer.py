@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from jupyter_memwatch.unpatched import os
 
 _REWRITE_AFTER_BYTES = 2**20
 _RETRY_SECONDS = 5
+_RECENT = 512
 
 
 class Writer:
@@ -27,10 +29,11 @@ class Writer:
         self.journal = Journal.new(kernel_id)
         self.history = Retained()
         self.running: Cell | None = None
-        self.state: Snapshot | None = None
+        self.state: Snapshot | None = None  # masked
         self.problem: str | None = None
         self.lock: int | None = None  # the sampler holds it too, until it has said how the kernel ended
-        self.times_marked = self.states_written = 0
+        self.times_marked = self.states_written = self.events_written = 0
+        self.recent: deque[Cell | EpochStart] = deque(maxlen=_RECENT)  # as they were written, so masked
         started_at = psutil.Process().create_time()
         self._header = Header(FORMAT, kernel_id, notebook, os.getpid(), started_at, masked=True)
         self._events = log.Log(self.journal.events_path)
@@ -63,9 +66,7 @@ class Writer:
         else:
             self.running = None
             self.history.add_cell(cell)
-        line = _cell_line(cell)
-        self._append(line)
-        return len(line)
+        return self._append(privacy.hide_record(cell))
 
     def amend_cell(self, serial: int, **fields: Any) -> None:
         """Adds figures that arrived after the cell had ended. Readers take a cell's latest record."""
@@ -73,32 +74,40 @@ class Writer:
         for index in reversed(range(len(cells))):
             if cells[index].serial == serial:
                 cells[index] = replace(cells[index], **fields)
-                self._append(_cell_line(cells[index]))
+                self._append(privacy.hide_record(cells[index]))
                 return
 
     def write_tick(self, tick: EpochStart) -> None:
         self.history.add_tick(tick)
-        self._append(_tick_line(tick))
+        self._append(tick)
 
     def write_state(self, state: Snapshot) -> None:
-        self.state = state
+        masked = privacy.hide_record(state)
+        self.state = state if masked is state else replace(masked, is_masked=True)
         self.states_written += 1
         if self._is_ready():
             try:
-                log.replace(self.journal.state_path, _state_text(state))
+                log.replace(self.journal.state_path, codec.dumps(self.state))
             except OSError as error:
                 self._fail(error)
 
-    def _append(self, line: str) -> None:
-        if not self._is_ready():
-            return
+    def events(self) -> list[Cell | EpochStart]:
+        cells = [*self.history.cells, *([self.running] if self.running else [])]
+        return [*map(privacy.hide_record, cells), *self.history.ticks]
+
+    def _append(self, event: Cell | EpochStart) -> int:
+        self.recent.append(event)
+        self.events_written += 1
+        line = _line(event)
         try:
-            self._events.append(line)
-            self._appended += len(line)
-            if self._appended > _REWRITE_AFTER_BYTES:
-                self._rewrite_events()
+            if self._is_ready():
+                self._events.append(line)
+                self._appended += len(line)
+                if self._appended > _REWRITE_AFTER_BYTES:
+                    self._rewrite_events()
         except OSError as error:
             self._fail(error)
+        return len(line)
 
     def _is_ready(self) -> bool:
         if self._is_open and self.problem and clock.monotonic() >= self._retry_at:
@@ -116,7 +125,7 @@ class Writer:
                 self.times_marked += 1
             self._rewrite_events()
             if self.state:
-                log.replace(journal.state_path, _state_text(self.state))
+                log.replace(journal.state_path, codec.dumps(self.state))
             log.replace(journal.header_path, codec.dumps(replace(self._header, locked=self.lock is not None)))
         except OSError as error:
             self._fail(error)
@@ -124,8 +133,7 @@ class Writer:
             self.problem = None
 
     def _rewrite_events(self) -> None:
-        cells = [*self.history.cells, *([self.running] if self.running else [])]
-        self._events.rewrite([*map(_cell_line, cells), *map(_tick_line, self.history.ticks)])
+        self._events.rewrite(map(_line, self.events()))
         self._appended = 0
 
     def _fail(self, error: OSError) -> None:
@@ -142,14 +150,5 @@ class Writer:
                 os.close(descriptor)
 
 
-def _state_text(state: Snapshot) -> str:
-    masked = privacy.hide_record(state)
-    return codec.dumps(state if masked is state else replace(masked, is_masked=True))
-
-
-def _cell_line(cell: Cell) -> str:
-    return f'{{"cell":{codec.dumps(privacy.hide_record(cell), derive=False)}}}'
-
-
-def _tick_line(tick: EpochStart) -> str:
-    return f'{{"epoch":{codec.dumps(tick)}}}'
+def _line(event: Cell | EpochStart) -> str:
+    return codec.dumps({"cell" if isinstance(event, Cell) else "epoch": event}, derive=False)

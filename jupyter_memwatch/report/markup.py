@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 import textwrap
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from jupyter_memwatch import privacy
 
 # Without these classes MathJax would typeset whatever stands between two dollar signs.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
+_UNUSUAL = re.compile("[^\n -~]")
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,7 @@ class Rendered:
 
 def printable(text: str) -> str:
     """Mask what is private, and spell out control characters, which a terminal would obey."""
-    text = privacy.hide(text)
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return _UNUSUAL.sub(lambda c: c[0] if c[0].isprintable() else ascii(c[0])[1:-1], privacy.hide(text))
 
 
 def escape(text: str) -> str:

@@ -64,6 +64,9 @@ def once_for_each_node(question: Callable[[Node], Answer]) -> Callable[[Node], A
     return remembered
 
 
+all_nodes = once_for_each_node(lambda node: list(ast.walk(node)))
+
+
 def uses(*nodes: ast.AST | None) -> Uses:
     found = Uses()
     for node in filter(None, nodes):
@@ -116,7 +119,7 @@ def called_name(node: ast.AST) -> str:
 
 
 def calls_in(node: ast.AST, *names: str) -> list[ast.Call]:
-    return [one for one in ast.walk(node) if isinstance(one, ast.Call) and called_name(one) in names]
+    return [one for one in all_nodes(node) if isinstance(one, ast.Call) and called_name(one) in names]
 
 
 def keyword(call: ast.Call, *names: str) -> ast.expr | None:

@@ -11,7 +11,7 @@ from functools import cache, cached_property, lru_cache
 from itertools import count
 
 from jupyter_memwatch.source.cell import Source
-from jupyter_memwatch.source.names import Function, parameters, stored
+from jupyter_memwatch.source.names import Function, all_nodes, parameters, stored
 
 ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
 
@@ -118,13 +118,13 @@ class Statement:
     @property
     def last_line(self) -> int:
         line = self.node.end_lineno or 0
-        while self.has_magic and line < len(self.cell.lines) and self.cell.lines[line - 1].endswith("\\"):
+        while line < len(self.cell.lines) and self.cell.lines[line - 1].endswith("\\") and self.has_magic:
             line += 1
         return line
 
     @cached_property
     def has_magic(self) -> bool:
-        return any(isinstance(one, ast.Name) and one.id == "get_ipython" for one in ast.walk(self.node))
+        return any(isinstance(one, ast.Name) and one.id == "get_ipython" for one in all_nodes(self.node))
 
     @property
     def is_editable(self) -> bool:

@@ -54,7 +54,8 @@ class Table(Adapter):
 class Pandas(Library):
     name = "pandas"
     adapters = {"pandas.NDFrame": Table(), "pandas.Block": Adapter(Role.BLOCK)}
-    adapters["pandas.BlockValuesRefs"] = OPAQUE  # only weak references, which would be half of a walk
+    # These hold no data, and would be over half of a walk.
+    adapters |= {f"pandas.{name}": OPAQUE for name in ("BlockValuesRefs", "BlockPlacement", "Flags")}
 
     def match(self, cls: type) -> Adapter | None:
         return _PART if safe.package_of(cls) == "pandas" else None

@@ -29,7 +29,7 @@ from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
 from jupyter_memwatch.peaks.steps import ARRAY, LARGE
 from jupyter_memwatch.source.liveness import may_change, root_name
-from jupyter_memwatch.source.names import Function, called_name, parameters, stored, uses
+from jupyter_memwatch.source.names import Function, all_nodes, called_name, parameters, stored, uses
 from jupyter_memwatch.source.replace import Replacement, lines_after, replacing
 from jupyter_memwatch.source.script import CodeCell, Script, Statement, blocks_of
 from jupyter_memwatch.text import listing
@@ -100,7 +100,7 @@ def _writes(script: Script) -> Mapping[str, Sequence[Statement]]:
     """Find the statements that put new values into an array, which no check of it has seen."""
     writes = defaultdict[str, list[Statement]](list)
     for statement in script.statements.values():
-        for node in () if blocks_of(statement.node) else ast.walk(statement.node):
+        for node in () if blocks_of(statement.node) else all_nodes(statement.node):
             match node:
                 case ast.Subscript(ctx=ast.Store()):
                     targets: list[ast.expr] = [node]
