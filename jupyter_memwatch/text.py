@@ -84,3 +84,8 @@ def made_by(origin: Origin) -> str:
     first, _, rest = origin.source.partition("\n")
     more = " …" if rest or first[_MAX_QUOTED_SOURCE:] else ""
     return f"from {cell_name(origin.execution_count)}: {first[:_MAX_QUOTED_SOURCE]}{more}"
+
+
+def without_underscores(labels: list[str]) -> list[str]:
+    """Leave out IPython's _, __ and ___, which are other names for entries of Out."""
+    return [label for label in labels if label.strip("_")] or labels[:1]

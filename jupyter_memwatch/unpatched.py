@@ -30,3 +30,4 @@ else:
     # A second os.py would have a second `environ`. So copy its C part, and borrow the rest.
     os = private_copy(_shared.name)
     vars(os).update(vars(_shared) | vars(os), environ=_shared.environ)
+    vars(os).setdefault("register_at_fork", lambda **_: None)  # Windows has no fork

@@ -14,7 +14,7 @@ from jupyter_memwatch.cli.proving import (
     started_trials,
     what_was_compared,
 )
-from jupyter_memwatch.cli.run import FAILED, find_notebook, read_notebook
+from jupyter_memwatch.cli.run import FAILED, read_notebook
 from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
 from jupyter_memwatch.runner.compare import LAST_DIGITS, Comparison
@@ -30,8 +30,8 @@ def compare(
     first: Path, second: Path, *, report: Path | None, exact: bool, tolerance: str | None, unconfined: bool
 ) -> int:
     allowed = parse_allowed(exact=exact, tolerance=tolerance)
-    paths = [find_notebook(first), find_notebook(second)]
-    notebooks = [read_notebook(path) for path in paths]
+    read = [read_notebook(first), read_notebook(second)]
+    paths, notebooks = [path for path, _ in read], [notebook for _, notebook in read]
     report = report and files.check_destination(report, *paths)
     names = [path.name for path in paths] if paths[0].name != paths[1].name else list(map(str, paths))
     what = f"both notebooks from the folder of {names[0]}, and that one again if they differ"

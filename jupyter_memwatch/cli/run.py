@@ -29,8 +29,7 @@ FAILED, OVER_BUDGET = 1, 3
 
 def run(path: Path, budget: str | None, report: Path | None, *, budget_total: str | None = None) -> int:
     own_budget, total_budget = parse_budget(budget), parse_budget(budget_total)
-    path = find_notebook(path)
-    notebook = read_notebook(path)
+    path, notebook = read_notebook(path)
     report = report and files.check_destination(report, path)
     execution = execute(notebook, Path(os.path.abspath(path)), Launch())  # noqa: PTH100  (keeps symlinks)
     history = execution.history
@@ -56,12 +55,9 @@ def parse_budget(text: str | None) -> int | None:
     return None if text is None else parse_size(text, read_ram().limit)
 
 
-def find_notebook(path: Path) -> Path:
-    """Add the suffix if it was left out, as `jupyter execute` does."""
-    return path if path.exists() or path.suffix else path.with_suffix(".ipynb")
-
-
-def read_notebook(path: Path) -> NotebookNode:
+def read_notebook(path: Path) -> tuple[Path, NotebookNode]:
+    """Return the path too, with its suffix added if that was left out, as `jupyter execute` allows."""
+    path = path if path.exists() or path.suffix else path.with_suffix(".ipynb")
     try:
         # Not validated: Jupyter itself runs notebooks that break the schema in harmless ways.
         notebook: NotebookNode = nbformat.convert(nbformat.reader.reads(path.read_text("utf-8-sig")), 4)
@@ -74,7 +70,7 @@ def read_notebook(path: Path) -> NotebookNode:
     except Exception as error:  # noqa: BLE001  # nbformat raises whatever the odd JSON trips over
         cause = shorten(re.split(r"""\n|: ['"]""", str(error))[0], 160)  # it goes on to quote the file
         raise Refusal(f"{path} is not a valid notebook: {printable(cause)}") from None
-    return notebook
+    return path, notebook
 
 
 def _snapshot(history: Update) -> Snapshot:

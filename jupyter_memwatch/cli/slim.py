@@ -12,14 +12,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from jupyter_memwatch.cli.proving import parse_allowed, started_trials
-from jupyter_memwatch.cli.run import (
-    FAILED,
-    OVER_BUDGET,
-    budget_verdict,
-    find_notebook,
-    parse_budget,
-    read_notebook,
-)
+from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, budget_verdict, parse_budget, read_notebook
 from jupyter_memwatch.cli.slim_report import describe
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.report import files
@@ -41,8 +34,7 @@ def slim(
     allowed, most_bytes = parse_allowed(exact=exact, tolerance=tolerance), parse_budget(budget)
     if runs < 2:
         raise Refusal("--runs must be 2 or more: one run as written, and one to prove the edits.")
-    path = find_notebook(path)
-    notebook = read_notebook(path)
+    path, notebook = read_notebook(path)
     as_saved = path.read_bytes()
     output = files.check_destination(output, path, suffixes=[".ipynb"])
     what = f"{path.name} up to {runs} times"

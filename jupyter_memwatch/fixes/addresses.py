@@ -46,4 +46,4 @@ def _numbers(scan: HeapScan, variables: Mapping[str, Any]) -> Iterator[tuple[str
 def _is_the_users(scan: HeapScan, node: Node) -> bool:
     """Rule out a library's table of ids, such as pickle's memo: it is no promise that the object stays."""
     holders = scan.paths.chain(node)[:-1]
-    return scan.paths.root(node).kind == "variable" and not any(map(is_library_object, holders))
+    return scan.paths.roots[node].kind == "variable" and not any(map(is_library_object, holders))

@@ -162,6 +162,6 @@ def _is_table_part(node: Node) -> bool:
 
 def _weak_holder(scan: HeapScan, reference: object) -> str:
     if node := scan.graph.node_of(reference):
-        return scan.paths.root(node).label
+        return scan.paths.roots[node].label
     callback = reference.__callback__ if type(reference) is weakref.ref else None
     return "a weakref.finalize" if type(callback) is weakref.finalize else "a library or a cache"

@@ -27,7 +27,6 @@ from jupyter_memwatch.libraries.numpy import is_dense
 from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.source.later import names_used_by
 from jupyter_memwatch.source.names import EVERY_NAME
-from jupyter_memwatch.training.runs import frame_module, frames
 
 _MAX_OBJECTS, _MAX_ITEMS = 50_000, 1000  # in all, and of one container
 _CHUNK = 2**17  # values
@@ -103,10 +102,10 @@ class _Reach:
         self._names: set[str] = set()
         self._queue: list[Any] = []
         self._seen = set(namespace.roots().fences)
-        for frame in frames(innermost):
+        for frame in safe.frames(innermost):
             if self._is_users(frame.f_globals):
                 self._add([*read_locals(frame).values(), *self._globals(frame.f_code, frame.f_globals)])
-            elif frame_module(frame) == "concurrent.futures.thread":
+            elif safe.frame_module(frame) == "concurrent.futures.thread":
                 self._add([read_locals(frame).get("work_queue")])  # the jobs that are waiting
         # A timer, or a thread that has yet to call its target.
         for value in list(safe.attributes(thread).values()):

@@ -29,7 +29,7 @@ class Paths:
     def __init__(self, graph: Graph) -> None:
         self._adapter_for = graph.adapter_for
         self.parent: dict[Node, Node | None] = {}
-        self._root: dict[Node, Root] = {}
+        self.roots: dict[Node, Root] = {}  # where the way to each node starts
         # In alphabetical order, so that which alias is used doesn't depend on the order of the walk.
         roots = sorted(graph.roots, key=lambda root: (root.label.startswith("_"), root.label))
         self._spread(graph, (root for root in roots if root.kind == "variable"))
@@ -40,17 +40,14 @@ class Paths:
         queue, arrays = deque[Node](), deque[Node]()
         for root in roots:
             if (node := graph.roots[root]) not in self.parent:
-                self.parent[node], self._root[node] = None, root
+                self.parent[node], self.roots[node] = None, root
                 (arrays if node.adapter.is_array else queue).append(node)
         while queue or arrays:
             node = (queue or arrays).popleft()
             for child in node.children:
                 if child not in self.parent:
-                    self.parent[child], self._root[child] = node, self._root[node]
+                    self.parent[child], self.roots[child] = node, self.roots[node]
                     (arrays if child.adapter.is_array else queue).append(child)
-
-    def root(self, node: Node) -> Root:
-        return self._root[node]
 
     def chain(self, node: Node) -> list[Node]:
         """Return the nodes from the root's down to this one."""
@@ -58,7 +55,7 @@ class Paths:
 
     def name(self, node: Node) -> tuple[Name, Node] | None:
         """Return a name to type, and what it means: the node, or else its nearest holder that has one."""
-        root, chain = self._root[node], self.chain(node)[:_MAX_STEPS]
+        root, chain = self.roots[node], self.chain(node)[:_MAX_STEPS]
         if root.kind != "variable" or not is_identifier(root.label):
             return None
         name, named = Name(root.label), chain[0]
@@ -76,7 +73,7 @@ class Paths:
 
     def describe(self, node: Node) -> str:
         objects = [link.obj for link in self.chain(node) if not link.buffer]
-        return describe_chain(self._root[node].label, objects, self._adapter_for)
+        return describe_chain(self.roots[node].label, objects, self._adapter_for)
 
 
 def chains_to(targets: Iterable[Node]) -> list[tuple[Root, list[Node]]]:

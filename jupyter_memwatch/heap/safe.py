@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import sys
 import sysconfig
-from types import ModuleType
+from collections.abc import Callable, Iterator
+from types import FrameType, ModuleType
 from typing import Any
 
-_MRO, _MODULE, _NAME = (vars(type)[name].__get__ for name in ("__mro__", "__module__", "__name__"))
-_CLASS_DICT = vars(type)["__dict__"].__get__
-_BASIC_SIZE = vars(type)["__basicsize__"].__get__
+bases: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
+class_dict: Callable[[type], Any] = vars(type)["__dict__"].__get__
+instance_size: Callable[[type], int] = vars(type)["__basicsize__"].__get__
+
+_MODULE, _NAME = (vars(type)[name].__get__ for name in ("__module__", "__name__"))
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _generic_get_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -23,18 +28,6 @@ _generic_get_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.
 
 def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:
     return issubclass(type(obj), kinds)
-
-
-def bases(cls: type) -> tuple[type, ...]:
-    return _MRO(cls)  # type: ignore[no-any-return]
-
-
-def class_dict(cls: type) -> Any:
-    return _CLASS_DICT(cls)
-
-
-def instance_size(cls: type) -> int:
-    return _BASIC_SIZE(cls)  # type: ignore[no-any-return]
 
 
 def class_name(cls: type) -> str:
@@ -94,3 +87,24 @@ def is_installed(file: str) -> bool:
 @functools.cache
 def _standard_library() -> str:
     return sysconfig.get_path("stdlib")
+
+
+def frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield `frame` and its callers, innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def frame_module(frame: FrameType) -> str:
+    name = dict.get(frame.f_globals, "__name__")
+    return name if type(name) is str else ""
+
+
+def stack_of(thread: int) -> list[FrameType] | None:
+    """Return the thread's frames, innermost first, or None if the outer ones were lost.
+
+    The thread runs on while we look, and a generator's frame forgets its caller when it yields.
+    """
+    stack = list(frames(sys._current_frames().get(thread)))
+    return None if stack and stack[-1].f_code.co_flags & _RESUMABLE else stack

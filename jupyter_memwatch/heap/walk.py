@@ -66,8 +66,8 @@ def _resume_collection() -> None:
         gc.enable()
 
 
-if hasattr(os, "register_at_fork"):  # a child that is forked meanwhile has no thread to do so
-    os.register_at_fork(after_in_child=_resume_collection)
+# a child that is forked meanwhile has no thread to do so.
+os.register_at_fork(after_in_child=_resume_collection)
 
 
 class Graph:

@@ -8,6 +8,7 @@ from typing import Any
 
 from jupyter_memwatch.codec import to_plain
 from jupyter_memwatch.messages import Update
+from jupyter_memwatch.probes.process import Slowness
 
 BEAT_SECONDS = 0.5
 _LEVEL_WITHIN, _MOST_SKIPPED = 8 * 2**20, 3
@@ -49,7 +50,8 @@ class BackgroundThread:
         self._thread.join(timeout=2)
 
     def _run(self) -> None:
-        while self._woken.wait() and not self._stopped.wait(BEAT_SECONDS):
+        slowness = Slowness()
+        while self._woken.wait() and not self._stopped.wait(BEAT_SECONDS * slowness.read()):
             self._woken.clear()
             self._beats_left -= 1
             if self._beat() or self._beats_left > 0 or self._stopped.is_set():

@@ -78,8 +78,8 @@ class Session:
         progress = self.faults.shielded(self._progress)
         self._runs = Runs(self.recorder, shell.user_ns, progress, self._lock, self.faults)
         self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
-        if hasattr(os, "register_at_fork"):  # our thread may hold it at that moment, and is not copied
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
+        # Our thread may hold it at that moment, and is not copied.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
     @property
     def watching(self) -> bool:

@@ -13,7 +13,6 @@ from jupyter_memwatch.heap.adapter import OBJECT, RECORD, Adapter, Role
 from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage, find_shortage
 from jupyter_memwatch.libraries.python import Container
-from jupyter_memwatch.training.runs import frame_module, frames
 
 # An error's text is tried against the forms in this order: TensorFlow can wrap numpy's words.
 _NAMES = """
@@ -67,9 +66,9 @@ def is_unsafe_to_walk() -> bool:
     calls = {tuple(call.rsplit(".", 1)) for library in LIBRARIES for call in library.unsafe_calls}
     # No variable may keep these frames: ours is among them, so that would make a cycle.
     return any(module in sys.modules for module, _ in calls) and any(
-        (frame_module(frame), frame.f_code.co_name) in calls
+        (safe.frame_module(frame), frame.f_code.co_name) in calls
         for top in sys._current_frames().values()
-        for frame in frames(top)
+        for frame in safe.frames(top)
     )
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any
 
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, Unit, frame_module
+from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, Unit
 
 _STYLE = Style(step=Unit("a round", "rounds"), is_rationed=True, builds_model=True)
 
@@ -17,7 +18,7 @@ class XGBoost(Library):
 
     def training_hooks(self, runs: Runs) -> list[Target]:
         def begin(container: Any, caller: FrameType) -> None:
-            if frame_module(caller) == "xgboost.training":
+            if safe.frame_module(caller) == "xgboost.training":
                 runs.begin(OpenRun("fit", SameFrame.of(caller), self.name, _STYLE, owner=id(container)))
 
         container = ("xgboost.callback", "CallbackContainer")
@@ -39,7 +40,7 @@ class LightGBM(Library):
         cross_validation: list[OpenRun] = []  # until its first booster is made
 
         def begin(booster: Any, caller: FrameType) -> None:
-            if frame_module(caller) == "lightgbm.engine" and caller.f_code.co_name == "train":
+            if safe.frame_module(caller) == "lightgbm.engine" and caller.f_code.co_name == "train":
                 runs.begin(OpenRun("fit", SameFrame.of(caller), self.name, style, owner=id(booster)))
             elif cross_validation:
                 cross_validation.pop().owner = id(booster)

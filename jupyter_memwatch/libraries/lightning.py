@@ -14,7 +14,7 @@ from jupyter_memwatch.libraries.torch_steps import MIXED_PRECISION, TorchStep, l
 from jupyter_memwatch.model import Remedy, RunKind
 from jupyter_memwatch.training.calls import Call, name_of
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, frame_module
+from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _STYLE = Style(frees_each_step=True)
@@ -61,7 +61,7 @@ class Lightning(Library):
         ]
 
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
-        ours = {one.f_code.co_name: one for one, _ in trace if frame_module(one).startswith(_PACKAGES)}
+        ours = {one.f_code.co_name: one for one, _ in trace if safe.frame_module(one).startswith(_PACKAGES)}
         if "_fit_impl" not in ours or not ours.keys() & {"training_step", "backward"}:
             return None
         fit = ours["_fit_impl"]
@@ -71,7 +71,7 @@ class Lightning(Library):
             kind="fit",
             model=name_of(fit.f_locals.get("model"), namespace),
             trainer=name_of(trainer, namespace),
-            package=frame_module(fit).removesuffix(".trainer.trainer"),
+            package=safe.frame_module(fit).removesuffix(".trainer.trainer"),
             accumulates=safe.attribute(trainer, "accumulate_grad_batches") or 1,
             is_mixed="16" in str(safe.attribute(precision, "precision")),
             **loader_fields(fit.f_locals.get("train_dataloaders"), namespace),

@@ -11,7 +11,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, frame_module
+from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style
 
 _FLOAT64 = 8
 # The lowest rank, since a pipeline or a search may wrap a trainer that has epochs to report.
@@ -38,7 +38,7 @@ class ScikitLearn(Library):
         """Nearly every fit begins by checking its parameters. Only a perceptron has more than one epoch."""
 
         def begin(estimator: Any, caller: FrameType) -> None:
-            if not runs.would_skip_a_quick_run() and frame_module(caller).startswith("sklearn."):
+            if not runs.would_skip_a_quick_run() and safe.frame_module(caller).startswith("sklearn."):
                 run = OpenRun("fit", SameFrame.of(caller), self.name, _STYLE, owner=id(estimator))
                 runs.begin(run)
                 runs.next_epoch(run)

@@ -9,18 +9,19 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.training.calls import IMPORT_BATCHES, arrays_in
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import Runs, SlicingBegins, frame_module
+from jupyter_memwatch.training.runs import Runs, SlicingBegins
 
 _SLICES = "tensorflow.python.data.ops.from_tensor_slices_op"
 
 
 def slicing_hook(runs: Runs) -> Target:
     def announce(_dataset: Any, caller: FrameType) -> None:
-        if frame_module(caller) == _SLICES:
+        if safe.frame_module(caller) == _SLICES:
             runs.announce(SlicingBegins(arrays_in(caller.f_locals.get("tensors"), runs.namespace)))
 
     return Target(_SLICES, "_TensorSliceDataset", "__init__", announce)

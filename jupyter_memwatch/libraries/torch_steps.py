@@ -16,7 +16,6 @@ from jupyter_memwatch.model import Gpu, Remedy
 from jupyter_memwatch.source.parse import parse
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import FREE_FAILED_STEP, HALVE_BATCH, Call, name_of
-from jupyter_memwatch.training.runs import frame_module
 
 MIXED_PRECISION = "Train in mixed precision, which about halves the activations"
 CHECKPOINTING = "Compute the activations again for the backward pass, which takes about a third more time"
@@ -102,16 +101,17 @@ def defragment(shortage: Shortage) -> list[Remedy]:
 
 def own_step(trace: Trace, namespace: Mapping[str, Any]) -> OwnStep | None:
     """Return the step of a loop that the user wrote, if the error came from its forward or backward pass."""
-    if any(frame_module(frame).startswith(_TRAINERS) for frame, _ in trace):
+    if any(safe.frame_module(frame).startswith(_TRAINERS) for frame, _ in trace):
         return None
-    loops = [(frame, line) for frame, line in trace if _calls_backward(frame)]
-    inner = [frame.f_code.co_name for frame, _ in trace if frame_module(frame).startswith("torch.")]
+    loops = [(one, line) for one, line in trace if _is_users(one) and "backward" in one.f_code.co_names]
+    inner = [frame.f_code.co_name for frame, _ in trace if safe.frame_module(frame).startswith("torch.")]
     if not loops or not {"_call_impl", "backward"} & set(inner):
         return None
     frame, line = loops[-1]
     text = linecache.getline(frame.f_code.co_filename, line).strip()
     is_forward = "_call_impl" in inner and "backward" not in text and parse(text) is not None
-    used = [frame.f_locals.get(name, namespace.get(name)) for name in _names_in(frame)]
+    names = frame.f_code.co_varnames + frame.f_code.co_names
+    used = [frame.f_locals.get(name, namespace.get(name)) for name in names]
     # A function is often given what the notebook has a name for, and the loop may be in its caller.
     used += [namespace.get(name) for outer, _ in trace for name in outer.f_code.co_names if _is_users(outer)]
     modules = [one.f_locals.get("self") for one, _ in trace if one.f_code.co_name == "_call_impl"]
@@ -139,14 +139,6 @@ def loader_fields(loader: object, namespace: Mapping[str, Any]) -> dict[str, Any
 
 def _is_users(frame: FrameType) -> bool:
     return not safe.is_installed(frame.f_code.co_filename)
-
-
-def _calls_backward(frame: FrameType) -> bool:
-    return _is_users(frame) and "backward" in frame.f_code.co_names
-
-
-def _names_in(frame: FrameType) -> tuple[str, ...]:
-    return *frame.f_code.co_varnames, *frame.f_code.co_names
 
 
 def _first(values: list[Any], module: str, class_name: str) -> Any:

@@ -14,7 +14,7 @@ from jupyter_memwatch.libraries.torch_steps import CHECKPOINTING, MIXED_PRECISIO
 from jupyter_memwatch.model import Remedy, RunKind
 from jupyter_memwatch.training.calls import name_of
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, frame_module
+from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style
 
 _STYLE = Style(frees_each_step=True)
 _EVALUATIONS: dict[str, RunKind] = {"evaluate": "evaluate", "predict": "predict"}
@@ -77,7 +77,7 @@ class Transformers(Library):
         ]
 
     def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> TrainerStep | None:
-        if not any(frame_module(frame) == "transformers.trainer" for frame, _ in trace):
+        if not any(safe.frame_module(frame) == "transformers.trainer" for frame, _ in trace):
             return None
         steps = (frame.f_locals.get("self") for frame, _ in trace if frame.f_code.co_name == "training_step")
         trainer = next(steps, None)
@@ -98,9 +98,7 @@ class Transformers(Library):
 
 def _checkpoint_setting(settings: Mapping[str, Any], model: object) -> str | None:
     classes = [safe.class_dict(base) for base in safe.bases(type(model))]
-    is_supported = any(
-        one.get(f"supports_{name}") is True for one in classes for name in _CHECKPOINT_SETTINGS
-    )
-    if not is_supported or any(map(settings.get, _CHECKPOINT_SETTINGS)):
+    flags = (one.get(f"supports_{name}") for one in classes for name in _CHECKPOINT_SETTINGS)
+    if not any(flag is True for flag in flags) or any(map(settings.get, _CHECKPOINT_SETTINGS)):
         return None
     return next((name for name in _CHECKPOINT_SETTINGS if name in settings), None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from types import CodeType
 
 from jupyter_memwatch.model import CodeLine
@@ -41,11 +42,11 @@ class CellLines:
             return None
         # The count is one too high for a cell that another ran, as %%capture does, or that left no history.
         text = linecache.getline(code.co_filename, line).strip()
-        cells = [*self._past(count), *self._past(count - 1), self.running]
-        places = [_place(cell, part.typed_line(line)) for cell in cells for part in (cell[0], cell[0].body())]
+        cells = chain(self._past(count), self._past(count - 1), [self.running])
+        places = (_place(cell, part.typed_line(line)) for cell in cells for part in (cell[0], cell[0].body()))
         # linecache empties itself when memory runs out, and has a magic in another form than was typed.
         if not text or text.startswith("get_ipython()") or "= get_ipython()" in text:
-            return places[0]
+            return next(places)
         exact = (place for place in places if place.source == text)
         return next(exact, CodeLine(line=line, source=text))
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import NoneType
 
 from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import call_name
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
-from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, FrameInfo, Stack, size_if_made_with_the_gil
+from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, Stack, size_if_made_with_the_gil
 from jupyter_memwatch.peaks.variables import Look
 
 NOISE = 2**20  # a smaller change waits until it has added up
@@ -141,7 +141,7 @@ class Charges:
             if size is None:
                 size = size_if_made_with_the_gil(dict.get(frame.globals, result or ""))
             if _LEAP <= size <= 1.1 * left:
-                operator = _moved_to(instruction, stack, stack.users)
+                operator = stack.moved_to(instruction)
                 if not (site := self.site_of(operator)).charged:
                     self._add(site, min(size, left), operator, is_guess=instruction.line != frame.line)
                     left -= min(size, left)
@@ -166,7 +166,7 @@ def _last_call_to_end(stack: Stack, offsets: dict[int, int], *, late: bool) -> S
         for one in ran if id(frame.code) == next(iter(offsets), None) else ran[:-1]:
             is_argument = one.line == frame.line and depth < len(stack.users)
             if (one.operator or one.name in bytecode.CALLS) and not is_argument:
-                return _moved_to(one, stack, stack.users[:depth])
+                return stack.moved_to(one, depth)
     return stack
 
 
@@ -188,10 +188,5 @@ def _operator_that_held_the_gil(stack: Stack) -> Stack | None:
             kind = types.get(result, type(dict.get(frame.globals, result)))
             is_suspect = any(kind is one for one in (*MADE_WITH_THE_GIL, NoneType))  # None if deleted already
         if is_suspect:
-            return _moved_to(instruction, stack, users)
+            return stack.moved_to(instruction, len(users))
     return None
-
-
-def _moved_to(instruction: bytecode.Instruction, stack: Stack, users: tuple[FrameInfo, ...]) -> Stack:
-    moved = users[-1]._replace(line=instruction.line, offset=instruction.offset)
-    return replace(stack, users=(*users[:-1], moved), library=(), receiver=None)

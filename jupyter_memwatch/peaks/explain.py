@@ -132,7 +132,7 @@ def _line_that_fills(charges: Charges, site: CallSite) -> tuple[Stack, int] | No
         growth = local.bytes - before.get((local.function, local.name), 0)
         if local.shape is not None or 2 * growth < last.rss - first.rss or 2 * local.bytes < charges.rise:
             continue
-        for depth, frame in enumerate(site.stack.users):
+        for depth, frame in enumerate(site.stack.users, 1):
             if local.function not in (None, frame.function):
                 continue
             loop = bytecode.loop_around(frame.code, frame.offset)
@@ -144,7 +144,5 @@ def _line_that_fills(charges: Charges, site: CallSite) -> tuple[Stack, int] | No
             feeding.discard(bytecode.instruction_at(frame.code, loop.start).line)
             if frame.line in feeding or any(one.line == frame.line for one in fillings):
                 return None  # the looks landed on the line that makes the items
-            moved = frame._replace(line=fillings[0].line, offset=fillings[0].offset)
-            stack = Stack((*site.stack.users[:depth], moved), library=(), local_types={}, receiver=None)
-            return stack, min(local.bytes, charges.rise)
+            return site.stack.moved_to(fillings[0], depth), min(local.bytes, charges.rise)
     return None

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import Charges
-from jupyter_memwatch.probes.process import waited_for_a_core
+from jupyter_memwatch.probes.process import Slowness
 
 MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
 _FAST_FOR, _SETTLES_IN, _STEADY_FOR = 0.03, 0.25, 0.5  # seconds after the last new top, or the start
-_RETIMED_AFTER = 0.25  # seconds
+_YOUNG = 0.1  # seconds; a rise this quick may be only the start of a larger one
 _LOOKS_A_PEAK = 6
 _FILL_RATE = 2e9  # bytes a second; about as fast as a thread gets new pages
 _SHARE = 0.001  # of the time, for sizing beyond what every peak gets
@@ -30,14 +30,10 @@ class Pace:
         self._top_rise = self._sized_rise = 0
         self._sized_line: object = None
         self._spent = 0.0
-        self._timed_at, self._waited, self._slowness = self._began, waited_for_a_core(), 1.0
+        self._slowness, self._has_put_off = Slowness(), False
 
     def interval(self, charges: Charges, *, in_run: bool) -> float:
-        """On a busy machine the statement fills memory more slowly, so the looks keep its pace."""
-        if (passed := (now := clock.monotonic()) - self._timed_at) >= _RETIMED_AFTER:
-            before, self._waited, self._timed_at = self._waited, waited_for_a_core(), now
-            self._slowness = 1 / max(1 - (self._waited - before) / passed, 0.5)
-        return self._slowness * self._interval(charges, now, in_run=in_run)
+        return self._slowness.read() * self._interval(charges, clock.monotonic(), in_run=in_run)
 
     def _interval(self, charges: Charges, now: float, *, in_run: bool) -> float:
         if charges.rise - self._top_rise >= max(MIN_RISE // 4, self._top_rise // 20):
@@ -56,13 +52,19 @@ class Pace:
         if rise < max(MIN_RISE, min(charges.shares.start // 10, 2 * MIN_RISE), 0.9 * charges.rise):
             return False
         factor = 2 if self._sized_rise >= LARGE_RISE else 3
-        if rise >= factor * self._sized_rise:
-            return True
         line = charges.rising_line
+        if rise >= factor * self._sized_rise or (self._has_put_off and line is None):
+            return True
         if line != self._sized_line and rise >= 1.3 * self._sized_rise:
             return True  # another line has taken over, or the rise has ended
         is_affordable = self._spent < _FIRST_BUDGET + _SHARE * (clock.monotonic() - self._began)
         return is_affordable and rise >= (1.05 if line is None else 1.3) * self._sized_rise
+
+    def puts_off(self, charges: Charges) -> bool:
+        """Tell whether the line alone will do until the rise has ended, or has grown large."""
+        is_early = charges.rise < LARGE_RISE and clock.monotonic() - self._began < _YOUNG
+        self._has_put_off = is_early and charges.rising_line is not None
+        return self._has_put_off
 
     def sized(self, charges: Charges, seconds: float) -> None:
         self._spent += seconds

@@ -8,13 +8,13 @@ call. So the main thread is asked to wait, in the way that Python asks it to run
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import methodcaller
 
 from jupyter_memwatch.clock import sleep
+from jupyter_memwatch.unpatched import os
 
 _LONGEST_PAUSE = 0.5  # in case the main thread holds a lock that we need
 _TRIES, _SECONDS_A_TRY = 4, 0.0002
@@ -72,5 +72,4 @@ def _release_child() -> None:
         _locks[0] = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_release_child)
+os.register_at_fork(after_in_child=_release_child)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.peaks.bytecode import Filling, Instruction
 from jupyter_memwatch.peaks.frame_locals import read_locals
-from jupyter_memwatch.training.runs import frame_module, frames
 
 MADE_WITH_THE_GIL = (bytes, bytearray, str, list, tuple)
 
@@ -67,6 +67,12 @@ class Stack:
         code, line, offset, *_ = self.users[-1]
         return code.co_filename, code.co_name, line, offset
 
+    def moved_to(self, place: Instruction | Filling, depth: int | None = None) -> Stack:
+        """Return the stack as it was at another place in one of the user's frames, by default the deepest."""
+        *callers, frame = self.users[:depth]
+        users = *callers, frame._replace(line=place.line, offset=place.offset)
+        return replace(self, users=users, library=(), receiver=None)
+
 
 class StackReader:
     def __init__(self) -> None:
@@ -79,7 +85,7 @@ class StackReader:
         for position in positions:
             if self._is_users(position[0]):
                 users.append(position)
-            elif not users and not frame_module(position[0]).startswith("jupyter_memwatch"):
+            elif not users and not safe.frame_module(position[0]).startswith("jupyter_memwatch"):
                 library.append(position)
         return users[::-1], library[::-1]
 
@@ -102,7 +108,7 @@ class StackReader:
 
     def glance(self, thread_id: int) -> tuple[object, dict[int, int]]:
         """Return a stack's `site`, and its offsets by the id of their code, far sooner than `read` would."""
-        users = list(filter(self._is_users, frames(sys._current_frames().get(thread_id))))
+        users = list(filter(self._is_users, safe.frames(sys._current_frames().get(thread_id))))
         sites = ((one.f_code.co_filename, one.f_code.co_name, one.f_lineno, one.f_lasti) for one in users)
         return next(sites, None), {id(frame.f_code): frame.f_lasti for frame in users}
 
@@ -110,9 +116,9 @@ class StackReader:
         file = frame.f_code.co_filename
         known = self._is_users_file.get(file)
         if known is None:
-            name = frame_module(frame)
+            name = safe.frame_module(frame)
             if name == "__main__":  # the kernel's launcher has this name too
-                known = frame.f_back is not None and frame_module(frame.f_back) != "runpy"
+                known = frame.f_back is not None and safe.frame_module(frame.f_back) != "runpy"
                 known = known or "__file__" not in frame.f_globals or frame.f_code.co_name != "<module>"
             else:
                 known = safe.is_users_module(sys.modules.get(name))
@@ -123,7 +129,7 @@ class StackReader:
 
 def running(thread_id: int) -> Iterator[Position]:
     """Yield a thread's frames, innermost first."""
-    for frame in islice(frames(sys._current_frames().get(thread_id)), _MAX_DEPTH):
+    for frame in islice(safe.frames(sys._current_frames().get(thread_id)), _MAX_DEPTH):
         yield frame, frame.f_lineno or frame.f_code.co_firstlineno, frame.f_lasti
 
 
@@ -139,7 +145,7 @@ def failed(error: BaseException) -> list[Position]:
 
 def frame_info(position: Position) -> FrameInfo:
     frame, line, offset = position
-    return FrameInfo(frame.f_code, line, offset, frame.f_globals, frame_module(frame))
+    return FrameInfo(frame.f_code, line, offset, frame.f_globals, safe.frame_module(frame))
 
 
 def size_if_made_with_the_gil(value: object) -> int:

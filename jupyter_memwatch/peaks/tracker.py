@@ -172,8 +172,8 @@ class PeakTracker:
         high_water = mark or 0
         is_late, has_risen = self._poller.is_late(), charges.has_risen(rss, high_water)
         stack = offsets = None
-        # A run's steps repeat, and a spike above a large one is too long to pass unseen.
-        if (has_risen or not (in_run or charges.rise >= LARGE_RISE)) and _HAS_GIL():
+        # A run's steps repeat, and a long climb back to the top can't pass unseen.
+        if (has_risen or not (in_run or charges.shares.top - rss >= LARGE_RISE)) and _HAS_GIL():
             with no_collection():
                 site, offsets = self._stacks.glance(_main_thread_id())
                 if has_risen:
@@ -184,7 +184,7 @@ class PeakTracker:
 
     def _size(self, charges: Charges, gauge: ProcessMemory) -> None:
         began = clock.thread_time()
-        if _HAS_GIL():
+        if _HAS_GIL() and not self._pace.puts_off(charges):
             with main_thread_paused() as is_waiting:
                 self._charge(charges, gauge)  # the main thread has run on since the last reading
                 with no_collection():

@@ -82,5 +82,4 @@ def _touch(size: int) -> bool:
 
 
 RECORD = Record()
-if hasattr(os, "register_at_fork"):  # a child's record starts afresh
-    os.register_at_fork(after_in_child=RECORD.forget)
+os.register_at_fork(after_in_child=RECORD.forget)  # a child's record starts afresh

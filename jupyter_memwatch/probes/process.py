@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from jupyter_memwatch import clock
 from jupyter_memwatch.probes import macos
 from jupyter_memwatch.probes.high_water import RECORD
 from jupyter_memwatch.probes.malloc import c_function
@@ -18,6 +19,7 @@ from jupyter_memwatch.unpatched import os
 PROC = "/proc" if sys.platform == "linux" else os.devnull  # elsewhere, "/proc" would be some other folder
 
 _COUNTERS = re.compile(rb"\nVmHWM:\s+(\d+) kB\nVmRSS:\s+(\d+) kB\n(?:RssAnon:.*\nRssFile:\s+(\d+))?")
+_RETIMED_AFTER = 0.25  # seconds
 _STATUS_BYTES = 16384  # the counters follow the list of groups, which can be long
 # Unlike os.pread, this keeps the GIL. Otherwise the main thread would run on for some milliseconds, and the
 # tracker's reading would belong to another line than the stack that it takes next.
@@ -104,8 +106,20 @@ def resident() -> int:
     return own_memory().rss
 
 
-def waited_for_a_core() -> float:
-    """Return the seconds that the main thread has stood ready to run, or 0 if the system doesn't say."""
+class Slowness:
+    """How many times longer the main thread takes for want of a core, up to twice. We keep its pace."""
+
+    def __init__(self) -> None:
+        self._timed_at, self._waited, self._factor = clock.monotonic(), _waited_for_a_core(), 1.0
+
+    def read(self) -> float:
+        if (passed := clock.monotonic() - self._timed_at) >= _RETIMED_AFTER:
+            before, self._waited, self._timed_at = self._waited, _waited_for_a_core(), clock.monotonic()
+            self._factor = 1 / max(1 - (self._waited - before) / passed, 0.5)
+        return self._factor
+
+
+def _waited_for_a_core() -> float:
     try:
         return int(read_text(f"{PROC}/self/schedstat").split()[1]) / 1e9
     except OSError:

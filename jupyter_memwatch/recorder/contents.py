@@ -19,7 +19,7 @@ def cells_in(events: list[Any]) -> list[Cell]:
             versions.setdefault(serial, []).append(plain)
     newest_first = ((decode(Cell, plain) for plain in reversed(versions[at])) for at in sorted(versions))
     cells = [cell for records in newest_first if (cell := next(filter(None, records), None))]
-    return retention.select(cells, retention.MAX_CELLS, retention.cell_peak, retention.cell_movement)
+    return retention.select(cells, retention.MAX_CELLS, retention.ram_peak, retention.cell_movement)
 
 
 def ticks_in(events: list[Any]) -> list[EpochStart]:

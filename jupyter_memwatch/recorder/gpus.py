@@ -37,7 +37,7 @@ class GpuWatch:
         self._cards: list[nvml.Card] = []
         self._newest: tuple[float, dict[str, GpuReading]] = (0.0, {})
         self._requested: tuple[float, dict[str, GpuReading]] = (0.0, {})  # `_newest`, were the GPU in use
-        self._live: dict[str, GpuReading] = {}
+        self.live: dict[str, GpuReading] = {}  # what the frameworks said last
         self._peaks: dict[tuple[str, int], int] = {}
         self._visible_devices: str | None = None
         self._asked_for: str | None = None
@@ -50,14 +50,9 @@ class GpuWatch:
         return self._driver.absent and not allocators.torch_mps_started()
 
     @property
-    def live(self) -> dict[str, GpuReading]:
-        """What the frameworks said last."""
-        return self._live
-
-    @property
     def has_unread_card(self) -> bool:
         """Apple's GPU comes to light in a scan, after the cell's last reading."""
-        return allocators.torch_mps_started() and not self._live
+        return allocators.torch_mps_started() and not self.live
 
     @property
     def visible_devices(self) -> str | None:
@@ -106,13 +101,13 @@ class GpuWatch:
                 uuid = cards[usage.index].uuid
                 by_card.setdefault(uuid, []).append(usage)
                 peaks[uuid] = peaks.get(uuid, 0) + peak
-        self._live = {uuid: _added_up(uuid, usages) for uuid, usages in by_card.items()}
+        self.live = {uuid: _added_up(uuid, usages) for uuid, usages in by_card.items()}
         if not self.in_use and (by_card or cuda.is_loaded_on_windows()):
             self.in_use = True
         return {uuid: GpuReading(live=peak) for uuid, peak in peaks.items()}
 
     def for_sampler(self) -> dict[str, GpuFigures] | None:
-        return {uuid: astuple(own) for uuid, own in self._live.items()} if self.in_use else None
+        return {uuid: astuple(own) for uuid, own in self.live.items()} if self.in_use else None
 
     def see(self, row: Row) -> None:
         """Take the sampler's reading if it is newer than ours."""
@@ -123,7 +118,7 @@ class GpuWatch:
     def readings(self, *, on_request: bool = False) -> dict[str, GpuReading]:
         is_recent = on_request and not self.in_use and clock.now() - self._requested[0] < _RECENT_SECONDS
         readings = dict(self._requested[1] if is_recent else self._newest[1])
-        for uuid, own in self._live.items():
+        for uuid, own in self.live.items():
             readings[uuid] = replace(readings.get(uuid, own), live=own.live, reserved=own.reserved)
         return readings
 

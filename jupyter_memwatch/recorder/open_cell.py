@@ -116,5 +116,5 @@ class MeasuredRun:
         self._meter.end(span, thrift=_THRIFT)
         children = self._children()
         epoch = Epoch(epoch=number, ram=span.ram, vram=span.vram, children=children.pss if children else None)
-        retention.keep(self._epochs, epoch, retention.MAX_EPOCHS, retention.epoch_peak)
+        retention.keep(self._epochs, epoch, retention.MAX_EPOCHS, retention.ram_peak)
         return epoch

@@ -49,8 +49,7 @@ class Recorder:
         self._serial = 0
         self._progress_due = 0.0
         self._bind_to_this_process()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._leave_to_parent)
+        os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def _bind_to_this_process(self) -> None:
         self._lock = threading.RLock()

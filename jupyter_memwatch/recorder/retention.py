@@ -40,12 +40,12 @@ def keep(items: list[Item], item: Item, most: int, *scores: Callable[[Item], flo
         items[:] = select(items, most * 3 // 4, *scores)
 
 
-def epoch_peak(epoch: Epoch) -> int:
-    return epoch.ram.peak
+def ram_peak(record: Cell | Epoch) -> int:
+    return record.ram.peak
 
 
 def run_peak(run: Run) -> int:
-    return max(map(epoch_peak, run.epochs), default=0)
+    return max(map(ram_peak, run.epochs), default=0)
 
 
 def run_length(run: Run) -> int:
@@ -58,11 +58,7 @@ def shorten(runs: Sequence[Run], most_epochs: int) -> tuple[Run, ...]:
     if sum(len(run.epochs) for run in runs) <= most_epochs:
         return tuple(runs)
     each = max(4, most_epochs // len(runs))
-    return tuple(replace(run, epochs=tuple(select(run.epochs, each, epoch_peak))) for run in runs)
-
-
-def cell_peak(cell: Cell) -> int:
-    return cell.ram.peak
+    return tuple(replace(run, epochs=tuple(select(run.epochs, each, ram_peak))) for run in runs)
 
 
 def cell_movement(cell: Cell) -> int:
@@ -82,12 +78,9 @@ class Retained:
         self.ticks: list[EpochStart] = []
 
     def add_cell(self, cell: Cell) -> None:
-        keep(self.cells, cell, MAX_CELLS, cell_peak, cell_movement)
+        keep(self.cells, cell, MAX_CELLS, ram_peak, cell_movement)
         if cell.runs:
             self._shorten_old_runs()
-
-    def add_tick(self, tick: EpochStart) -> None:
-        keep(self.ticks, tick, MAX_TICKS, tick_rank)
 
     def _shorten_old_runs(self) -> None:
         room = _MAX_ALL_EPOCHS

@@ -168,6 +168,7 @@ class Sampler:
         last, level, self._latest = self._row, self._latest, row
         moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
         moved |= (row.clusters, row.reserved, row.gpus) != (last.clusters, last.reserved, last.gpus)
+        moved |= abs((row.available or 0) - (last.available or 0)) > max(_NOISE, (row.available or 0) // 20)
         if moved and level is not last:
             self._curve.add(level)  # the end of the level stretch, or the curve would slope across it
         if moved or abs(row.t - last.t) >= seconds:

@@ -14,7 +14,7 @@ from jupyter_memwatch.messages import EpochStart
 from jupyter_memwatch.model import Cell, Snapshot
 from jupyter_memwatch.recorder import log
 from jupyter_memwatch.recorder.journal import FORMAT, Header, Journal
-from jupyter_memwatch.recorder.retention import Retained
+from jupyter_memwatch.recorder.retention import MAX_TICKS, Retained, keep, tick_rank
 from jupyter_memwatch.unpatched import os
 
 _REWRITE_AFTER_BYTES = 2**20
@@ -78,7 +78,7 @@ class Writer:
                 return
 
     def write_tick(self, tick: EpochStart) -> None:
-        self.history.add_tick(tick)
+        keep(self.history.ticks, tick, MAX_TICKS, tick_rank)
         self._append(tick)
 
     def write_state(self, state: Snapshot) -> None:

@@ -107,11 +107,6 @@ def of_data(facts: Facts, finding: Finding, holders: Iterable[str], covers: Iter
     return Claim(finding, while_unchanged(facts, finding.names), frozenset(holders), frozenset(covers))
 
 
-def without_underscores(labels: list[str]) -> list[str]:
-    """Leave out IPython's _, __ and ___, which are other names for entries of Out."""
-    return [label for label in labels if label.strip("_")] or labels[:1]
-
-
 def total_gain(prices: Iterable[Price]) -> int | None:
     gains = [price.gain for price in prices]
     return None if None in gains else sum(filter(None, gains))

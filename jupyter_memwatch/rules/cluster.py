@@ -6,19 +6,10 @@ from collections.abc import Iterator
 
 from jupyter_memwatch.clusters.pins import Pin
 from jupyter_memwatch.model import Cell, Finding, Remedy
-from jupyter_memwatch.rules.base import (
-    DELETE,
-    DROP_HISTORY,
-    Claim,
-    Rule,
-    card,
-    data_card,
-    offer,
-    without_underscores,
-)
+from jupyter_memwatch.rules.base import DELETE, DROP_HISTORY, Claim, Rule, card, data_card, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.reach import leftovers
-from jupyter_memwatch.text import format_size, listing
+from jupyter_memwatch.text import format_size, listing, without_underscores
 from jupyter_memwatch.training.runs import ClusterChanged, Event
 
 _TRIM = """\

@@ -34,7 +34,7 @@ class KeptGraphs(Rule):
         # Many small graphs add up, as in a list of losses.
         steps = (node for node in heap.graph.nodes if node.adapter.role is Role.GRAPH)
         large = (node for node in steps if heap.ownership.totals[node] >= facts.min_bytes / 64)
-        roots = set(map(heap.paths.root, large))
+        roots = {heap.paths.roots[node] for node in large}
         claimed: set[str] = set()
         for root in sorted(roots, key=lambda root: root.label)[:_MAX_VARIABLES]:
             is_named = root.kind == "variable" and is_identifier(root.label) and root.label not in claimed

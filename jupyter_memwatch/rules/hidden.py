@@ -11,19 +11,10 @@ from jupyter_memwatch.heap.nodes import TRACEBACK
 from jupyter_memwatch.heap.ownership import OUTSIDE, descendants
 from jupyter_memwatch.heap.prices import promise
 from jupyter_memwatch.model import Finding, Remedy
-from jupyter_memwatch.rules.base import (
-    DROP_HISTORY,
-    Claim,
-    Holds,
-    Rule,
-    card,
-    of_data,
-    offer,
-    without_underscores,
-)
+from jupyter_memwatch.rules.base import DROP_HISTORY, Claim, Holds, Rule, card, of_data, offer
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
-from jupyter_memwatch.text import format_size, listing
+from jupyter_memwatch.text import format_size, listing, without_underscores
 
 
 class Hidden(Rule):

@@ -127,7 +127,7 @@ class Scan:
     def _holder_to_name(self, buffer: SharedBuffer) -> Node | None:
         """Return what a finding would name: the array, or the frame or collection that it is one part of."""
         scan = self.heap
-        users = [user for user in buffer.users[:_CROWD] if scan.paths.root(user).kind == "variable"]
+        users = [user for user in buffer.users[:_CROWD] if scan.paths.roots[user].kind == "variable"]
         for user in sorted(users, key=partial(self._precedence, buffer)) if users[1:] else users:
             chain = scan.paths.chain(scan.whole(user))
             if any(map(is_library_object, chain[:-1])):
@@ -143,7 +143,7 @@ class Scan:
         whole = self.heap.whole(user)
         frame_size = self._frame_size(whole) if whole.adapter.role is Role.TABLE else 0
         size = visible(user)  # a sliding window's is many times the buffer's
-        return -min(size, buffer.allocated), -frame_size, size, self.heap.paths.root(user).label
+        return -min(size, buffer.allocated), -frame_size, size, self.heap.paths.roots[user].label
 
     def _frame_size(self, frame: Node) -> float:
         if frame not in self._frame_sizes:

@@ -52,7 +52,8 @@ class Imports:
                         self._first.setdefault(name, one.position)
         for name in (name for top in script.top for name in _assigned(top.node)):
             self._meanings[name].add("")
-        self.reach_the_notebook = any(map(_reaches_the_notebook, {one.split(".")[0] for one in modules}))
+        sources = map(_local_source, {one.split(".")[0] for one in modules})
+        self.reach_the_notebook = any(map(_REACHES_THE_NOTEBOOK.search, sources))
 
     def meaning(self, node: ast.expr, at: Statement) -> str:
         """Return pandas.read_csv for pd.read_csv, or an empty string unless that is sure."""
@@ -103,10 +104,6 @@ def _assigned(top: ast.stmt) -> set[str]:
 def _is_known(path: str) -> bool:
     package = path.partition(".")[0]
     return (package in _LIBRARIES or path.startswith(_DISPLAY_MODULES)) and not _local_source(package)
-
-
-def _reaches_the_notebook(package: str) -> bool:
-    return bool(_REACHES_THE_NOTEBOOK.search(_local_source(package)))
 
 
 def _local_source(package: str) -> str:

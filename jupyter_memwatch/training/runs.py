@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.errors import Faults
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.model import Epoch, RunKind
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.training.allowance import Allowance
@@ -20,7 +19,6 @@ from jupyter_memwatch.training.calls import Array, Call
 from jupyter_memwatch.training.method_hooks import MethodHooks, Target
 from jupyter_memwatch.unpatched import os
 
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _FIRST_EPOCHS, _FIRST_RUNS = 10, 6  # of a run and of a statement; always measured, which shows a leak
 
 
@@ -117,7 +115,7 @@ class OpenRun:
     next_due: int = 0  # from this epoch on, one is measured whatever it costs
 
     def may_be_alive(self) -> bool:
-        stack = stack_of(self.thread)
+        stack = safe.stack_of(self.thread)
         return stack is None or any(map(self.is_run_frame, stack))
 
 
@@ -284,26 +282,5 @@ def _contains(outer: OpenRun, run: OpenRun) -> bool:
 
 def statement_frame(frame: FrameType, namespace: Mapping[str, Any]) -> FrameType:
     """Return the outermost frame of the notebook's code on this stack, or else of the thread."""
-    stack = list(frames(frame))
+    stack = list(safe.frames(frame))
     return next((one for one in reversed(stack) if one.f_globals is namespace), stack[-1])
-
-
-def frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yield `frame` and its callers, innermost first."""
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
-
-
-def frame_module(frame: FrameType) -> str:
-    name = dict.get(frame.f_globals, "__name__")
-    return name if type(name) is str else ""
-
-
-def stack_of(thread: int) -> list[FrameType] | None:
-    """Return the thread's frames, innermost first, or None if the outer ones were lost.
-
-    The thread runs on while we look, and a generator's frame forgets its caller when it yields.
-    """
-    stack = list(frames(sys._current_frames().get(thread)))
-    return None if stack and stack[-1].f_code.co_flags & _RESUMABLE else stack

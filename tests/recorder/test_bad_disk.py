@@ -55,7 +55,7 @@ def test_updates_come_from_memory_while_the_disk_is_full_and_nothing_is_lost(sta
     journals()[0].state_path.with_suffix(".new").symlink_to("/dev/full")  # a failed draft is removed
     started.publish(on_disk.state)
     assert "No space left" in started.problems()[0]
-    assert started.read(on_disk.cursor).reset
+    assert started.read(on_disk.cursor).state == on_disk.state
 
     run_cell(started, lambda: spike(30 * MB))
     assert started.problems() == ()

@@ -26,7 +26,6 @@ from jupyter_memwatch.heap.pages import PageMap, has_locked_pages
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.libraries.numpy import address
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.runs import frame_module, frames
 
 # These packages' threads touch a user's data only while they are running the user's own code.
 _HARMLESS = frozenset({"ipykernel", "IPython", "zmq", "debugpy", "pydevd", "_pydevd_bundle", "tqdm"})
@@ -132,7 +131,7 @@ def objection_in_this_process() -> str | None:
 
 
 def _is_harmless(thread: threading.Thread, innermost: FrameType) -> bool:
-    modules = list(map(frame_module, frames(innermost)))
+    modules = list(map(safe.frame_module, safe.frames(innermost)))
     if any(name == "__main__" or safe.is_users_module(sys.modules.get(name)) for name in modules):
         return False
     # Below the threading module's own frames is the function that the thread was started to run.

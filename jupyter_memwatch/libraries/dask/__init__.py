@@ -16,7 +16,6 @@ from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.runs import frame_module
 
 COMPUTE = ("dask.base", "DaskMethodsMixin", "compute")  # the method that brings a result into the kernel
 
@@ -121,7 +120,7 @@ def _is_stored_table(obj: object) -> bool:
 
 def _is_from_a_task(error: BaseException) -> bool:
     """The client raises a task's error again. One from receiving a result passes through its comms too."""
-    places = [(frame_module(frame), frame.f_code.co_name) for frame, _ in trace_of(error)]
+    places = [(safe.frame_module(frame), frame.f_code.co_name) for frame, _ in trace_of(error)]
     is_raised_again = any(
         module == "distributed.client" and name in ("_gather", "result") for module, name in places
     )

@@ -15,7 +15,7 @@ from jupyter_memwatch.libraries.base import Library, Trace
 from jupyter_memwatch.libraries.keras.calls import call_in_traceback, call_on_stack, run_kind
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import CallBegins, OpenRun, Runs, frames
+from jupyter_memwatch.training.runs import CallBegins, OpenRun, Runs
 
 
 class Keras(Library):
@@ -45,7 +45,7 @@ class Keras(Library):
 
 
 def _is_outermost(frame: FrameType) -> bool:
-    return sum(run_kind(caller) is not None for caller in frames(frame)) == 1
+    return sum(run_kind(caller) is not None for caller in safe.frames(frame)) == 1
 
 
 def _announce(runs: Runs, model: Any, caller: FrameType) -> None:

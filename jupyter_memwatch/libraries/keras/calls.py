@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage
 from jupyter_memwatch.libraries.keras.feeding import arguments_of, leaves_of, through_batches, with_arguments
@@ -28,7 +29,6 @@ from jupyter_memwatch.source.replace import excerpt
 from jupyter_memwatch.source.script import CodeCell, Script, Statement
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Array, Call, arrays_in, name_of
-from jupyter_memwatch.training.runs import frame_module, frames
 
 _TRAINERS = (".trainer", ".training")  # the ends of their modules' names
 _KINDS: dict[str, RunKind] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}
@@ -132,18 +132,18 @@ class KerasCall(Call):
 
 
 def in_keras(frame: FrameType) -> bool:
-    return frame_module(frame).startswith(("keras.", "tf_keras."))
+    return safe.frame_module(frame).startswith(("keras.", "tf_keras."))
 
 
 def run_kind(frame: FrameType) -> RunKind | None:
     """Tell which of Keras's own fit, evaluate and predict this frame is, if any."""
     kind = _KINDS.get(frame.f_code.co_name)
-    return kind if kind and in_keras(frame) and frame_module(frame).endswith(_TRAINERS) else None
+    return kind if kind and in_keras(frame) and safe.frame_module(frame).endswith(_TRAINERS) else None
 
 
 def call_on_stack(run: FrameType, namespace: Mapping[str, Any]) -> KerasCall:
     """Describe the call that the frame `run` is serving."""
-    caller = next(frame for frame in frames(run) if not in_keras(frame))
+    caller = next(frame for frame in safe.frames(run) if not in_keras(frame))
     return _describe(run_kind(run) or "fit", run.f_locals, run, (caller, caller.f_lineno), namespace)
 
 
@@ -174,7 +174,7 @@ def _describe(
     caller: tuple[FrameType, int],
     namespace: Mapping[str, Any],
 ) -> KerasCall:
-    legacy = frame_module(keras_frame).startswith("tf_keras")
+    legacy = safe.frame_module(keras_frame).startswith("tf_keras")
     config = sys.modules["tf_keras.src.backend_config" if legacy else "keras.src.backend.config"]
     x, y, held_out = arguments.get("x"), arguments.get("y"), arguments.get("validation_data")
     inputs, size = arrays_in((x, y), namespace, config.floatx()), arguments.get("batch_size")

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from jupyter_memwatch import clock, libraries
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.tf_data import shuffle_bytes
 from jupyter_memwatch.model import Cell, Finding, Remedy
 from jupyter_memwatch.probes.process import own_memory
@@ -23,17 +24,7 @@ from jupyter_memwatch.rules.growth.series import CellSeries, Series, is_short, r
 from jupyter_memwatch.rules.growth.trend import PARTS
 from jupyter_memwatch.rules.growth.wording import Rise, leak_remedies, rising, rose, rose_in, worker_remedies
 from jupyter_memwatch.rules.scan import Scan
-from jupyter_memwatch.training.runs import (
-    EPOCH,
-    EpochEnds,
-    Event,
-    RunBegins,
-    RunEnds,
-    Tick,
-    Unit,
-    frame_module,
-    stack_of,
-)
+from jupyter_memwatch.training.runs import EPOCH, EpochEnds, Event, RunBegins, RunEnds, Tick, Unit
 
 _QUICK_CELL = 0.2  # seconds
 _REPORT_EVERY = 2  # seconds
@@ -146,9 +137,9 @@ class Growth(Rule):
         return self._series.add(series, facts, self._levels, series.position, self._allocated)
 
     def _add_samples(self, facts: Facts, run: RunBegins | None) -> bool | None:
-        if clock.now() - self._began < _QUICK_CELL or (stack := stack_of(self._thread)) is None:
+        if clock.now() - self._began < _QUICK_CELL or (stack := safe.stack_of(self._thread)) is None:
             return None
-        is_importing = any(frame_module(frame).startswith("importlib._bootstrap") for frame in stack)
+        is_importing = any(safe.frame_module(frame).startswith("importlib._bootstrap") for frame in stack)
         del stack
         cell = facts.running_cell()
         line = (cell and cell.line) or self._line  # it has none while its traceback is drawn

@@ -1,0 +1,89 @@
+"""Which line gets what happened between two looks. The memory figures are given, and the stacks are real."""
+
+import threading
+
+import pytest
+
+from jupyter_memwatch.peaks.cell_lines import CellLines
+from jupyter_memwatch.peaks.charges import Charges
+from jupyter_memwatch.peaks.explain import Explainer
+from jupyter_memwatch.peaks.stack import StackReader, running
+from tests.support.kernel import MB
+
+
+class Looks:
+    def __init__(self):
+        self.charges, self.stacks = Charges(1, rss=0, high_water=0), StackReader()
+
+    def __call__(self, rss=0, top=0, *, in_caller=False):
+        """Look from inside this function, or as if the caller were in a call into C."""
+        frames = list(running(threading.get_ident()))
+        own = next(index for index, (frame, _, _) in enumerate(frames) if frame.f_code.co_name == "__call__")
+        stack = self.stacks.read(frames[own + in_caller :])
+        self.charges.see(rss * MB, top * MB, stack)
+        self.charges.offsets = {id(frame.code): frame.offset for frame in reversed(stack.users)}
+
+    def verdict(self):
+        peak = Explainer(CellLines(lambda _: None, list)).peak(self.charges)
+        return "# here" in peak.source, peak.uncertain
+
+
+def a_line_in_between(look):
+    look()
+    size = len("spike")  # here
+    del size
+    look(top=100)
+
+
+def the_line_of_the_last_look(look):
+    look(in_caller=True)  # here
+    look(top=100)
+
+
+def an_earlier_call_on_the_same_line(look):
+    look()
+    len("harmless")
+    len("spike"), look(top=100, in_caller=True)  # here
+
+
+def not_a_branch_that_was_skipped(look):
+    look()
+    if look is None:
+        len("never")
+    look(top=100, in_caller=True)  # here
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        a_line_in_between,
+        the_line_of_the_last_look,
+        an_earlier_call_on_the_same_line,
+        not_a_branch_that_was_skipped,
+    ],
+)
+def test_a_spike_that_no_look_saw_is_near_the_last_call_that_ended(scene):
+    scene(look := Looks())
+    assert look.verdict() == (True, True)
+
+
+def deletes_its_result(look):
+    first = look(150, 150, in_caller=True)  # here
+    del first
+    look(200, 200, in_caller=True)
+
+
+def deletes_something_else(look):
+    other = None
+    first = look(150, 150, in_caller=True)  # here
+    del other
+    look(200, 200, in_caller=True)
+    return first
+
+
+@pytest.mark.parametrize(
+    ("scene", "is_uncertain"), [(deletes_its_result, True), (deletes_something_else, False)]
+)
+def test_a_line_whose_result_was_deleted_unseen_is_not_blamed_for_sure(scene, is_uncertain):
+    scene(look := Looks())
+    assert look.verdict() == (True, is_uncertain)
