@@ -13,7 +13,6 @@ MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
 _FAST_FOR, _SETTLES_IN, _STEADY_FOR = 0.03, 0.25, 0.5  # seconds after the last new top, or the start
-_YOUNG = 0.1  # seconds; a rise this quick may be only the start of a larger one
 _LOOKS_A_PEAK = 6
 _FILL_RATE = 2e9  # bytes a second; about as fast as a thread gets new pages
 _SHARE = 0.001  # of the time, for sizing beyond what every peak gets
@@ -30,7 +29,7 @@ class Pace:
         self._top_rise = self._sized_rise = 0
         self._sized_line: object = None
         self._spent = 0.0
-        self._slowness, self._has_put_off = Slowness(), False
+        self._slowness = Slowness()
 
     def interval(self, charges: Charges, *, in_run: bool) -> float:
         return self._slowness.read() * self._interval(charges, clock.monotonic(), in_run=in_run)
@@ -49,22 +48,16 @@ class Pace:
 
     def wants_sizes(self, charges: Charges) -> bool:
         rise = charges.shares.rss - charges.shares.start
-        if rise < max(MIN_RISE, min(charges.shares.start // 10, 2 * MIN_RISE), 0.9 * charges.rise):
+        if rise < MIN_RISE or rise < 0.9 * charges.rise:
             return False
         factor = 2 if self._sized_rise >= LARGE_RISE else 3
-        line = charges.rising_line
-        if rise >= factor * self._sized_rise or (self._has_put_off and line is None):
+        if rise >= factor * self._sized_rise:
             return True
+        line = charges.rising_line
         if line != self._sized_line and rise >= 1.3 * self._sized_rise:
             return True  # another line has taken over, or the rise has ended
         is_affordable = self._spent < _FIRST_BUDGET + _SHARE * (clock.monotonic() - self._began)
         return is_affordable and rise >= (1.05 if line is None else 1.3) * self._sized_rise
-
-    def puts_off(self, charges: Charges) -> bool:
-        """Tell whether the line alone will do until the rise has ended, or has grown large."""
-        is_early = charges.rise < LARGE_RISE and clock.monotonic() - self._began < _YOUNG
-        self._has_put_off = is_early and charges.rising_line is not None
-        return self._has_put_off
 
     def sized(self, charges: Charges, seconds: float) -> None:
         self._spent += seconds

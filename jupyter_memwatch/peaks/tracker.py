@@ -184,7 +184,7 @@ class PeakTracker:
 
     def _size(self, charges: Charges, gauge: ProcessMemory) -> None:
         began = clock.thread_time()
-        if _HAS_GIL() and not self._pace.puts_off(charges):
+        if _HAS_GIL():
             with main_thread_paused() as is_waiting:
                 self._charge(charges, gauge)  # the main thread has run on since the last reading
                 with no_collection():

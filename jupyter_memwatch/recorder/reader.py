@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Crash, JournalStatus, Update
@@ -14,8 +14,10 @@ from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.crash import crash_of
 from jupyter_memwatch.recorder.journal import KERNEL_ID, Journal, journals, journals_of
 from jupyter_memwatch.recorder.log import Position
-from jupyter_memwatch.recorder.meter import Meter
-from jupyter_memwatch.recorder.writer import Writer
+
+if TYPE_CHECKING:  # the Jupyter server reads journals too, and needs neither
+    from jupyter_memwatch.recorder.meter import Meter
+    from jupyter_memwatch.recorder.writer import Writer
 
 MAX_CURSOR_LENGTH = 128
 _EVENTS_A_GENERATION = 2000

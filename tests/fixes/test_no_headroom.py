@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from jupyter_memwatch.model import Ram
+from jupyter_memwatch.probes.limits import Limit
 from tests.fixes.kernels import is_close, limit_leaving, peak_of, refusal, returned, settle
 from tests.support.kernel import MB
 
@@ -144,8 +144,9 @@ def test_a_fix_that_cant_be_measured_still_says_what_it_did(notebook, monkeypatc
 def test_a_scan_reads_no_values_once_address_space_has_run_out(notebook, monkeypatch):
     notebook.run("X = np.random.rand(10**6)")
     before = notebook.findings()
-    ram = Ram(rss=0, children=None, limit=10**9, limit_source="RLIMIT_AS", available=10 * MB)
-    monkeypatch.setattr("jupyter_memwatch.probes.limits.read_ram", lambda: ram)
+    monkeypatch.setattr(
+        "jupyter_memwatch.probes.limits._rlimits", lambda _: [Limit("RLIMIT_AS", 10**9, 10 * MB)]
+    )
     monkeypatch.setattr("jupyter_memwatch.heap.precision.glance", lambda table: pytest.fail("it read values"))
     notebook.run("Y = np.random.rand(10**6)")
     assert (notebook.findings(), notebook.variables().keys()) == (before, {"X", "Y"})

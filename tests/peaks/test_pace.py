@@ -1,11 +1,8 @@
-import threading
-
 import pytest
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import Charges
 from jupyter_memwatch.peaks.pace import SLOW, Pace
-from jupyter_memwatch.peaks.stack import StackReader, running
 from tests.support.kernel import MB
 
 
@@ -29,18 +26,3 @@ def test_looks_slow_down_with_a_statement_that_waits_for_a_core(monkeypatch, wai
     monkeypatch.setattr("jupyter_memwatch.probes.process._waited_for_a_core", lambda: now * waited)
     pace, now = Pace(), 1
     assert pace.interval(Charges(1, rss=0, high_water=0), in_run=False) == pytest.approx(slower * SLOW)
-
-
-@pytest.mark.parametrize(("rise", "seconds", "waits"), [(50, 0, True), (50, 1, False), (200, 0, False)])
-def test_a_small_quick_rise_is_sized_once_it_has_ended(monkeypatch, rise, seconds, waits):
-    now = 0
-    monkeypatch.setattr(clock, "monotonic", lambda: now)
-    pace, charges, now = Pace(), Charges(1, rss=0, high_water=0), seconds
-    charges.see(rise * MB, 0, StackReader().read(running(threading.get_ident())))
-    assert pace.wants_sizes(charges)
-    assert pace.puts_off(charges) == waits
-    pace.sized(charges, seconds=0)
-
-    charges.see(rise * MB, 0, None)
-    assert pace.wants_sizes(charges) == waits
-    assert not pace.puts_off(charges)

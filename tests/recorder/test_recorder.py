@@ -136,7 +136,7 @@ memory_info = psutil.Process.memory_info
 psutil.Process.memory_info = lambda self: type("Info", (), {"rss": memory_info(self).rss, "peak_wset": 1})
 sys.platform = "win32"
 from jupyter_memwatch.probes import children, process
-del process.os.pread, process.os.register_at_fork
+del process.os.pread
 process._pread = None
 process.PROC = "/nowhere"
 from jupyter_memwatch.recorder.recorder import Recorder
