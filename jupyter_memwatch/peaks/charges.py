@@ -13,6 +13,7 @@ from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, Stack, size_if_made_
 from jupyter_memwatch.peaks.variables import Look
 
 NOISE = 2**20  # a smaller change waits until it has added up
+NEAR_TOP = 0.9  # of the rise
 _LEAP = 16 * 2**20
 
 
@@ -43,7 +44,7 @@ class Charges:
         self.last_look: Look | None = None
         self.offsets: dict[int, int] | None = {}  # of the frames at the last look, if it noted them
         self._held_at_last_look: dict[CallSite, int] = {}
-        self._high_water = high_water
+        self._high_water, self._has_seen_top = high_water, True
         self._sites: dict[object, CallSite] = {}
         self._rising: CallSite | None = None  # where the last look saw a rise
 
@@ -76,8 +77,9 @@ class Charges:
     def see(self, rss: int, high_water: int, stack: Stack | None, *, late: bool = False) -> None:
         """Charge any rise since the last reading. `late` means that the look had to wait for the GIL."""
         if self.has_risen(rss, high_water):
-            rise = self.highest_since_last(rss, high_water) - self.shares.rss
+            rise, top = self.highest_since_last(rss, high_water) - self.shares.rss, self.shares.top
             self._charge(rise, stack, late=late, left=rss - self.shares.rss)
+            self._note_top(top, rss)
         else:
             self._rising = None
         self._high_water = high_water
@@ -117,8 +119,10 @@ class Charges:
             if rise < NOISE:
                 self._rising = None
                 return
-        if stack and is_over and self.offsets is not None and not (previous or stack.library):
-            stack = _last_call_to_end(stack, self.offsets, late=late)
+        if stack and is_over and self.offsets is not None and not stack.library:
+            ended = _last_call_to_end(stack, self.offsets, late=late)
+            if previous is None or was_deleted(previous.stack, ended):
+                stack, previous = ended, None
         site = self.site_of(stack)
         self._rising = site if stack and (not is_over or (stack.library and left >= NOISE)) else None
         if previous is None or previous.line == site.line:
@@ -127,11 +131,21 @@ class Charges:
             return
         # The last place was still rising, so some of this is its tail.
         tail = min(rise if is_over or stack is None else rise // 2, 2 * previous.largest_rise)
-        if is_over and not late:
-            tail = rise
+        tail = rise if is_over and not late else tail
         self._add(previous, tail, None, is_guess=False)
         if rise > tail:
             self._add(site, rise - tail, stack, is_guess=not late or is_over or stack is None)
+
+    def _note_top(self, earlier: int, rss: int) -> None:
+        """If the top came between two looks, go by a later turn of the loop that is seen near it."""
+        site, is_near = self._rising, rss - self.shares.start >= NEAR_TOP * self.rise
+        is_again = (
+            site and site.charged > self.shares.held.get(site, 0) and site.largest_rise >= self.rise / 4
+        )
+        if self.shares.top - earlier >= self.rise / 10:
+            self._has_seen_top = is_near
+        elif site and is_again and is_near and not self._has_seen_top:
+            self.shares.at_top, self._has_seen_top = {site: site.largest_rise}, True
 
     def _charge_unseen_operators(self, rise: int, stack: Stack) -> int:
         """Charge operators by the size of their results, since a look can come after the next call began."""
@@ -168,6 +182,16 @@ def _last_call_to_end(stack: Stack, offsets: dict[int, int], *, late: bool) -> S
             if (one.operator or one.name in bytecode.CALLS) and not is_argument:
                 return stack.moved_to(one, depth)
     return stack
+
+
+def was_deleted(made: Stack | None, top: Stack | None) -> bool:
+    """Tell whether a line's result met a `del` before the top. The next line may have refilled it unseen."""
+    if not (made and top and made.site[:2] == top.site[:2]):
+        return False
+    code, line, offset, *_ = made.users[-1]
+    ran = bytecode.run_between(code, offset, top.users[-1].offset)
+    deleted = (name for one in ran if one.name.startswith("DELETE_") for name in one.names)
+    return any(bytecode.assignment_line(code, ran[0].offset, name) == line for name in deleted)
 
 
 def _operator_that_held_the_gil(stack: Stack) -> Stack | None:

@@ -11,7 +11,7 @@ from jupyter_memwatch.model import CodeLine, Contributor, PeakAt, Value
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import library_calls
 from jupyter_memwatch.peaks.cell_lines import CellLines
-from jupyter_memwatch.peaks.charges import CallSite, Charges
+from jupyter_memwatch.peaks.charges import CallSite, Charges, was_deleted
 from jupyter_memwatch.peaks.shares import most_to_blame
 from jupyter_memwatch.peaks.stack import FrameInfo, Stack
 from jupyter_memwatch.peaks.variables import LARGE, Look
@@ -32,7 +32,7 @@ class Explainer:
         rise = lines.pop(site)
         same_line = [one for one in shares if one.line == site.line]
         uncertain = 2 * sum(one.guessed for one in same_line) > sum(one.charged for one in same_line)
-        uncertain |= _was_deleted(site.stack, next(reversed(shares)).stack)
+        uncertain |= was_deleted(site.stack, next(reversed(shares)).stack)
         if filling := _line_that_fills(charges, site):
             stack, rise = filling
             site, lines, uncertain = CallSite(stack), {}, False
@@ -107,16 +107,6 @@ def _by_line(shares: dict[CallSite, int]) -> dict[CallSite, int]:
     for site, share in shares.items():
         lines[site.line] = lines.pop(site.line, {}) | {site: share}
     return {most_to_blame(sites): sum(sites.values()) for sites in lines.values()}
-
-
-def _was_deleted(made: Stack | None, top: Stack | None) -> bool:
-    """Tell whether a line's result met a `del` before the top. The next line may have refilled it unseen."""
-    if not (made and top and made.site[:2] == top.site[:2]):
-        return False
-    code, line, offset, *_ = made.users[-1]
-    ran = bytecode.run_between(code, offset, top.users[-1].offset)
-    deleted = (name for one in ran if one.name.startswith("DELETE_") for name in one.names)
-    return any(bytecode.assignment_line(code, ran[0].offset, name) == line for name in deleted)
 
 
 def _line_that_fills(charges: Charges, site: CallSite) -> tuple[Stack, int] | None:

@@ -6,7 +6,7 @@ A look takes 0.05 to 0.2 ms, and sizing takes 1 to 4 ms.
 from __future__ import annotations
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.peaks.charges import Charges
+from jupyter_memwatch.peaks.charges import NEAR_TOP, Charges
 from jupyter_memwatch.probes.process import Slowness
 
 MIN_RISE = 32 * 2**20  # a smaller one is no peak
@@ -48,7 +48,7 @@ class Pace:
 
     def wants_sizes(self, charges: Charges) -> bool:
         rise = charges.shares.rss - charges.shares.start
-        if rise < MIN_RISE or rise < 0.9 * charges.rise:
+        if rise < MIN_RISE or rise < NEAR_TOP * charges.rise:
             return False
         factor = 2 if self._sized_rise >= LARGE_RISE else 3
         if rise >= factor * self._sized_rise:

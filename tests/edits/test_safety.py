@@ -18,7 +18,7 @@ EXACT, RUN_ALL, UNSURE, CHANGES_VALUES, _ = Safety
 START = "import numpy as np, pandas as pd\nrng = np.random.default_rng(0)"
 NEW = "A = rng.random((1200, 1000))"
 LARGER = "A = rng.random((5000, 1000))"  # a peak inside a function is only seen from this size
-CALLS = "for _ in range(20): f(A)"  # one call can end between two looks
+CALLS = "for _ in range(200): f(A)"  # one call can end between two looks
 USE = "n = float(A.sum())"
 END = ("later = np.ones(1_500_000).sum()", "done = 1")  # the last two cells' results are never deleted
 PIXELS = "A = rng.integers(0, 256, (1200, 1000), dtype='uint8')"
@@ -81,7 +81,11 @@ IN_PLACE = {
     "another order": (None, "W = np.ones((1200, 1000))\nA = rng.random((1200, 1000)).copy('F')\nA = A * W"),
     "fits only a square": (UNSURE, "A = rng.random((1100, 1100))\nA = A - A.mean(1)"),
     "np is not numpy": (None, f"{NEW}\nnumpy = np\nnp = numpy\nA = np.sqrt(A)"),
-    "a function's own array": (EXACT, function("x = rng.random((5000, p))", "x = np.sqrt(x * 2)"), "f(1000)"),
+    "a function's own array": (
+        EXACT,
+        function("x = rng.random((5000, p))", "x = np.sqrt(x * 2)"),
+        CALLS.replace("A", "1000"),
+    ),
     "what callers pass": (UNSURE, LARGER, function("x = p / 2", "x = x - x.mean()"), CALLS),
     "a caller may pass a number": (None, LARGER, function("x = p / 2", "x = np.sqrt(x * 2)"), CALLS),
 }

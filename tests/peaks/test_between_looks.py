@@ -67,10 +67,27 @@ def test_a_spike_that_no_look_saw_is_near_the_last_call_that_ended(scene):
     assert look.verdict() == (True, True)
 
 
+@pytest.mark.parametrize(("levels", "overrules"), [((60, 95), True), ((95,), False)])
+def test_only_a_repeated_line_that_is_seen_near_the_top_overrules_a_guess(levels, overrules):
+    look = Looks()
+    look(0, 100, in_caller=True)
+    for level in levels:
+        look(0, 100, in_caller=True)
+        look(level, 100, in_caller=True)  # here
+    assert look.verdict()[0] == overrules
+
+
 def deletes_its_result(look):
     first = look(150, 150, in_caller=True)  # here
     del first
     look(200, 200, in_caller=True)
+
+
+def deletes_its_result_before_an_unseen_spike(look):
+    first = look(150, 150, in_caller=True)  # here
+    del first
+    len("spike")
+    look(0, 200)
 
 
 def deletes_something_else(look):
@@ -82,7 +99,12 @@ def deletes_something_else(look):
 
 
 @pytest.mark.parametrize(
-    ("scene", "is_uncertain"), [(deletes_its_result, True), (deletes_something_else, False)]
+    ("scene", "is_uncertain"),
+    [
+        (deletes_its_result, True),
+        (deletes_its_result_before_an_unseen_spike, True),
+        (deletes_something_else, False),
+    ],
 )
 def test_a_line_whose_result_was_deleted_unseen_is_not_blamed_for_sure(scene, is_uncertain):
     scene(look := Looks())
