@@ -66,7 +66,7 @@ def _resume_collection() -> None:
         gc.enable()
 
 
-# a child that is forked meanwhile has no thread to do so.
+# A child that is forked meanwhile has no thread that would resume the collector.
 os.register_at_fork(after_in_child=_resume_collection)
 
 

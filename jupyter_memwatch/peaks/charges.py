@@ -78,7 +78,7 @@ class Charges:
         """Charge any rise since the last reading. `late` means that the look had to wait for the GIL."""
         if self.has_risen(rss, high_water):
             rise, top = self.highest_since_last(rss, high_water) - self.shares.rss, self.shares.top
-            self._charge(rise, stack, late=late, left=rss - self.shares.rss)
+            self._charge(rise, stack, late=late, kept=rss - self.shares.rss)
             self._note_top(top, rss)
         else:
             self._rising = None
@@ -108,8 +108,8 @@ class Charges:
             self._sites[key] = CallSite(stack, call_name(stack) if stack else None)
         return self._sites[key]
 
-    def _charge(self, rise: int, stack: Stack | None, *, late: bool, left: int) -> None:
-        previous, is_over = self._rising, left < rise / 2
+    def _charge(self, rise: int, stack: Stack | None, *, late: bool, kept: int) -> None:
+        previous, is_over = self._rising, kept < rise / 2
         if stack and late and rise >= _LEAP and (operator := _operator_that_held_the_gil(stack)):
             self._add(self.site_of(operator), rise, operator, is_guess=operator.site[:3] != stack.site[:3])
             self._rising = None
@@ -124,7 +124,7 @@ class Charges:
             if previous is None or was_deleted(previous.stack, ended):
                 stack, previous = ended, None
         site = self.site_of(stack)
-        self._rising = site if stack and (not is_over or (stack.library and left >= NOISE)) else None
+        self._rising = site if stack and (not is_over or (stack.library and kept >= NOISE)) else None
         if previous is None or previous.line == site.line:
             # A spike that is over may have been anywhere since the last look, unless that saw it begin.
             self._add(site, rise, stack, is_guess=stack is None or (is_over and previous is None))
@@ -145,7 +145,9 @@ class Charges:
         if self.shares.top - earlier >= self.rise / 10:
             self._has_seen_top = is_near
         elif site and is_again and is_near and not self._has_seen_top:
-            self.shares.at_top, self._has_seen_top = {site: site.largest_rise}, True
+            self.shares.fall(site.largest_rise)  # some of this turn went to the lines before it
+            self.shares.rise(site, site.largest_rise)
+            self.shares.at_top, self._has_seen_top = dict(self.shares.held), True
 
     def _charge_unseen_operators(self, rise: int, stack: Stack) -> int:
         """Charge operators by the size of their results, since a look can come after the next call began."""
@@ -172,13 +174,13 @@ class Charges:
 
 
 def _last_call_to_end(stack: Stack, offsets: dict[int, int], *, late: bool) -> Stack:
-    """Place a spike that came and went between two looks on a call that ended between them, if any."""
+    """Place an unseen spike on the last call or operator to end in the outermost frame that has moved on."""
     # A late look may have waited for the very call that it finds.
     for depth, frame in enumerate(stack.users[:-1] if late else stack.users, 1):
         ran = bytecode.run_between(frame.code, offsets.get(id(frame.code), 0), frame.offset)[1:]
-        # A call that was seen inside a function of the user's is not to blame itself.
-        for one in ran if id(frame.code) == next(iter(offsets), None) else ran[:-1]:
-            is_argument = one.line == frame.line and depth < len(stack.users)
+        was_deepest = id(frame.code) == next(iter(offsets), None)  # so its call then may be to blame too
+        for one in ran if was_deepest else ran[:-1]:
+            is_argument = one.line >= frame.line and depth < len(stack.users)
             if (one.operator or one.name in bytecode.CALLS) and not is_argument:
                 return stack.moved_to(one, depth)
     return stack

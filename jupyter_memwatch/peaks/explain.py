@@ -13,7 +13,7 @@ from jupyter_memwatch.peaks.calls import library_calls
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import CallSite, Charges, was_deleted
 from jupyter_memwatch.peaks.shares import most_to_blame
-from jupyter_memwatch.peaks.stack import FrameInfo, Stack
+from jupyter_memwatch.peaks.stack import COMPREHENSIONS, FrameInfo, Stack
 from jupyter_memwatch.peaks.variables import LARGE, Look
 
 MAX_OTHERS = 3
@@ -65,7 +65,7 @@ class Explainer:
         lines: list[CodeLine] = []
         for frame in stack.users if stack else ():
             if at := self._place(frame, frame.line):
-                if frame.is_comprehension and lines:
+                if frame.code.co_name in COMPREHENSIONS and lines:
                     at = replace(at, function=lines.pop().function)
                 lines.append(at)
         return tuple(lines) or (self._lines.in_running_cell(charges.line),)

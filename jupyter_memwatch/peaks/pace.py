@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import NEAR_TOP, Charges
-from jupyter_memwatch.probes.process import Slowness
 
 MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
@@ -29,12 +28,9 @@ class Pace:
         self._top_rise = self._sized_rise = 0
         self._sized_line: object = None
         self._spent = 0.0
-        self._slowness = Slowness()
 
     def interval(self, charges: Charges, *, in_run: bool) -> float:
-        return self._slowness.read() * self._interval(charges, clock.monotonic(), in_run=in_run)
-
-    def _interval(self, charges: Charges, now: float, *, in_run: bool) -> float:
+        now = clock.monotonic()
         if charges.rise - self._top_rise >= max(MIN_RISE // 4, self._top_rise // 20):
             self._topped, self._top_rise = now, charges.rise
         quiet = now - self._topped

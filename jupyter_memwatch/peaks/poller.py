@@ -9,7 +9,7 @@ from contextlib import closing
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.pace import STEADY
-from jupyter_memwatch.probes.process import ProcessMemory
+from jupyter_memwatch.probes.process import ProcessMemory, Slowness
 
 _LINGER = 0.2  # seconds that it stays up after a statement, so that a run of cells wakes it once
 _LATE = 0.004  # beyond the interpreter's switch interval
@@ -57,13 +57,13 @@ class Poller:
         sys.settrace(None)
         sys.setprofile(None)
         thread, alarm = threading.current_thread(), self._alarm
-        interval, busy_at = None, clock.monotonic()
+        interval, busy_at, slowness = 0.0, clock.monotonic(), Slowness()
         with closing(ProcessMemory()) as gauge:
             while self._thread is thread:
                 # From the last reading: the GIL may have been lost at any time since.
                 self._due = self._due + interval if interval else clock.monotonic() + STEADY
                 alarm.acquire(timeout=interval or STEADY)
-                interval = self._look(gauge)
+                interval = (self._look(gauge) or 0) * slowness.read()
                 if interval or self._was_woken:
                     busy_at, self._was_woken = clock.monotonic(), False
                 elif clock.monotonic() - busy_at > _LINGER:

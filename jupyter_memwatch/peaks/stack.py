@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from jupyter_memwatch.peaks.frame_locals import read_locals
 MADE_WITH_THE_GIL = (bytes, bytearray, str, list, tuple)
 
 _MAX_DEPTH = 300
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 Position = tuple[FrameType, int, int]  # a frame, its line, and its offset in the bytecode
 
@@ -39,13 +39,9 @@ class FrameInfo(NamedTuple):
     @property
     def function(self) -> str | None:
         """None at the top level. A comprehension counts as the code around it."""
-        parts = [part for part in self.qualified_name.split(".") if part not in _COMPREHENSIONS]
+        parts = [part for part in self.qualified_name.split(".") if part not in COMPREHENSIONS]
         name = ".".join(part for part in parts if part not in ("<locals>", "<module>"))
         return name or None
-
-    @property
-    def is_comprehension(self) -> bool:
-        return self.code.co_name in _COMPREHENSIONS
 
     @property
     def is_wrapper(self) -> bool:
@@ -71,7 +67,7 @@ class Stack:
         """Return the stack as it was at another place in one of the user's frames, by default the deepest."""
         *callers, frame = self.users[:depth]
         users = *callers, frame._replace(line=place.line, offset=place.offset)
-        return replace(self, users=users, library=(), receiver=None)
+        return Stack(users, (), self.local_types if len(users) == len(self.users) else {}, receiver=None)
 
 
 class StackReader:
@@ -108,7 +104,8 @@ class StackReader:
 
     def glance(self, thread_id: int) -> tuple[object, dict[int, int]]:
         """Return a stack's `site`, and its offsets by the id of their code, far sooner than `read` would."""
-        users = list(filter(self._is_users, safe.frames(sys._current_frames().get(thread_id))))
+        frames = islice(safe.frames(sys._current_frames().get(thread_id)), _MAX_DEPTH)
+        users = list(filter(self._is_users, frames))
         sites = ((one.f_code.co_filename, one.f_code.co_name, one.f_lineno, one.f_lasti) for one in users)
         return next(sites, None), {id(frame.f_code): frame.f_lasti for frame in users}
 

@@ -172,7 +172,7 @@ class PeakTracker:
         high_water = mark or 0
         is_late, has_risen = self._poller.is_late(), charges.has_risen(rss, high_water)
         stack = offsets = None
-        # A run's steps repeat, and a long climb back to the top can't pass unseen.
+        # The offsets place an unseen spike. A run's steps repeat, and a long climb to the top will be seen.
         if (has_risen or not (in_run or charges.shares.top - rss >= LARGE_RISE)) and _HAS_GIL():
             with no_collection():
                 site, offsets = self._stacks.glance(_main_thread_id())

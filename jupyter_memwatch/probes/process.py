@@ -107,7 +107,7 @@ def resident() -> int:
 
 
 class Slowness:
-    """How many times longer the main thread takes for want of a core, up to twice. We keep its pace."""
+    """How many times longer the main thread takes for want of a core, up to twice. Our pauses grow by it."""
 
     def __init__(self) -> None:
         self._timed_at, self._waited, self._factor = clock.monotonic(), _waited_for_a_core(), 1.0
@@ -115,14 +115,14 @@ class Slowness:
     def read(self) -> float:
         if (passed := clock.monotonic() - self._timed_at) >= _RETIMED_AFTER:
             before, self._waited, self._timed_at = self._waited, _waited_for_a_core(), clock.monotonic()
-            self._factor = 1 / max(1 - (self._waited - before) / passed, 0.5)
+            self._factor = 1 / (1 - min(max((self._waited - before) / passed, 0), 0.5))
         return self._factor
 
 
 def _waited_for_a_core() -> float:
     try:
         return int(read_text(f"{PROC}/self/schedstat").split()[1]) / 1e9
-    except OSError:
+    except (OSError, IndexError, MemoryError):
         return 0
 
 

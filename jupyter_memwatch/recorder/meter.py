@@ -30,7 +30,7 @@ class Meter:
         self._position: log.Position | None = None
         self._read_at = self._followed_at = -math.inf
         self._rows: list[Row] = []
-        self.generation = 0  # counts the times that the rows were thinned
+        self.generation = 0  # changes whenever rows are dropped or replaced
         self.latest = Memory(0, None, None)
         self.reset_peak = True
         self.exact = False  # the high-water mark can be reset
@@ -129,16 +129,18 @@ class Meter:
     def _follow(self) -> None:
         chunk = log.follow(self._journal.samples_path, self._position)
         self._position, self._followed_at = chunk.end, clock.monotonic()
-        rows = curve.rows_in(chunk.records)
-        if not rows:
+        if not (rows := curve.rows_in(chunk.records)):
             return
-        seen_until = self._rows[-1].t if self._rows else 0.0
-        news = [row for row in rows if row.t > seen_until]
-        self._rows = rows if chunk.from_start else self._rows + news
-        self.generation += chunk.from_start and bool(seen_until)
+        if chunk.from_start and self._rows:
+            self._rows, self.generation = [], self.generation + 1
+        for row in rows:
+            while self._rows and self._rows[-1].t > row.t:  # the clock has been set back
+                self._rows.pop()
+                self.generation += 1
+            self._rows.append(row)
         self._gpus.see(rows[-1])
         for span in self._spans():
-            for row in news:
+            for row in rows:
                 if row.t >= span.started_at and not span.exact:
                     span.peak = max(span.peak, row.rss)
                 if row.gpus and row.gpus_t >= span.started_at:

@@ -32,11 +32,6 @@ class Cursor(NamedTuple):
     state: int  # a checksum
     kind: str  # live, dead once the view has been told so, or memory
 
-    @property
-    def series(self) -> object:
-        """Return what two cursors share if one can follow the other."""
-        return self.token, self.kind == "memory", self.events.generation, self.samples.generation
-
     def __str__(self) -> str:
         return ".".join(map(str, (self.token, *self.events, *self.samples, self.state, self.kind)))
 
@@ -99,15 +94,16 @@ def read_journal(journal: Journal, seen: Cursor | None) -> Update:
 
 
 def read_memory(writer: Writer, meter: Meter, status: JournalStatus, seen: Cursor | None) -> Update:
-    """The same within the kernel, with less to parse. Its cursors count events and milliseconds."""
+    """Do as `read_journal` within the kernel, with less to parse. Cursors count events and milliseconds."""
     journal, last_row = writer.journal, seen.samples.offset if seen else 0
     rows = meter.rows((last_row + 0.5) / 1000)
     # A view starts again with each generation, so that it holds no more than the journal does.
-    events = Position(writer.events_written // _EVENTS_A_GENERATION, writer.events_written)
-    samples = Position(meter.generation, round(rows[-1].t * 1000) if rows else last_row)
+    events = Position(meter.generation + writer.events_written // _EVENTS_A_GENERATION, writer.events_written)
+    samples = Position(0, round(rows[-1].t * 1000) if rows else last_row)
     cursor = Cursor(journal.token, events, samples, writer.states_written, "memory")
     missed = events.offset - seen.events.offset if seen else 0
-    if seen and (seen.series != cursor.series or not 0 <= missed <= len(writer.recent)):
+    is_same = seen and (seen.token, seen.kind, seen.events[0]) == (journal.token, "memory", events.generation)
+    if seen and not (is_same and 0 <= missed <= len(writer.recent)):
         return read_memory(writer, meter, status, None)
     news = [*islice(reversed(writer.recent), missed)][::-1] if seen else writer.events()
     cells = {one.serial: one for one in news if isinstance(one, Cell)}

@@ -66,7 +66,7 @@ class Sampler:
         self._child_memory: ChildMemory | None = None
         self._gpus: tuple[float, dict[str, tuple[int | None, int | None, int | None]]] = (0.0, {})
         self._guard: tuple[int, Guard, int] | None = None  # a cell, its guard, its children's size at first
-        self._row = self._latest = Row(0.0, 0)  # the last to be written, and to be taken
+        self._last_written = self._last_taken = Row(0.0, 0)
         self._tightest: Limit | None = None
         self._kills = [(clock.monotonic(), self._limits.kills())] * 2
 
@@ -165,14 +165,14 @@ class Sampler:
         return wait
 
     def _write_if_news(self, row: Row, seconds: float) -> None:
-        last, level, self._latest = self._row, self._latest, row
+        last, previous, self._last_taken = self._last_written, self._last_taken, row
         moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
         moved |= (row.clusters, row.reserved, row.gpus) != (last.clusters, last.reserved, last.gpus)
         moved |= abs((row.available or 0) - (last.available or 0)) > max(_NOISE, (row.available or 0) // 20)
-        if moved and level is not last:
-            self._curve.add(level)  # the end of the level stretch, or the curve would slope across it
+        if moved and previous is not last:
+            self._curve.add(previous)  # the end of the level stretch, or the curve would slope across it
         if moved or abs(row.t - last.t) >= seconds:
-            self._row = row
+            self._last_written = row
             self._curve.add(row)
 
     def _guard_cell(

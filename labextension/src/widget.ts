@@ -18,7 +18,7 @@ interface Push {
 
 type Message = Push | { type: "outcome"; id: string; outcome: Outcome };
 
-/** Twice the pause between the kernel's pushes. */
+/** The longest pause between the kernel's pushes. */
 const PATIENCE_MS = 1000;
 
 const DISCONNECTED: Notice = {

@@ -46,6 +46,14 @@ def an_earlier_call_on_the_same_line(look):
     len("spike"), look(top=100, in_caller=True)  # here
 
 
+def not_an_argument_of_the_running_call(look):
+    look()
+    len("spike")  # here
+    look(
+        top=len("argument") + 92,
+    )
+
+
 def not_a_branch_that_was_skipped(look):
     look()
     if look is None:
@@ -60,6 +68,7 @@ def not_a_branch_that_was_skipped(look):
         the_line_of_the_last_look,
         an_earlier_call_on_the_same_line,
         not_a_branch_that_was_skipped,
+        not_an_argument_of_the_running_call,
     ],
 )
 def test_a_spike_that_no_look_saw_is_near_the_last_call_that_ended(scene):
@@ -75,6 +84,31 @@ def test_only_a_repeated_line_that_is_seen_near_the_top_overrules_a_guess(levels
         look(0, 100, in_caller=True)
         look(level, 100, in_caller=True)  # here
     assert look.verdict()[0] == overrules
+
+
+def test_a_corrected_top_keeps_what_earlier_lines_hold():
+    look = Looks()
+    look(700, 700, in_caller=True)  # here
+    look(700, 700, in_caller=True)
+    look(700, 1000, in_caller=True)
+    for level in (900, 990):
+        look(700, 1000, in_caller=True)
+        look(level, 1000, in_caller=True)
+    assert look.verdict() == (True, False)
+    assert sorted(look.charges.shares.at_top.values()) == [290 * MB, 700 * MB]
+
+
+def test_a_call_in_an_outer_frame_is_not_named_by_an_inner_variable():
+    def inner():
+        x = {}
+        look(top=100, in_caller=True)
+        return x
+
+    look, x = Looks(), [1]
+    look()
+    x.copy()
+    inner()
+    assert [site.call for site in look.charges.shares.at_top] == [None]
 
 
 def deletes_its_result(look):

@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import pytest
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.peaks.charges import Charges
-from jupyter_memwatch.peaks.pace import SLOW, Pace
+from jupyter_memwatch.peaks.pace import Pace
+from jupyter_memwatch.probes.process import Slowness
 from tests.support.kernel import MB
 
 
@@ -20,9 +23,18 @@ def test_a_large_rise_is_sized_each_time_it_doubles_however_slow_sizing_is(first
 
 
 @pytest.mark.parametrize(("waited", "slower"), [(0, 1), (0.2, 1.25), (0.5, 2), (0.9, 2)])
-def test_looks_slow_down_with_a_statement_that_waits_for_a_core(monkeypatch, waited, slower):
+def test_our_threads_slow_down_with_a_statement_that_waits_for_a_core(monkeypatch, waited, slower):
     now = 0
     monkeypatch.setattr(clock, "monotonic", lambda: now)
     monkeypatch.setattr("jupyter_memwatch.probes.process._waited_for_a_core", lambda: now * waited)
-    pace, now = Pace(), 1
-    assert pace.interval(Charges(1, rss=0, high_water=0), in_run=False) == pytest.approx(slower * SLOW)
+    slowness, now = Slowness(), 1
+    assert slowness.read() == pytest.approx(slower)
+
+
+@pytest.mark.parametrize("failure", [OSError, MemoryError, IndexError])
+def test_a_failed_reading_of_the_wait_neither_raises_nor_quickens_the_pace(monkeypatch, failure):
+    now, read = 0, Mock(side_effect=["0 10000000000 0", failure])
+    monkeypatch.setattr(clock, "monotonic", lambda: now)
+    monkeypatch.setattr("jupyter_memwatch.probes.process.read_text", read)
+    slowness, now = Slowness(), 1
+    assert slowness.read() == 1

@@ -79,9 +79,23 @@ def test_updates_are_masked_as_the_journal_is(recorder, runtime_dir, has_disk):
 
 def test_a_level_stretch_has_few_samples_and_keeps_its_corner():
     sampler, written = object.__new__(Sampler), []
-    sampler._curve, sampler._row = SimpleNamespace(add=written.append), Row(0.0, 0)
-    sampler._latest = sampler._row
+    sampler._curve, sampler._last_written = SimpleNamespace(add=written.append), Row(0.0, 0)
+    sampler._last_taken = sampler._last_written
     figures = [(100, 900)] * 13 + [(200, 800)] * 3 + [(200, 20)]  # at the end, a neighbour fills the machine
     for tick, (rss, available) in enumerate(figures):
         sampler._write_if_news(Row(tick, rss * MB, available=available * MB), seconds=5)
     assert [row.t for row in written] == [0, 5, 10, 12, 13, 15, 16]
+
+
+def test_the_curve_goes_on_after_the_clock_is_set_back(recorder, monkeypatch):
+    monkeypatch.setattr(recorder._sampler, "send", lambda settings: None)
+    recorder.start(reset_peak=True)
+    writer = curve.CurveWriter(recorder._writer.journal.samples_path)
+    for t in (900.0, 1000.0):
+        writer.add(Row(t, MB))
+    cursor = recorder.read().cursor
+    for t in (940.0, 941.0):
+        writer.add(Row(t, MB))
+    writer.close()
+    update = recorder.read(cursor)
+    assert (update.reset, [sample.t for sample in update.samples]) == (True, [900, 940, 941])

@@ -189,11 +189,15 @@ def _compare_file(
         yield Doubt("") if states[2:] and states[2] != states[0] else Mismatch("", states[0], states[1])
     elif states[0] == "a file":
         versions = (
-            Version(partial(path.open, "rb"), partial(trial.clocks.masked, cell=cell), path)
+            Version(partial(_open, path), partial(trial.clocks.masked, cell=cell), path)
             for path, trial in zip(paths, trials, strict=True)
             if path and not path.is_symlink()
         )
         yield from files.compare(name, *versions)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def _compare_variables(comparison: Comparison, trials: list[Trial], store: Store, allowed: Allowed) -> None:
