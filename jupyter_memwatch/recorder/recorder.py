@@ -36,6 +36,7 @@ from jupyter_memwatch.recorder.totals import Totals
 from jupyter_memwatch.recorder.writer import Writer
 from jupyter_memwatch.unpatched import os
 
+_TRIVIAL_SECONDS = 0.003
 _PROGRESS_BYTES_A_SECOND = 4000  # limits how often a running cell's record is written again
 
 
@@ -103,9 +104,10 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            self._is_busy, self.guard.message = True, None
+            was_busy, self._is_busy, self.guard.message = self._is_busy, True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
-            self._send_settings()
+            if not was_busy or self.guard.size:  # else the sampler heard within the last beat
+                self._send_settings()
 
     def begin_statement(self, line: int) -> OpenSpan | None:
         """Return the statement's span, which each later reading brings up to date until it ends."""
@@ -145,8 +147,8 @@ class Recorder:
                 record = cell.record(status)
                 self._writer.write_cell(record)
             self.guard.message = self._sampler.guard_message(cell.serial) if self.guard.size else None
-            if self._gpus.in_use or self._sampler.is_outdated:
-                self._send_settings()
+            if self._gpus.in_use or self._sampler.is_outdated or record.seconds >= _TRIVIAL_SECONDS:
+                self._send_settings()  # which also replaces a sampler that has died
             self._sample_if_needed()
             return record
 
