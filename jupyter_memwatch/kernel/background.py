@@ -1,4 +1,4 @@
-"""Our one thread in the kernel, and the pushing of the journal to a view."""
+"""The thread that beats while a cell runs, and the pushing of updates to a view."""
 
 from __future__ import annotations
 

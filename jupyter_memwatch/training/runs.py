@@ -75,7 +75,7 @@ class RunEnds(NamedTuple):
 
 
 class Tick(NamedTuple):
-    """Twice a second while a cell runs, on our own thread."""
+    """Up to twice a second while a cell runs, on our own thread."""
 
     in_run: bool
 
