@@ -17,7 +17,7 @@ INSTALLED_EXTENSION := .venv/share/jupyter/labextensions/jupyter-memwatch
 NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 
 # The folders in tests_slow that need no more libraries than `make test` does.
-PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-long_use test-pythons test-tutorials
+PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-long_use test-pythons test-rescues test-tutorials
 
 .PHONY: demo test $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%
@@ -26,14 +26,14 @@ demo: .venv/.installed .venv/.group-demo
 	$(BIN)/jupyter lab example_notebooks/01_first_fit.ipynb $(ARGS)
 
 # Three workers keep two cores busy, since tests often wait. tests/conftest.py sets the order.
-test: .venv/.installed .venv/.group-test
+test: .venv/.library .venv/.group-test
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # One target for each folder in tests_slow, such as test-kills.
-test-%: .venv/.installed .venv/.group-slow
+test-%: .venv/.library .venv/.group-slow
 	$(BIN)/pytest tests_slow/$* $(ARGS)
 
-$(PLAIN_SUITES): test-%: .venv/.installed .venv/.group-test
+$(PLAIN_SUITES): test-%: .venv/.library .venv/.group-test
 	MEMWATCH_REQUIRE_BROWSER=1 MEMWATCH_REQUIRE_COMPILER=1 $(BIN)/pytest tests_slow/$* $(ARGS)
 
 test-pythons: other-pythons
@@ -43,7 +43,7 @@ other-pythons:
 
 lint: lint-python lint-front-end
 
-lint-python: .venv/.installed .venv/.group-test .venv/.group-lint
+lint-python: .venv/.library .venv/.group-test .venv/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -53,10 +53,15 @@ lint-python: .venv/.installed .venv/.group-test .venv/.group-lint
 lint-front-end: labextension/node_modules/.package-lock.json
 	cd labextension && $(BIN)/npm run lint && $(BIN)/npm run typecheck
 
-bench: .venv/.installed .venv/.group-slow .venv/.group-bench
+bench: .venv/.library .venv/.group-slow .venv/.group-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-build: $(FRONT_END)
+build: $(FRONT_END) .venv/.library
+
+# An install builds it too, but lets warnings pass.
+.venv/.library: $(wildcard jupyter_memwatch/overflow/native/*.[ch]) jupyter_memwatch/overflow/build.py | .venv/.installed
+	$(BIN)/python -I jupyter_memwatch/overflow/build.py
+	touch $@
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -80,7 +85,7 @@ $(FRONT_END): $(FRONT_END_SOURCES) labextension/node_modules/.package-lock.json
 	cd labextension && $(BIN)/npm run build
 
 # An editable install copies the Lab extension; a link lets it follow each build.
-.venv/.installed: pyproject.toml | $(FRONT_END)
+.venv/.installed: pyproject.toml $(wildcard etc/*/*/*) | $(FRONT_END)
 	rm -rf $(INSTALLED_EXTENSION)
 	$(BIN)/uv pip install --quiet --reinstall-package jupyter-memwatch --editable .
 	rm -rf $(INSTALLED_EXTENSION)

@@ -14,7 +14,9 @@ VERSION = "0.1.0"  # as in pyproject.toml; the kernel answers no other
 JournalStatus = Literal["absent", "watching", "off", "dead"]
 Click = Literal["fix", "free", "float32"]  # these change data
 Begin = Literal["attach", "start"]
-Operation = Literal[Click, Begin, "dismiss", "why", "guard", "sources", "rescan", "plan", "unmask"]
+Operation = Literal[
+    Click, Begin, "dismiss", "why", "near_limit", "overflow", "sources", "rescan", "plan", "unmask"
+]
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Sample:
     available: int | None = None
     gpus: Mapping[str, GpuReading] = field(default_factory=dict)
     clusters: Mapping[str, ClusterReading] = field(default_factory=dict)
+    overflow: int | None = None  # no part of rss
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,9 @@ class Request:
     """Something that a view asks of the kernel, to be done between cells.
 
     attach starts watching unless the user has typed `%memwatch off`; start does so regardless.
-    The target is a finding's id for dismiss, on or off for guard, a name for why, free and float32,
-    and for unmask the serials of the cells that are wanted.
+    The target is a finding's id for dismiss, a NearLimit for near_limit, a name for why, free and float32,
+    the serials of the wanted cells for unmask, and for overflow, which lasts a whole run, the size and
+    the folder on a line each.
     """
 
     op: Operation

@@ -19,6 +19,7 @@ NEAR_LIMIT = 2  # a chart draws a limit up to this many times its top; a further
 Figure = TypeVar("Figure")
 CellStatus = Literal["ok", "error", "interrupted", "running", "killed"]
 RunKind = Literal["fit", "evaluate", "predict"]
+NearLimit = Literal["off", "stop", "disk"]  # nothing, the guard, or overflow
 
 
 def private(default: Any, *, key: str | None = None) -> Any:
@@ -72,6 +73,7 @@ class Ram:
     limit_source: str | None  # host, cgroup, commit, MEM_LIMIT, RLIMIT_AS or RLIMIT_DATA
     available: int | None  # the least headroom, which is not limit - rss
     account: Account | None = None
+    overflow: int | None = None  # in overflow files, resident or not, with the workers'; no part of `rss`
 
 
 @dataclass(frozen=True)
@@ -252,6 +254,7 @@ class Cell:
     peak_at: PeakAt | None = None
     total: Span | None = None  # the kernel and its child processes, with shared pages counted once
     clusters: Mapping[str, ClusterUse] = field(default_factory=dict)  # by scheduler address
+    overflow: Span | None = None  # the kernel's own, apart from `ram`; None if it had none
     serial: int = private(0)  # counts this journal's cells from 1; execution counts can be missing
     title: str = private("")  # the first line of code
     peak_source: str | None = private(None)  # the text of the peak line
@@ -262,8 +265,8 @@ class Cell:
 
     @derived
     def swing(self) -> int:
-        """How far it moved RAM, up or down."""
-        return self.ram.peak - min(self.ram.start, self.ram.end)
+        """How far it moved RAM or overflow, up or down."""
+        return max(span.peak - min(span.start, span.end) for span in (self.ram, self.overflow) if span)
 
     @derived
     def spike(self) -> int:
@@ -277,9 +280,14 @@ class Cell:
         return sum(peaks) if peaks else None
 
     @property
+    def need(self) -> int:
+        """The higher of its RAM peak, and its overflow peak on top of the RAM that it ended with."""
+        return max(self.ram.peak, self.ram.end + (self.overflow.peak if self.overflow else 0))
+
+    @property
     def change(self) -> int:
-        """The most that RAM or a GPU's memory differs between its start and its end."""
-        spans = [self.ram, *filter(None, (vram.own for vram in self.vram.values()))]
+        """The most that RAM, overflow or a GPU's memory differs between its start and its end."""
+        spans = filter(None, (self.ram, self.overflow, *(vram.own for vram in self.vram.values())))
         return max(abs(span.end - span.start) for span in spans)
 
 
@@ -298,7 +306,7 @@ class Variable:
     name: str
     type: str
     estimated: bool
-    bytes: int  # RAM that it keeps alive
+    bytes: int  # RAM and overflow that it keeps alive
     reclaimable: int | None  # what `%memwatch free NAME` alone would return
     cluster_bytes: int | None = None  # what it keeps on a cluster's workers; None with no cluster
     detail: str = private("")  # such as "float64 (60000, 784)"
@@ -376,6 +384,7 @@ class Snapshot:
     notebook: str | None = private(None)
     clusters: tuple[Cluster, ...] = private(())
     guard: int | None = private(None)  # the size at which a growing cell is interrupted
+    overflow_from: int | None = private(None)  # the RAM past which memory goes to disk, while overflow is on
     problems: tuple[str, ...] = private((), key="notes")  # what is not working, and why
     dismissed: int = private(0)  # findings that are still so, and hidden
     is_masked: bool = private(False)  # in a journal: the kernel has more for a live view

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -84,6 +85,12 @@ def made_by(origin: Origin) -> str:
     first, _, rest = origin.source.partition("\n")
     more = " …" if rest or first[_MAX_QUOTED_SOURCE:] else ""
     return f"from {cell_name(origin.execution_count)}: {first[:_MAX_QUOTED_SOURCE]}{more}"
+
+
+def overflow_command(notebook: str) -> str:
+    return shlex.join(
+        ["jupyter", "memwatch", "run", "./" * notebook.startswith("-") + notebook, "--overflow"]
+    )
 
 
 def without_underscores(labels: list[str]) -> list[str]:

@@ -37,10 +37,13 @@ def compare(
     what = f"both notebooks from the folder of {names[0]}, and that one again if they differ"
     with started_trials(paths[0], unconfined=unconfined, for_edits=False, what=what) as trials:
         before = trials.run(notebooks[0], f"Before, {names[0]}")
+        before = trials.rerun_with_overflow(notebooks[0], before, f"{names[0]} again, with overflow")
         after = trials.run(notebooks[1], f"After, {names[1]}", like=before)
+        after = trials.rerun_with_overflow(notebooks[1], after, f"{names[1]} again, with overflow", before)
         comparison = compare_trials(before, after, None, allowed)
         if comparison.differences and not (before.failure or after.failure):
-            control = trials.run(notebooks[0], f"{names[0]} again, to see what differs anyway", like=before)
+            purpose = f"{names[0]} again, to see what differs anyway"
+            control = trials.run(notebooks[0], purpose, like=before, with_overflow=before.had_overflow)
             comparison = compare_trials(before, after, control, allowed)
     named = (names[0], before), (names[1], after)
     summary = stack(side_by_side(*named), _saving(before, after), gap="\n\n")

@@ -80,6 +80,7 @@ def _row(name: str, trial: Trial) -> list[str]:
     kernel = format_size(trial.kernel_peak) if trial.peak > 1.02 * trial.kernel_peak else ""
     ending = "died" if trial.history.status == "dead" else "ran out of memory" if trial.ran_out else "failed"
     outcome = f"{ending} in cell {trial.finished + 1}" if trial.failure else "finished"
+    outcome += ", with overflow" * trial.had_overflow
     return [name, peak, kernel, f"{trial.seconds:.1f} s", outcome]
 
 

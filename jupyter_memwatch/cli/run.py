@@ -15,23 +15,45 @@ from nbformat import NotebookNode
 from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import Cell, Snapshot
+from jupyter_memwatch.model import Cell, Command, Snapshot
+from jupyter_memwatch.near_limit import no_overflow
+from jupyter_memwatch.overflow import library
+from jupyter_memwatch.overflow.folder import choose_folder
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.crash import crash_card
 from jupyter_memwatch.report.markup import printable, shorten
 from jupyter_memwatch.report.peak import peak_cell
-from jupyter_memwatch.runner.execution import Launch, execute
-from jupyter_memwatch.text import format_size, parse_size
+from jupyter_memwatch.runner.execution import Launch, Overflow, execute
+from jupyter_memwatch.runner.trials import code_cells
+from jupyter_memwatch.text import format_size, overflow_command, parse_size
 
 FAILED, OVER_BUDGET = 1, 3
 
+_LEAST_BUDGET = 10**6
 
-def run(path: Path, budget: str | None, report: Path | None, *, budget_total: str | None = None) -> int:
+
+def run(
+    path: Path,
+    budget: str | None,
+    report: Path | None,
+    *,
+    budget_total: str | None = None,
+    overflow: bool = False,
+    overflow_dir: str | None = None,
+    output: Path | None = None,
+) -> int:
     own_budget, total_budget = parse_budget(budget), parse_budget(budget_total)
     path, notebook = read_notebook(path)
     report = report and files.check_destination(report, path)
-    execution = execute(notebook, Path(os.path.abspath(path)), Launch())  # noqa: PTH100  (keeps symlinks)
+    output = output and files.check_destination(output, path, suffixes=[".ipynb"])
+    wants_disk = overflow or overflow_dir is not None
+    launch = Launch(overflow=_overflow(overflow_dir, own_budget or total_budget) if wants_disk else None)
+    for cell in code_cells(notebook):  # or cells after a failure would keep an earlier run's outputs
+        cell.update(outputs=[], execution_count=None)
+    execution = execute(notebook, Path(os.path.abspath(path)), launch)  # noqa: PTH100  (keeps symlinks)
+    if output is not None:
+        files.write(output, f"{nbformat.v4.writes(notebook)}\n".encode(errors="backslashreplace"), [path])
     history = execution.history
     snapshot = _snapshot(history)
     print(tables.cells(snapshot).text if snapshot.cells else "The notebook ran no code.")
@@ -39,16 +61,43 @@ def run(path: Path, budget: str | None, report: Path | None, *, budget_total: st
         print(f"\n{crash_card(history.crash).text}")
     elif snapshot.findings:
         print(f"\n{cards.findings_card(snapshot.findings).text}")
+    if output is not None:
+        print(printable(f"\nWrote {output}"))
     if report is not None:
         files.write_report(report, snapshot if files.is_json(report) else history, [path])
         print(f"\nWrote {report}")
     if execution.failure:
         print(f"\n{printable(execution.failure)}", file=sys.stderr)
+        is_offered = any(
+            one.action == Command("overflow") for card in snapshot.findings for one in card.remedies
+        )
+        if history.status == "dead" or is_offered:
+            offer_overflow(path, "If it ran out of memory, this finishes it as it is", is_on=wants_disk)
         return FAILED
     if (own_budget or total_budget) and not execution.watched_throughout:
         cause = "The notebook turns watching off, so the budget can't be checked"
         raise Refusal(f"{cause}. Remove `%memwatch off`.")
-    return _judge(snapshot, own_budget, total_budget)
+    sizes = [cell.overflow.peak for cell in history.cells if cell.overflow]
+    sizes += (sample.overflow or 0 for sample in history.samples)  # these have the workers' too
+    return _judge(snapshot, max(sizes, default=0), own_budget, total_budget)
+
+
+def _overflow(folder: str | None, budget: int | None) -> Overflow:
+    """A budget counts libraries too, so it takes the place of the limit."""
+    try:
+        library.check_system()
+        is_tighter = budget is not None and budget < (read_ram().limit or 0)
+        return Overflow(
+            choose_folder(folder), max(budget // 2, _LEAST_BUDGET) if budget and is_tighter else None
+        )
+    except library.Unavailable as error:
+        raise no_overflow(error) from None
+
+
+def offer_overflow(path: Path, purpose: str, *options: str, is_on: bool = False) -> None:
+    if not is_on and library.is_possible():
+        command = " ".join((overflow_command(str(path)), *options))
+        print(printable(f"{purpose}, with the disk's help:\n    {command}"), file=sys.stderr)
 
 
 def parse_budget(text: str | None) -> int | None:
@@ -79,11 +128,13 @@ def _snapshot(history: Update) -> Snapshot:
     return replace(history.state, cells=history.cells)
 
 
-def _judge(snapshot: Snapshot, budget: int | None, total_budget: int | None) -> int:
+def _judge(snapshot: Snapshot, in_overflow: int, budget: int | None, total_budget: int | None) -> int:
     if not snapshot.cells:
         return 0
     own, where = _highest(snapshot.cells)
     print(f"\nThe peak was {format_size(own)}, in cell {where}{budget_verdict(own, budget, 'budget')}.")
+    if in_overflow:
+        print(f"Beside that, up to {format_size(in_overflow)} was in overflow, on disk.")
     total, where = _highest([replace(cell, ram=cell.total or cell.ram) for cell in snapshot.cells])
     sentence = f"With child processes, the peak was {format_size(total)}, in cell {where}"
     if total_budget is not None:
@@ -97,7 +148,8 @@ def _judge(snapshot: Snapshot, budget: int | None, total_budget: int | None) -> 
 
 
 def _highest(cells: Sequence[Cell]) -> tuple[int, str]:
-    return max(cell.ram.peak for cell in cells), tables.cell_label(peak_cell(cells))
+    in_ram = [replace(cell, overflow=None) for cell in cells]
+    return max(cell.ram.peak for cell in cells), tables.cell_label(peak_cell(in_ram))
 
 
 def budget_verdict(peak: int, budget: int | None, name: str) -> str:

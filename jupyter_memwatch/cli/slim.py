@@ -12,7 +12,14 @@ import nbformat
 from nbformat import NotebookNode
 
 from jupyter_memwatch.cli.proving import parse_allowed, started_trials
-from jupyter_memwatch.cli.run import FAILED, OVER_BUDGET, budget_verdict, parse_budget, read_notebook
+from jupyter_memwatch.cli.run import (
+    FAILED,
+    OVER_BUDGET,
+    budget_verdict,
+    offer_overflow,
+    parse_budget,
+    read_notebook,
+)
 from jupyter_memwatch.cli.slim_report import describe
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.report import files
@@ -39,23 +46,32 @@ def slim(
     output = files.check_destination(output, path, suffixes=[".ipynb"])
     what = f"{path.name} up to {runs} times"
     with started_trials(path, unconfined=unconfined, for_edits=True, what=what) as trials:
-        search = Search(partial(trials.run, notebook), allowed, max_runs=runs, budget=most_bytes)
+        rescue = partial(trials.rerun_with_overflow, notebook)
+        search = Search(
+            partial(trials.run, notebook), allowed, max_runs=runs, budget=most_bytes, rescue=rescue
+        )
         result = search.slim([cell.source for cell in code_cells(notebook)])
-    best = result.best.trial
+    best = result.unaided or result.best.trial
     if (failure := result.original.failure) and not result.original.ran_out:
         print(f"\n{printable(failure)}\nFix that first. Nothing was written.", file=sys.stderr)
         return FAILED
     print(describe(result, allowed).text)
     files.write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved, [path])
     print(printable(f"\nWrote {output}{'' if result.best.edits else ', unchanged'}."))
-    if best.failure:
-        print(printable(f"It still doesn't finish. {best.failure}"), file=sys.stderr)
+    if best.failure or best.had_overflow:
+        cause = best.failure or "It runs out of memory, as it did."
+        print(printable(f"It still doesn't finish. {cause}"), file=sys.stderr)
+        if result.original.had_overflow:
+            offer_overflow(output, "This finishes it")
         return FAILED
     if most_bytes is None:
         return 0
     peak = best.kernel_peak
     print(f"The kernel's peak is {format_size(peak)}{budget_verdict(peak, most_bytes, 'budget')}.")
-    return OVER_BUDGET if peak > most_bytes else 0
+    if peak <= most_bytes:
+        return 0
+    offer_overflow(output, "This holds its RAM down", "--budget", str(budget).replace(" ", ""))
+    return OVER_BUDGET
 
 
 def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> bytes:

@@ -31,7 +31,8 @@ def describe(result: Result, allowed: Allowed) -> Rendered:
     parts.append(advice_card(advice(Evidence(Script(best.cells), best.steps), [], best.findings)))
     if result.best.edits:
         parts.append(stack(_unfinished(result), what_was_compared(result.best.comparison, allowed)))
-        parts.append(side_by_side(("As written", original), ("Edited", best)))
+        unaided = [("Edited", result.unaided)] if result.unaided else []
+        parts.append(side_by_side(("As written", original), ("Edited", best), *unaided))
     if result.is_cut_short:
         hint = "Raise --runs, or slim the copy."
         parts.append(paragraph(f"There was more to try after {result.runs} runs. {hint}"))
@@ -54,6 +55,11 @@ def _left_out(edit: Suggestion, problem: Problem, allowed: Allowed) -> str:
 
 
 def _unfinished(result: Result) -> Rendered | None:
+    if result.original.had_overflow:
+        return paragraph(
+            "The original ran out of memory, so the versions were compared with overflow on. "
+            "Their peaks count RAM and overflow together."
+        )
     if not result.original.failure:
         return None
     text = (

@@ -14,7 +14,7 @@ from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.fixes.threads import check_no_other_cell
 from jupyter_memwatch.messages import Outcome
 from jupyter_memwatch.probes import malloc
-from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.probes.process import own_memory, own_need
 from jupyter_memwatch.text import format_change, format_size, listing
 
 _ALL = why.Why(), free.Free(), float32.Float32(), compact.Compact(), spill.Spill()
@@ -52,7 +52,7 @@ def settle() -> tuple[int, int]:
         with suppress(Exception):  # after a CUDA error, every call into the runtime raises
             vram += library.release_caches()
     malloc.trim()
-    return resident(), vram
+    return own_need(), vram
 
 
 def _run(workspace: Workspace, fix: Fix, arguments: Arguments) -> Outcome:
@@ -66,7 +66,7 @@ def _run(workspace: Workspace, fix: Fix, arguments: Arguments) -> Outcome:
     earlier = None
     # Measuring can itself run out of memory. That must not stop the fix, or be reported as its failure.
     with suppress(MemoryError):
-        earlier = resident(), *settle()  # first, so that old garbage isn't credited to the fix
+        earlier = own_need(), *settle()  # first, so that old garbage isn't credited to the fix
         workspace.on_release()
     result = fix.apply(workspace, arguments)
     headline, notes = f"{result.summary}.", result.notes
@@ -87,7 +87,8 @@ def _measured(summary: str, start: int, before: int, after: int, vram: int) -> s
     sentences = [f"{summary}: {change}."]
     if start - before >= _NOISE:
         sentences.append(f"Garbage and allocator caches: {format_change(before - start)}.")
-    sentences.append(f"RAM went from {format_size(start)} to {format_size(after)}.")
+    memory = "RAM and overflow" if own_memory().overflow_peak else "RAM"
+    sentences.append(f"{memory} went from {format_size(start)} to {format_size(after)}.")
     if vram:
         sentences.append(f"GPU caches: {format_change(-vram)} of VRAM.")
     return " ".join(sentences)

@@ -26,13 +26,20 @@ class Arguments:
 
 
 def parse_arguments(line: str, options: Collection[str] = ()) -> Arguments:
+    words, arguments = split_options(line, options)
+    arguments.names = list(dict.fromkeys(map(parse_name, words)))
+    return arguments
+
+
+def split_options(line: str, options: Collection[str]) -> tuple[list[str], Arguments]:
+    """Return the words that are no options, and the options."""
     if len(line) > MAX_LINE_LENGTH:
         raise Refusal(f"A command has at most {MAX_LINE_LENGTH} characters. Give fewer names at a time.")
-    arguments, words = Arguments(), iter(_words(line))
+    others, arguments, words = [], Arguments(), iter(_words(line))
     for word in words:
         option, equals, value = word.partition("=")
         if not word.startswith("-"):
-            arguments.names.append(parse_name(word))
+            others.append(word)
         elif option not in options or (option == "--force" and equals):
             instead = f"Its only option is {' '.join(options)}." if options else "It takes only names."
             raise Refusal(f"{word} is not an option of this command. {instead}")
@@ -42,8 +49,7 @@ def parse_arguments(line: str, options: Collection[str] = ()) -> Arguments:
             arguments.folder = unquoted(value if equals else next(words, ""))
             if not arguments.folder or "\0" in arguments.folder:
                 raise Refusal("--dir needs a folder, as in --dir /data/scratch.")
-    arguments.names = list(dict.fromkeys(arguments.names))
-    return arguments
+    return others, arguments
 
 
 def _words(line: str) -> list[str]:

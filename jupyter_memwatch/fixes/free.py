@@ -21,7 +21,7 @@ from jupyter_memwatch.heap.prices import DATA, Deletion, plan_deletion, survivor
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.probes import allocators, malloc
-from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.probes.process import own_need
 from jupyter_memwatch.text import format_size, listing
 
 
@@ -97,12 +97,12 @@ def _look_for_holders(
         result.notes += _still_held(scan, deletion, seen, slots)
         suspected = _still_held(scan, deletion, unseen, slots)
         # An unseen holder may be freed along with the rest, so mention it only if RAM stays above this level.
-        halfway = resident() - deletion.freed.ram - sum(node.size for node in unseen) / 2
+        halfway = own_need() - deletion.freed.ram - sum(node.size for node in unseen) / 2
         has_many_objects = deletion.freed.objects >= workspace.min_bytes
     if has_many_objects and malloc.IS_FREE_THREADED:
         result.notes.append("A free-threaded Python may keep the memory of small objects, for new ones.")
     result.closing_notes = lambda: [
-        *(suspected if resident() > halfway else ()),
+        *(suspected if own_need() > halfway else ()),
         *(_arenas(workspace) if has_many_objects else ()),
     ]
 

@@ -20,7 +20,7 @@ _HEAP = re.compile(
 
 
 class Usage(NamedTuple):
-    firm: int  # resident, and not backed by a file
+    firm: int  # resident and not backed by a file, or else in overflow
     idle: int  # the part of that which has been freed
     small_objects: int  # the part that Python's arenas have in use
 
@@ -29,7 +29,8 @@ def read_usage() -> Usage:
     """Read the figures, in milliseconds for a large process. An allocator that won't say has none idle."""
     malloc, (in_arenas, small_objects) = read_malloc(), read_arenas() or (0, 0)
     idle = in_arenas - small_objects + (_resident_free(malloc) if malloc else 0)
-    return Usage(own_memory().firm, idle, small_objects)
+    memory = own_memory()
+    return Usage(memory.firm + memory.overflow, idle, small_objects)
 
 
 def _resident_free(malloc: Malloc) -> int:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import cached_property
 
+from jupyter_memwatch.overflow.ranges import Stored
 from jupyter_memwatch.probes import macos, process, windows
 from jupyter_memwatch.probes.process import counter, read_text
 from jupyter_memwatch.unpatched import os, private_copy
@@ -43,6 +44,7 @@ class PageMap:
     def __init__(self) -> None:
         self._ranges = (ctypes.c_uint64 * (3 * _MAX_RANGES))()
         self._can_scan = True
+        self.stored = Stored()
         self._file: int | None = None
         self._private_pages: Callable[[int, int], int] | None = None
         if sys.platform == "win32":
@@ -67,7 +69,11 @@ class PageMap:
             self._file = None
 
     def resident(self, address: int, size: int, exact_up_to: int) -> tuple[int, bool]:
-        """Return the bytes of private RAM in a range, and whether that is an estimate."""
+        """Return the bytes of private RAM and of overflow in a range, and whether that is an estimate."""
+        in_ram, is_estimate = self._in_ram(address, size, exact_up_to)
+        return min(size, in_ram + self.stored.size(address, size)) if self.stored else in_ram, is_estimate
+
+    def _in_ram(self, address: int, size: int, exact_up_to: int) -> tuple[int, bool]:
         if self._private_pages:
             exact_up_to = max(exact_up_to // _PAGE_BY_PAGE, _LEAST_SAMPLED)
         try:

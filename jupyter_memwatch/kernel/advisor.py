@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -30,10 +30,11 @@ from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request
 from jupyter_memwatch.model import Cell, Finding, Offer
+from jupyter_memwatch.overflow.ranges import Place
 from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.plan.planner import Planner
 from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
-from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.probes.process import own_need
 from jupyter_memwatch.recorder.notebooks import present_path
 from jupyter_memwatch.rules import RULES
 from jupyter_memwatch.rules.account import Accountant
@@ -70,6 +71,7 @@ class Advisor:
         self.accountant = Accountant()
         self.is_cut_short = False  # the last scan was a quick one, and a full one may find more
         self.clusters: Clusters | None = None
+        self.overflow_in_use: Callable[[], Mapping[str, Sequence[Place]]] = dict
         self._shell, self._settings, self._readings, self._faults = shell, config, readings, faults
         self._namespace = ShellNamespace(shell)
         self._source: Source | None = None
@@ -144,9 +146,9 @@ class Advisor:
 
     def run_clicked(self, offer: Offer) -> Outcome:
         arguments = Arguments(list(map(parse_name, offer.action.arguments)))
-        before = resident()
+        before = own_need()
         outcome = fixes.run(self._workspace(offer), offer.action.name, arguments)
-        self.planner.history.add_fix(resident() - before if arguments.names else 0)
+        self.planner.history.add_fix(own_need() - before if arguments.names else 0)
         return replace(outcome, action=offer.action)
 
     def _workspace(self, clicked: Offer | None = None) -> Workspace:
@@ -194,6 +196,7 @@ class Advisor:
             variables_before=self._variables_before,
             clusters=self.clusters.facts() if self.clusters else NO_CLUSTERS,
             source=self._source,
+            overflow_in_use=self.overflow_in_use,
             **ended,
         )
 
@@ -203,7 +206,11 @@ class Advisor:
         if (
             self._scanned_at is None
             or self.accountant.moves.largest_in_cell >= min_bytes
-            or max(abs(cell.ram.end - self._scanned_at), cell.change) >= min_bytes / 2
+            or max(
+                abs(cell.ram.end + (cell.overflow.end if cell.overflow else 0) - self._scanned_at),
+                cell.change,
+            )
+            >= min_bytes / 2
         ):
             return True
         # A new array that reuses freed memory doesn't move the resident size.
@@ -231,7 +238,7 @@ class Advisor:
             budget.deadline.restart()
             shown = self.findings.review(replace(facts, variables=self.variables, scan=scan))
             self.is_cut_short = quick and not (scan.is_finished and graph.complete)
-        self._scanned_at = resident()
+        self._scanned_at = own_need()
         return shown
 
     def _size_variables(self, graph: Graph, facts: Facts, budget: Budget, *, quick: bool) -> Scan:

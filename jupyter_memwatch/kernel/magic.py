@@ -16,7 +16,7 @@ from IPython.display import display
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes import FIXES
-from jupyter_memwatch.fixes.arguments import unquoted
+from jupyter_memwatch.fixes.arguments import split_options, unquoted
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card, no_crash
@@ -64,7 +64,7 @@ def unregister(shell: InteractiveShell) -> None:
 def _help() -> str:
     lines = [(f"%memwatch {name} {command.usage}", command.summary) for name, command in _COMMANDS.items()]
     lines.append(("%%memwatch [-f FUNC]", "this cell by statement, or FUNC by line"))
-    return _HELP.format("\n".join(f"{usage:<38}{summary}" for usage, summary in lines))
+    return _HELP.format("\n".join(f"{usage:<45}{summary}" for usage, summary in lines))
 
 
 def _dispatch(session: Session, line: str) -> None:
@@ -126,7 +126,14 @@ def _peak(session: Session, arguments: str) -> Rendered:
 
 
 def _guard(session: Session, arguments: str) -> None:
-    print(session.guard.command(_without_comment(arguments)).message)
+    size = (word for word in _without_comment(arguments).split() if word != "--hard")
+    print(printable(session.near_limit.guard(" ".join(size)).message))
+    session.publish()
+
+
+def _overflow(session: Session, arguments: str) -> None:
+    size, options = split_options(arguments, ["--dir"])
+    print(printable(session.near_limit.overflow(" ".join(size), options.folder).message))
     session.publish()
 
 
@@ -166,7 +173,10 @@ _COMMANDS = {
     "plan": _Command("", "the edits that would lower the peak of the next run", _plan),
     "peak": _Command("[N]", "the line that set the highest peak, or that of cell N", _peak),
     **{name: _Command(fix.usage, fix.summary, partial(_fix, name)) for name, fix in FIXES.items()},
-    "guard": _Command("[SIZE | off] [--hard]", "stop a cell that grows past SIZE (default 90%)", _guard),
+    "guard": _Command("[SIZE | off]", "stop a cell that grows past SIZE (default 90%)", _guard),
+    "overflow": _Command(
+        "[SIZE | off] [--dir DIR]", "past SIZE of RAM (default 50%), use the disk", _overflow
+    ),
     "crash": _Command("", "the record of this notebook's last kernel that died", _crash),
     "report": _Command("FILE", "write a self-contained .html page or a .json snapshot", _report),
 }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from IPython.core.getipython import get_ipython
 from IPython.display import JSON
@@ -18,6 +18,7 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.background import Channel
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.messages import VERSION, Outcome, Plan, Request
+from jupyter_memwatch.model import NearLimit
 
 COMM_TARGET = "jupyter_memwatch"
 
@@ -59,10 +60,13 @@ def _perform(session: Session, request: Request) -> Outcome:
             return session.run(request.op, request.target)
         case "unmask":
             return Outcome("", unmasked=session.unmasked(request.target.split()))
-        case "guard":
-            outcome = session.guard.switch(on=request.target == "on")
+        case "near_limit":
+            outcome = session.near_limit.choose(from_plain(cast("Any", NearLimit), request.target))
             session.publish()
             return outcome
+        case "overflow":
+            size, _, folder = request.target.partition("\n")
+            return session.near_limit.overflow(size, folder or None, for_whole_run=True)
         case "dismiss":
             session.dismiss(request.target)
         case "sources":

@@ -17,7 +17,6 @@ from IPython.display import display
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.fixes import FIXES
-from jupyter_memwatch.guard import GuardControl
 from jupyter_memwatch.kernel import identity
 from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.background import BackgroundThread, Channel
@@ -28,6 +27,7 @@ from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
 from jupyter_memwatch.model import CellStatus, Snapshot
+from jupyter_memwatch.near_limit import NearLimitControl
 from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.recorder.spans import OpenSpan
@@ -63,7 +63,7 @@ class Session:
         changed = partial(self._progress, ClusterChanged())
         self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, changed)
         self.advisor.clusters = self.clusters
-        self.guard = GuardControl(self.recorder, self.kernel_id, self.notebook, self.start)
+        self.near_limit = NearLimitControl(self.recorder, self.kernel_id, self.notebook, self.start)
         self.steps = StepLog(namespace, self.advisor.planner.history)
         self.hooks = Hooks(shell, self, self.faults)
         self.channels: set[Channel] = set()
@@ -78,6 +78,7 @@ class Session:
         progress = self.faults.shielded(self._progress)
         self._runs = Runs(self.recorder, shell.user_ns, progress, self._lock, self.faults)
         self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
+        self.advisor.overflow_in_use = self.peaks.overflow_in_use
         # Our thread may hold it at that moment, and is not copied.
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -98,7 +99,7 @@ class Session:
         targets = [target for library in libraries.LIBRARIES for target in library.training_hooks(self._runs)]
         targets += self.faults.shield(self.clusters.start) or []
         self.faults.shield(self._runs.start, targets)
-        self.faults.shield(self.guard.restore)
+        self.faults.shield(self.near_limit.restore)
         self.publish()
 
     def stop(self) -> None:
@@ -223,7 +224,7 @@ class Session:
             if has_news := bool(shown) or variables is not self.advisor.variables:
                 self.publish()
         self._wake()  # only now, or the last beat could come before the findings
-        if message := self.faults.shield(self.guard.explain, error):
+        if error is not None and (message := self.faults.shield(self.near_limit.explain, error)):
             display(notice(message))
         if shown:
             display(findings_card(shown))
@@ -265,7 +266,7 @@ class Session:
         return (*self.recorder.problems(), *self.faults.problems())
 
     def _state(self, *, fresh: bool = False) -> Snapshot:
-        ram = self.recorder.ram()
+        ram, protection = self.recorder.ram(), self.recorder.protection
         return Snapshot(
             taken_at=clock.now(),
             ram=replace(ram, account=self.advisor.accountant.account(ram.rss)),
@@ -274,7 +275,8 @@ class Session:
             clusters=self.clusters.facts().clusters,
             findings=self.advisor.findings.open,
             notebook=self.notebook,
-            guard=self.recorder.guard.size,
+            guard=protection.size if protection.mode == "stop" else None,
+            overflow_from=protection.budget,
             problems=self._problems(),
             dismissed=self.advisor.findings.dismissed,
             scan_cut_short=self.advisor.is_cut_short,

@@ -65,15 +65,15 @@ class StepLog:
     def see_peak(self, peak: PeakAt | None) -> None:
         """Log the running statement as the one that ran out, until it ends. Any thread may call it."""
         if self._is_running:
-            start = self._span.first.rss
+            start = self._span.first.need
             ram = Span(start, start, peak.top if peak else start)
             self._write(replace(self._step(peak), spans={RAM: ram}, ran_out=True))
 
     def end_statement(self, peak: PeakAt | None) -> Step | None:
         """Return the statement's step, or None if it moved no memory and took no time."""
         span, self._is_running = self._span, False
-        rise = span.peak - span.first.rss
-        has_moved = peak is not None or max(rise, abs(span.last.rss - self._surveyed_at)) >= LARGE
+        rise = span.need.peak - span.first.need
+        has_moved = peak is not None or max(rise, abs(span.last.need - self._surveyed_at)) >= LARGE
         if has_moved or self._log is not None or span.seconds >= _LONG:
             self._largest_rise = max(self._largest_rise, rise)
             return self._survey_and_keep(self._step(peak), has_moved=has_moved)
@@ -104,7 +104,7 @@ class StepLog:
             ordinal=self._ordinal,
             started_at=self._span.started_at,
             seconds=self._span.seconds,
-            spans={RAM: self._span.ram},
+            spans={RAM: self._span.need},
             peak_at=peak,
         )
 

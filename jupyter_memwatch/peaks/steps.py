@@ -49,7 +49,7 @@ class Step:
     ordinal: int = 0  # among the statements that start on that line
     started_at: float
     seconds: float = 0.0
-    spans: Mapping[str, Span]  # by memory
+    spans: Mapping[str, Span]  # by memory; RAM's includes what overflow took off it
     workers: int = 0  # what child processes added to the peak
     heap: Heap | None = None  # when it ended; None if memory did not move
     peak_at: PeakAt | None = None  # None unless it spiked or grew

@@ -11,16 +11,18 @@ from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.heap.walk import no_collection
 from jupyter_memwatch.model import Contributor, PeakAt
+from jupyter_memwatch.overflow.ranges import Place
 from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.charges import NOISE, Charges
 from jupyter_memwatch.peaks.explain import MAX_OTHERS, Explainer
+from jupyter_memwatch.peaks.in_overflow import places_of
 from jupyter_memwatch.peaks.pace import LARGE_RISE, MIN_RISE, SLOW, Pace
 from jupyter_memwatch.peaks.pause import main_thread_paused
 from jupyter_memwatch.peaks.poller import Poller
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
 from jupyter_memwatch.peaks.stack import Position, StackReader, failed, running
-from jupyter_memwatch.peaks.variables import Look, look_at_variables
-from jupyter_memwatch.probes.process import ProcessMemory, resident
+from jupyter_memwatch.peaks.variables import Look, look_at_variables, users_values
+from jupyter_memwatch.probes.process import ProcessMemory, own_need
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.unpatched import os
@@ -80,10 +82,11 @@ class PeakTracker:
         with self._lock:
             (line, span), charges = self._open, self._charges
             self._open = self._charges = self._last = None
-        if charges is None and span.peak - min(span.first.rss, span.last.rss) < NOISE:
+        need = span.need
+        if charges is None and need.peak - min(need.start, need.end) < NOISE:
             return None
         charges = self._last = charges or _new_charges(line, span)
-        charges.see(span.last.rss, span.last.high_water or 0, None)
+        charges.see(need.end, span.last.need_high_water, None)
         self._add_to_cell(charges)
         return self._peak_of(charges) if charges.rise >= MIN_RISE else None
 
@@ -96,6 +99,14 @@ class PeakTracker:
             return (error is not None and self._failure(error)) or self._peak_of_cell()
         finally:
             self._cell_shares = self._last = None
+
+    def overflow_in_use(self) -> dict[str, list[Place]]:
+        """From another thread: find the parts of the running code's variables that are in overflow."""
+        with self._lock:
+            if self._open is None or not _HAS_GIL():
+                return {}
+            with main_thread_paused() as is_waiting, no_collection():
+                return self._find_in_overflow(is_waiting=is_waiting)
 
     def _add_to_cell(self, charges: Charges) -> None:
         own = charges.shares
@@ -130,7 +141,7 @@ class PeakTracker:
         stack = self._stacks.read(positions)
         if stack is None:
             return None
-        rss = resident()
+        rss = own_need()
         charges = self._last or Charges(0, rss=rss, high_water=0)
         site = charges.site_of(stack)
         look = self._variables(*self._stacks.split(positions), rss=rss, seconds=_FAILURE_BUDGET)
@@ -168,8 +179,8 @@ class PeakTracker:
         return interval
 
     def _charge(self, charges: Charges, gauge: ProcessMemory, *, in_run: bool = False) -> None:
-        rss, _, mark = gauge.read()
-        high_water = mark or 0
+        memory = gauge.read()
+        rss, high_water = memory.need, memory.need_high_water
         is_late, has_risen = self._poller.is_late(), charges.has_risen(rss, high_water)
         stack = offsets = None
         # The offsets place an unseen spike. A run's steps repeat, and a long climb to the top will be seen.
@@ -195,17 +206,26 @@ class PeakTracker:
 
     def _look_at_main_thread(self, rss: int, *, is_waiting: bool) -> Look | None:
         """Run in a function of its own, so that the frames are released before the main thread resumes."""
+        users, library = self._frames_to_look_at(is_waiting=is_waiting)
+        return self._variables(users, library, rss=rss, seconds=self._pace.budget) if users else None
+
+    def _find_in_overflow(self, *, is_waiting: bool) -> dict[str, list[Place]]:
+        users, _ = self._frames_to_look_at(is_waiting=is_waiting)
+        fences = {*self._fences(), *(id(frame.f_globals) for frame, _, _ in users)}
+        return places_of(users_values(users, ()), fences) if users else {}
+
+    def _frames_to_look_at(self, *, is_waiting: bool) -> tuple[list[Position], list[Position]]:
         users, library = self._stacks.split(running(_main_thread_id()))
         # After an operator, the main thread makes one more call into C before it waits. Only
         # `ndarray.resize` would notice our references.
         may_resize = any("resize" in frame.f_code.co_names for frame, _, _ in users + library[-1:])
-        if not users or (may_resize and not is_waiting) or libraries.is_unsafe_to_walk():
-            return None
-        return self._variables(users, library, rss=rss, seconds=self._pace.budget)
+        if (may_resize and not is_waiting) or libraries.is_unsafe_to_walk():
+            return [], []
+        return users, library
 
 
 def _new_charges(line: int, span: OpenSpan) -> Charges:
-    return Charges(line, rss=span.first.rss, high_water=span.first.high_water or 0)
+    return Charges(line, rss=span.first.need, high_water=span.first.need_high_water)
 
 
 def _main_thread_id() -> int:

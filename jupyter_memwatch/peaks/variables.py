@@ -47,7 +47,7 @@ def look_at_variables(
         users = users[:1] + users[1 - _MAX_FRAMES :]
     called = [position for position in library if not frame_info(position).is_wrapper][:1]
     steps = [frame_info(position) for position in users + called]
-    values = _users_values(users, dict.fromkeys(WORD.findall(cell[:MAX_PARSED_LENGTH])))
+    values = users_values(users, dict.fromkeys(WORD.findall(cell[:MAX_PARSED_LENGTH])))
     if called:
         values |= _data(len(users), _arguments(called[0], set(map(id, values.values()))))
     identities = {key: id(value) for key, value in values.items()}
@@ -71,7 +71,7 @@ def look_at_variables(
     return Look(clock.now(), rss, tuple(steps[: len(users)]), tuple(largest), tuple(arguments), complete)
 
 
-def _users_values(users: list[Position], cell_names: Iterable[str]) -> dict[Key, Any]:
+def users_values(users: list[Position], cell_names: Iterable[str]) -> dict[Key, Any]:
     """Return the deepest frame's variables first, and globals last."""
     values: dict[Key, Any] = {}
     frames = [(number, frame) for number, (frame, _, _) in enumerate(users)][::-1]

@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+from itertools import filterfalse
 from typing import NamedTuple
 
 import psutil
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.overflow.family import Family, member_of
 from jupyter_memwatch.probes import process
 from jupyter_memwatch.probes.malloc import c_function
-from jupyter_memwatch.probes.process import Memory, ProcessMemory, counter, read_text
+from jupyter_memwatch.probes.process import Memory, ProcessMemory, counter, read_text, stat_fields
 from jupyter_memwatch.unpatched import os
 
 QUICK_BYTES = 2**30  # a walk of this much memory's page tables takes up to 35 ms
+_EXIT_SIGNAL = 35  # among the fields of stat
 _REST_PER_WALK = 200  # keeps the walks under 0.5% of a core
 # os.waitid gives up the GIL and raises for "no child", which is most of its cost after every cell.
 _waitid = c_function("waitid", ctypes.c_int, ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int)
@@ -70,9 +73,17 @@ def descendants(parent: int, without: int | None = None) -> set[int]:
         for thread in thread_ids(pid):
             with contextlib.suppress(OSError):
                 children = set(map(int, read_text(f"{process.PROC}/{pid}/task/{thread}/children").split()))
-                pending += children - found - {without}
+                pending += filterfalse(_is_our_helper, children - found - {without})
                 found.update(pending)
     return found
+
+
+def _is_our_helper(pid: int) -> bool:
+    """The process that pauses a kernel for overflow shares all of its memory. It has no exit signal."""
+    try:
+        return bool(Family.current) and stat_fields(f"{process.PROC}/{pid}/stat")[_EXIT_SIGNAL] == "0"
+    except (OSError, IndexError):
+        return True  # it has gone
 
 
 def may_have_children() -> bool:
@@ -115,7 +126,11 @@ def _walk(pid: int, memory: Memory) -> ChildMemory:
     with contextlib.suppress(OSError):
         rollup = read_text(f"{process.PROC}/{pid}/smaps_rollup")
         private = (counter(rollup, "Private_Dirty") or 0) << 10
-        return ChildMemory((counter(rollup, "Pss") or 0) << 10, min(private, memory.firm))
+        pss = (counter(rollup, "Pss") or 0) << 10
+        if (member := member_of(pid)) and member.maps_overflow:  # or its resident pages would count as RAM
+            pss -= max(0, ((counter(rollup, "Pss_File") or 0) << 10) - member.other_files)
+            private = min(private, member.ram)
+        return ChildMemory(pss, min(private, memory.firm))
     try:
         info = psutil.Process(pid).memory_full_info()
     except (psutil.Error, OSError):  # macOS tells only root

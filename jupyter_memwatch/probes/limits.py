@@ -10,13 +10,13 @@ import psutil
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Ram
+from jupyter_memwatch.overflow.family import total_overflow
 from jupyter_memwatch.probes import cgroup, process, windows
 from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.probes.process import counter, own_memory, read_text
 from jupyter_memwatch.text import parse_size
 from jupyter_memwatch.unpatched import os
 
-_PID_MAX = 2**22
 ROOM_TO_WALK, ROOM_FOR_NUMPY = 4 * 2**20, 32 * 2**20  # numpy can crash where it fails to allocate
 
 
@@ -68,21 +68,13 @@ def read_ram(limits: Limits | None = None, children: ChildMemory | None = None) 
     memory = own_memory()
     used = memory.firm + (children.private if children else 0)
     limit = (limits or Limits(os.getpid())).read(used, os.environ.get("MEM_LIMIT"))[0]
-    return Ram(memory.rss, children.pss if children else None, limit.size, limit.source, limit.headroom)
+    pss = children.pss if children else None
+    return Ram(memory.rss, pss, limit.size, limit.source, limit.headroom, overflow=total_overflow())
 
 
 def last_reserve(limit: int) -> int:
     """With no more headroom than this, a process is at its limit."""
     return min(limit // 20, 10**9)
-
-
-def mark_as_ceiling(size: int, kernel: int) -> int:
-    """The hard guard's limit has the kernel's id in its low bits, which tells it from a user's limit."""
-    return size - size % _PID_MAX + kernel
-
-
-def is_ceiling(size: int, kernel: int) -> bool:
-    return size > 0 and size % _PID_MAX == kernel
 
 
 def _host() -> Limit:
@@ -110,7 +102,7 @@ def _rlimits(pid: int) -> list[Limit]:
     with contextlib.suppress(OSError):
         for source, figure in (("RLIMIT_AS", "VmSize"), ("RLIMIT_DATA", "VmData")):
             size = resource.prlimit(pid, getattr(resource, source))[0]
-            if size != resource.RLIM_INFINITY and not is_ceiling(size, pid):
+            if size != resource.RLIM_INFINITY:
                 used = (counter(read_text(f"{process.PROC}/{pid}/status"), figure) or 0) << 10
                 limits.append(Limit(source, size, max(0, size - used)))
     return limits

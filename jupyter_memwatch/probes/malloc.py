@@ -27,7 +27,9 @@ class Malloc(NamedTuple):
 
 
 class _Mallinfo2(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in _MALLINFO_FIELDS)
+    """Signed, since freeing a block that only overflow could grant takes `hblkhd` below zero."""
+
+    _fields_ = tuple((name, ctypes.c_ssize_t) for name in _MALLINFO_FIELDS)
 
 
 @functools.cache

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import psutil
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.overflow import library
+from jupyter_memwatch.overflow.family import Member, member_of
 from jupyter_memwatch.probes import macos
 from jupyter_memwatch.probes.high_water import RECORD
 from jupyter_memwatch.probes.malloc import c_function
@@ -30,6 +32,18 @@ class Memory(NamedTuple):
     rss: int
     file: int | None  # the part of rss that the system can take back
     high_water: int | None
+    overflow: int = 0  # in its overflow files. Their resident pages are in none of the three above.
+    overflow_peak: int = 0  # these two are sampled, since the last `reset_overflow_peaks`
+    need_peak: int = 0
+
+    @property
+    def need(self) -> int:
+        """What it would hold with no overflow."""
+        return self.rss + self.overflow
+
+    @property
+    def need_high_water(self) -> int:
+        return self.need_peak or self.high_water or 0
 
     @property
     def firm(self) -> int:
@@ -71,6 +85,13 @@ class ProcessMemory:
                 self._clear_refs = None
         return self.resets_peak
 
+    def reset_overflow_peaks(self, latest: Memory) -> Memory:
+        """Lower the library's own marks, and return the reading as it now would be."""
+        if (member := member_of(self._pid)) is None:
+            return latest
+        member.ram_peak, member.overflow_peak, member.need_peak = 0, member.overflow, 0
+        return latest._replace(overflow_peak=latest.overflow, need_peak=latest.need * bool(latest.overflow))
+
     def close(self) -> None:
         if self.resets_peak and self._pid == os.getpid() and (last := self._read_counters()):
             RECORD.restore(last.rss, last.high_water or 0)
@@ -84,7 +105,9 @@ class ProcessMemory:
         if length < 0 or (found := _COUNTERS.search(self._text, 0, length)) is None:
             return None
         high_water, rss, file = found.groups()
-        return Memory(int(rss) << 10, int(file) << 10 if file else None, int(high_water) << 10)
+        memory = Memory(int(rss) << 10, int(file) << 10 if file else None, int(high_water) << 10)
+        member = member_of(self._pid)
+        return _apart(memory, member) if member and (member.maps_overflow or member.overflow_peak) else memory
 
     def _ask_the_system(self) -> Memory:
         if footprint := macos.footprint(self._pid):
@@ -96,14 +119,23 @@ class ProcessMemory:
         return Memory(info.rss, None, _own_record() if self._pid == os.getpid() else None)
 
 
+def _apart(memory: Memory, member: Member) -> Memory:
+    """Take out overflow's resident pages, which Linux counts as a file's, in its high-water mark too."""
+    file = min(memory.file or 0, member.other_files) if member.maps_overflow else memory.file or 0
+    rss, overflow = memory.firm + file, member.overflow
+    peaks = max(member.overflow_peak, overflow), max(member.need_peak + file, rss + overflow)
+    return Memory(rss, file, max(rss, member.ram_peak + file), overflow, *peaks)
+
+
 def own_memory() -> Memory:
     with contextlib.closing(ProcessMemory()) as process:
         return process.read()
 
 
-def resident() -> int:
-    """This process's resident set."""
-    return own_memory().rss
+def own_need() -> int:
+    """This process's resident set, with its overflow."""
+    library.settle()
+    return own_memory().need
 
 
 class Slowness:
@@ -126,11 +158,6 @@ def _waited_for_a_core() -> float:
         return 0
 
 
-def data_size(pid: int) -> int:
-    """The private, writable address space of a process, written or not. RLIMIT_DATA limits this."""
-    return int(read_text(f"{PROC}/{pid}/statm").split()[5]) * os.sysconf("SC_PAGE_SIZE")
-
-
 def read_text(path: str) -> str:
     """A small system file. This costs a third of open(), and the sampler does little else."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -138,6 +165,11 @@ def read_text(path: str) -> str:
         return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 16384), b"")))
     finally:
         os.close(descriptor)
+
+
+def stat_fields(path: str) -> list[str]:
+    """The fields of a stat file that follow the name, which can have spaces in it."""
+    return read_text(path).rpartition(")")[2].split()
 
 
 def counter(text: str, name: str) -> int | None:

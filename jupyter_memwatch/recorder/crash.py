@@ -7,20 +7,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from jupyter_memwatch.messages import Crash
-from jupyter_memwatch.model import Cell, Command, Finding, Ram, Snapshot, Span
+from jupyter_memwatch.model import Cell, Command, Finding, Ram, Remedy, Snapshot, Span
+from jupyter_memwatch.overflow import library
 from jupyter_memwatch.probes.limits import last_reserve
 from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.curve import Row
 from jupyter_memwatch.recorder.journal import Ending, Journal, journals, journals_of
 from jupyter_memwatch.recorder.spans import is_new_peak
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import format_size, overflow_command
 
 _MAX_SAMPLES = 600
 _UNCLEAR = "the record can't tell whether memory was the cause"
 _LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
 _LIMIT_NAMES = {"host": "the machine's", "cgroup": "the container's or job's"}
 _KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or systemd
-_GONE_WITH_THE_PROCESS = ("allocator", "hidden")
+_GONE_WITH_THE_PROCESS = ("allocator", "hidden", "guard")
 
 
 def last_crash(*, notebook: str | None = None, kernel_id: str | None = None) -> Crash | None:
@@ -44,15 +45,11 @@ def crash_of(journal: Journal) -> Crash:
     cell = _killed(last, rows, died_at) if last and last.status == "running" else None
     state = state or Snapshot(taken_at=died_at, ram=Ram(rows[-1].rss if rows else 0, None, None, None, None))
     out_of_memory, verdict = _judge(ending, rows, state.ram)
-    if ending and ending.under_ceiling and ending.signal == signal.SIGABRT:
-        verdict += (
-            " The hard guard was on, and some libraries, such as polars, abort when it refuses a request."
-            " To let the request through, use `%memwatch guard` without --hard."
-        )
-    findings = advise(state.findings, out_of_memory=out_of_memory, was_guarded=state.guard is not None)
+    state = replace(state, notebook=journal.notebook() or state.notebook)
+    findings = advise(state, out_of_memory=out_of_memory)
     epoch = ticks[-1] if cell and ticks and ticks[-1].cell == cell.serial and cell.in_run else None
     samples = curve.samples(rows, _MAX_SAMPLES)
-    state = replace(state, notebook=journal.notebook() or state.notebook, findings=findings)
+    state = replace(state, findings=findings)
     return journal.masked(Crash(journal.name, died_at, out_of_memory, verdict, cell, epoch, samples, state))
 
 
@@ -108,10 +105,10 @@ def _how_it_ended(ending: Ending | None) -> str:
     return "The kernel ended without a word"
 
 
-def advise(findings: Sequence[Finding], *, out_of_memory: bool, was_guarded: bool) -> tuple[Finding, ...]:
+def advise(state: Snapshot, *, out_of_memory: bool) -> tuple[Finding, ...]:
     """Turn the stored advice, which was for a live kernel, into advice for the next run."""
-    lasting = [_for_the_next_run(old) for old in findings if old.kind not in _GONE_WITH_THE_PROCESS]
-    return (*lasting, _next_steps(was_guarded)) if out_of_memory else tuple(lasting)
+    lasting = [_for_the_next_run(old) for old in state.findings if old.kind not in _GONE_WITH_THE_PROCESS]
+    return (*lasting, _next_steps(state)) if out_of_memory else tuple(lasting)
 
 
 def _for_the_next_run(finding: Finding) -> Finding:
@@ -125,11 +122,22 @@ def _for_the_next_run(finding: Finding) -> Finding:
     return replace(finding, remedies=tuple(one for one in finding.remedies if not one.action))
 
 
-def _next_steps(was_guarded: bool) -> Finding:
+def _next_steps(state: Snapshot) -> Finding:
     plan = Command("plan").remedy("After that run, see the edits that would lower the peak.")
-    guard = Command("guard", ("--hard",)).remedy("Before that run, have a request that can't fit refused.")
-    message = "Run the notebook again with the hard guard on, so that a cell fails and the kernel lives."
-    if was_guarded:
-        message = "A guard was on, but didn't stop this. Run the notebook again, up to the cell that died."
-    message += " The plan then lists the edits that lower its peak."
-    return Finding(id="crash", kind="oom", message=message, remedies=(guard, plan), urgent=True)
+    if state.overflow_from is not None:
+        message = (
+            "Overflow was on, but didn't prevent this. A lower size leaves more room for what can't move."
+        )
+        first = [Command("overflow", ("25%",)).remedy("Put this at the top, and run the notebook again.")]
+    elif library.is_possible():
+        message = "Run the notebook again with overflow, which puts what doesn't fit in RAM on disk."
+        first = [Command("overflow").remedy("Put this at the top of the notebook.")]
+        if state.notebook:
+            first.append(Remedy(f"Or, in a terminal: {overflow_command(state.notebook)}"))
+    elif state.guard is None:
+        message = "Run the notebook again with the guard on, so that a cell fails and the kernel lives."
+        first = [Command("guard").remedy("Put this at the top of the notebook.")]
+    else:
+        message = "The guard was on, but didn't stop this. Run the notebook again, up to the cell that died."
+        first = []
+    return Finding(id="crash", kind="oom", message=message, remedies=(*first, plan), urgent=True)

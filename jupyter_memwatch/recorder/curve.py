@@ -37,6 +37,7 @@ class Row(NamedTuple):
     children_private: int | None = None
     clusters: Mapping[str, ClusterFigures] | None = None
     reserved: Mapping[str, int | None] | None = None  # by GPU
+    overflow: int | None = None
 
     def readings(self) -> dict[str, GpuReading]:
         readings = {uuid: GpuReading(*figures) for uuid, figures in (self.gpus or {}).items()}
@@ -46,7 +47,8 @@ class Row(NamedTuple):
 
     def sample(self) -> Sample:
         clusters = {address: ClusterReading(*figures) for address, figures in (self.clusters or {}).items()}
-        return Sample(self.t, self.rss, self.file, self.children, self.available, self.readings(), clusters)
+        sizes = self.rss, self.file, self.children, self.available
+        return Sample(self.t, *sizes, self.readings(), clusters, self.overflow)
 
 
 class CurveWriter:
@@ -106,6 +108,7 @@ def thin(rows: Sequence[Row], most: int) -> list[Row]:
 
 def _series(rows: Sequence[Row]) -> list[list[int]]:
     series = [[row.rss for row in rows], [row.children or 0 for row in rows]]
+    series.append([row.overflow or 0 for row in rows])
     unknown = (None, None, None)
     for uuid in {uuid for row in rows if row.gpus for uuid in row.gpus}:
         figures = [(row.gpus or {}).get(uuid, unknown) for row in rows]
@@ -151,7 +154,7 @@ def _ends_and_tops(series: list[list[int]], cuts: list[int]) -> set[int]:
 
 
 def _is_sound(row: Row) -> bool:
-    sizes = (row.rss, row.file, row.children, row.available, row.children_private)
+    sizes = (row.rss, row.file, row.children, row.available, row.children_private, row.overflow)
     if not (type(row.t) is type(row.gpus_t) is float and row.rss is not None and _are_sizes(sizes)):
         return False
     reserved = row.reserved or {}

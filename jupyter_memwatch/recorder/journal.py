@@ -54,7 +54,6 @@ class Ending:
     signal: int | None = None
     exit_code: int | None = None
     oom_kill: bool = False  # the system's count of out-of-memory kills rose at that moment
-    under_ceiling: bool = False  # a cell was running under the hard guard
 
 
 class Journal:

@@ -8,6 +8,7 @@ import weakref
 from dataclasses import astuple
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.overflow.family import Family, total_overflow
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
 from jupyter_memwatch.recorder import curve, log
 from jupyter_memwatch.recorder.curve import Row
@@ -32,6 +33,7 @@ class Meter:
         self._rows: list[Row] = []
         self.generation = 0  # changes whenever rows are dropped or replaced
         self.latest = Memory(0, None, None)
+        self._is_mark_spoilt = False
         self.reset_peak = True
         self.exact = False  # the high-water mark can be reset
 
@@ -42,7 +44,10 @@ class Meter:
                 self._gpus.refresh(CELL_WAIT)
             self._update_gpus()
         self._read(may_share=may_share)
-        if self._process and self.exact and self.latest.high_water != self.latest.rss:
+        has_overflowed = self.latest.overflow_peak
+        if self._process and Family.current:
+            self.latest = self._process.reset_overflow_peaks(self.latest)
+        if self._process and self.exact and (has_overflowed or self.latest.high_water != self.latest.rss):
             self.exact = self._process.reset_peak(self.latest)
             self.latest = self.latest._replace(high_water=self.latest.rss) if self.exact else self.latest
         span = OpenSpan(self.latest, exact=self.exact, has_vram=vram)
@@ -86,9 +91,11 @@ class Meter:
 
     def add_own_row(self, available: int | None) -> None:
         """Take a sample in the kernel, for when the sampler's samples don't arrive."""
-        rss, file, _ = self.latest
+        rss, file = self.latest[:2]
         gpus = {uuid: astuple(now) for uuid, now in self._gpus.readings().items()}
-        self._rows.append(Row(clock.now(), rss, file, None, available, 0.0, gpus or None))
+        self._rows.append(
+            Row(clock.now(), rss, file, None, available, 0.0, gpus or None, overflow=total_overflow() or None)
+        )
         if len(self._rows) > curve.MAX_STORED:
             self._rows, self.generation = curve.thin(self._rows, curve.KEPT), self.generation + 1
 
@@ -110,7 +117,9 @@ class Meter:
         self.latest, self._read_at = self._process.read(), clock.monotonic()
         high_water = self.latest.high_water
         # Without resets, the high-water mark still gives the peak of a span that raised it.
-        known = high_water if self.exact or (high_water or 0) > (record or 0) else None
+        self._is_mark_spoilt |= bool(self.latest.overflow_peak)  # by overflow's pages
+        is_raised = (high_water or 0) > (record or 0) and not self._is_mark_spoilt
+        known = high_water if self.exact or is_raised else None
         for span in self._spans():
             span.see(self.latest, known)
 

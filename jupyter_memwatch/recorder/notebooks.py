@@ -1,4 +1,4 @@
-"""What is remembered about notebooks beside the journals: new names, and the guard's switch."""
+"""What is remembered about notebooks beside the journals: new names, and what to do near the limit."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from jupyter_memwatch.model import NearLimit
 from jupyter_memwatch.recorder import log
 from jupyter_memwatch.unpatched import os
 
 _RENAMED = "renamed.json"  # kernel id: the present path of its notebook, or "" once that is deleted
-_GUARDED = "guarded.json"  # notebook path: "on"
+_GUARDED = "guarded.json"  # notebook path: "on" for the guard, or "disk"; IPython's startup file knows it
+_STORED: dict[NearLimit, str] = {"stop": "on", "disk": "disk"}
 _MAX_ENTRIES = 1000
 
 
@@ -46,16 +48,22 @@ def note_move(old: str, new: str | None, paths_by_kernel: Mapping[str, str]) -> 
         _write(_GUARDED, guarded)
 
 
-def is_guarded(notebook: str) -> bool:
-    return notebook in _read(_GUARDED)
+def choice_of(kernel_id: str | None, first_path: str | None) -> NearLimit:
+    stored = _read(_GUARDED).get(_choosing_notebook(kernel_id, first_path) or "")
+    return next((mode for mode, text in _STORED.items() if text == stored), "off")
 
 
-def remember_guard(notebook: str, *, on: bool) -> None:
-    guarded = _read(_GUARDED)
-    if on:
-        _write(_GUARDED, guarded | {notebook: "on"})
-    elif guarded.pop(notebook, None):
-        _write(_GUARDED, guarded)
+def remember_choice(kernel_id: str | None, first_path: str | None, mode: NearLimit) -> None:
+    notebook, choices = _choosing_notebook(kernel_id, first_path), _read(_GUARDED)
+    if notebook and mode != "off":
+        _write(_GUARDED, choices | {notebook: _STORED[mode]})
+    elif choices.pop(notebook or "", None):
+        _write(_GUARDED, choices)
+
+
+def _choosing_notebook(kernel_id: str | None, first_path: str | None) -> str | None:
+    """Return None under `jupyter memwatch run`, which neither reads nor changes the choice."""
+    return None if os.environ.get("MEMWATCH_BATCH") else present_path(kernel_id, first_path)
 
 
 def _read(name: str) -> dict[str, str]:
@@ -67,5 +75,8 @@ def _read(name: str) -> dict[str, str]:
 
 def _write(name: str, entries: dict[str, str]) -> None:
     with contextlib.suppress(OSError):  # the view already reports a disk that fails
+        if not entries:
+            os.unlink(root() / name)
+            return
         os.makedirs(root(), 0o700, exist_ok=True)
         log.replace(root() / name, json.dumps(dict(list(entries.items())[-_MAX_ENTRIES:])))

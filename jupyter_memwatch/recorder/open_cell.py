@@ -27,7 +27,7 @@ class OpenCell:
         self._title = next((line for line in map(str.strip, self._lines) if line and line[0] != "#"), "")
         self._line: int | None = None
         self._peak_line: int | None = None
-        self._line_peak = span.first.rss
+        self._line_peak = span.first.need
         self._runs: list[Run] = []
         self.run_count = 0
         self.total: Span | None = None  # known once it has ended
@@ -40,9 +40,9 @@ class OpenCell:
 
     @property
     def is_reserving(self) -> bool:
-        """Tell whether the statement is an import or a fix of ours, which ask for far more than they use."""
+        """Tell whether the statement may ask for far more than it writes, so that the guard waits to see."""
         text = self._text(self._line) or ""
-        return text.startswith(("import ", "from ", "%memwatch")) and ";" not in text
+        return (text.startswith(("import ", "from ", "%memwatch")) and ";" not in text) or ".empty" in text
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
         self._line, self.statement = line, span
@@ -64,7 +64,8 @@ class OpenCell:
             seconds=max(0.0, clock.now() - span.started_at),
             status=status,
             ram=span.ram,
-            peak_sampled=not span.exact,
+            peak_sampled=not span.exact or span.overflow is not None,
+            overflow=span.overflow,
             peak_line=self._peak_line,
             vram=span.vram,
             run_count=self.run_count,
@@ -82,8 +83,8 @@ class OpenCell:
     def _note_peak(self) -> None:
         if self.statement is None:
             return
-        peak = self.statement.peak
-        is_new = is_new_peak(peak, over=self._line_peak, start=self.span.first.rss)
+        peak = self.statement.need.peak
+        is_new = is_new_peak(peak, over=self._line_peak, start=self.span.first.need)
         if is_new or self._line == self._peak_line:
             self._peak_line, self._line_peak = self._line, max(peak, self._line_peak)
 

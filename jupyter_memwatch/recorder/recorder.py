@@ -22,13 +22,15 @@ from jupyter_memwatch.model import (
     RunKind,
     Snapshot,
 )
+from jupyter_memwatch.overflow import library
+from jupyter_memwatch.overflow.family import Family
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
 from jupyter_memwatch.recorder import curve, reader
 from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
-from jupyter_memwatch.recorder.kernel_guard import KernelGuard
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.open_cell import MeasuredRun, OpenCell
+from jupyter_memwatch.recorder.protection import Protection
 from jupyter_memwatch.recorder.sampler import SamplerSettings
 from jupyter_memwatch.recorder.sampler_process import SamplerProcess
 from jupyter_memwatch.recorder.spans import OpenSpan
@@ -62,7 +64,7 @@ class Recorder:
         self._clusters: dict[str, curve.ClusterFigures] = {}
         self._run: MeasuredRun | None = None
         self._totals = Totals(self._meter, self._child_memory)
-        self.guard = KernelGuard(self._limits)
+        self.protection = Protection(self._limits)
 
     def start(self, *, reset_peak: bool) -> None:
         with self._lock:
@@ -88,7 +90,8 @@ class Recorder:
                     self.end_cell("ok")
             finally:
                 self._started = self._is_busy = False
-                self.set_guard(None)
+                if not self.protection.is_for_whole_run:
+                    self.protection.turn_off()
                 self._writer.close()
                 self._sampler.stop()
                 self._meter.close(if_unused=True)
@@ -104,9 +107,9 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(vram=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
-            was_busy, self._is_busy, self.guard.message = self._is_busy, True, None
+            was_busy, self._is_busy, self.protection.message = self._is_busy, True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
-            if not was_busy or self.guard.size:  # else the sampler heard within the last beat
+            if not was_busy or self.protection.size:  # else the sampler heard within the last beat
                 self._send_settings()
 
     def begin_statement(self, line: int) -> OpenSpan | None:
@@ -118,13 +121,14 @@ class Recorder:
             span = self._meter.begin(may_share=True)
             self._cell.begin_statement(line, span)
             self._write_progress()
-            self._place_ceiling()
+            self.protection.begin_statement(may_refuse=not self._cell.is_reserving)
             return span
 
     def end_statement(self) -> OpenSpan | None:
         with self._lock:
             if self._cell is None or (span := self._cell.statement) is None:
                 return None
+            library.settle()
             self._meter.end(span)
             self._cell.end_statement()
             return span
@@ -135,8 +139,8 @@ class Recorder:
             if (cell := self._cell) is None:
                 return None
             try:
-                self.guard.end_cell()
-                if self.guard.size:
+                self.protection.end_cell()
+                if self.protection.size:
                     self._send_settings(may_guard=False)  # first, to call off the guard
                 self.end_run()
                 self.end_statement()
@@ -146,7 +150,9 @@ class Recorder:
                 self._cell = None
                 record = cell.record(status)
                 self._writer.write_cell(record)
-            self.guard.message = self._sampler.guard_message(cell.serial) if self.guard.size else None
+            self.protection.message = (
+                self._sampler.guard_message(cell.serial) if self.protection.size else None
+            )
             if self._gpus.in_use or self._sampler.is_outdated or record.seconds >= _TRIVIAL_SECONDS:
                 self._send_settings()  # which also replaces a sampler that has died
             self._sample_if_needed()
@@ -223,8 +229,9 @@ class Recorder:
 
     @property
     def level(self) -> int | None:
-        """Return the latest reading less the pages of files, or None if a GPU or a child needs following."""
-        return None if self._gpus.in_use or may_have_children() else self._meter.latest.firm
+        """Return the latest reading less the pages of files, or None if more than RAM needs following."""
+        latest = self._meter.latest
+        return None if self._gpus.in_use or latest.overflow or may_have_children() else latest.firm
 
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
@@ -259,7 +266,7 @@ class Recorder:
             if self._started:
                 self._meter.update(vram=True)
                 self._send_settings()
-                self._place_ceiling()  # in case the sampler has died or stalled
+                self.protection.refresh()
                 self._sample_if_needed()
                 if clock.monotonic() >= self._progress_due:
                     self._write_progress()
@@ -271,16 +278,17 @@ class Recorder:
                 self._is_busy = False
                 self._send_settings()
 
-    def set_guard(self, size: int | None, *, hard: bool = False) -> None:
-        """Set the guard, or put it off. `hard` takes effect from the next statement, and only on Linux."""
+    @contextlib.contextmanager
+    def protecting(self) -> Iterator[Protection]:
+        """Change the protection, and then tell the sampler."""
         with self._lock:
-            self.guard.set(size, hard=hard)
+            yield self.protection
             self._send_settings()
 
     def problems(self) -> tuple[str, ...]:
         """Say what is not working."""
         with self._lock:
-            own = [self._writer.problem, self._sampler.problem]
+            own = [self._writer.problem, self._sampler.problem, self.protection.problem]
             if not self._meter.exact:
                 cause = "this system has no peak counter to reset"
                 cause = cause if self._meter.reset_peak else "reset_peak is off"
@@ -319,23 +327,18 @@ class Recorder:
         settings = SamplerSettings(
             busy=self._is_busy,
             clusters=self._clusters or None,
-            hard=self.guard.is_hard,
-            data_limit=self.guard.ceiling.own_limit,
+            family=Family.current_id,
+            overflows=self.protection.mode == "disk",
             mem_limit=os.environ.get("MEM_LIMIT"),
             visible_devices=self._gpus.visible_devices,
             live=self._gpus.for_sampler(),
         )
-        cell = self._cell if may_guard and self.guard.size else None
+        cell = self._cell if may_guard and self.protection.size else None
         if cell and not cell.is_our_own and sys.platform != "win32":  # Windows has no SIGINT to send
-            settings = settings._replace(guard=self.guard.size, cell=cell.serial, start=cell.span.first.firm)
+            first = cell.span.first
+            settings = settings._replace(guard=self.protection.size, cell=cell.serial)
+            settings = settings._replace(start=first.firm, start_overflow=first.overflow)
         self._sampler.send(settings)
-
-    def _place_ceiling(self) -> None:
-        if self.guard.is_hard and self._cell:
-            # With no sampler to move it, the ceiling would be a fixed limit.
-            lifted = self._cell.is_reserving or bool(self._sampler.problem)
-            if self.guard.place_ceiling(self._meter.latest.firm, lifted=lifted):
-                self._send_settings()
 
     def _sample_if_needed(self) -> None:
         if self._writer.problem or self._sampler.problem:
@@ -344,7 +347,6 @@ class Recorder:
     def _leave_to_parent(self) -> None:
         """In a forked child: the journal, the sampler and the peak counter are the parent's."""
         self._forked = True
-        self.guard.ceiling.remove_after_fork()
         self._writer.release()
         self._sampler.release()
         self._meter.close()

@@ -19,14 +19,15 @@ import psutil
 
 from jupyter_memwatch import clock, codec
 from jupyter_memwatch.model import GpuReading
+from jupyter_memwatch.overflow.family import Family, total_overflow
 from jupyter_memwatch.probes import cuda, nvml
 from jupyter_memwatch.probes.children import ChildMemory, Children, descendants
 from jupyter_memwatch.probes.death import DeathWatch
 from jupyter_memwatch.probes.limits import Limit, Limits, last_reserve
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
-from jupyter_memwatch.recorder import ceiling, log
+from jupyter_memwatch.recorder import log
 from jupyter_memwatch.recorder.curve import ClusterFigures, CurveWriter, GpuFigures, Row
-from jupyter_memwatch.recorder.guard import Guard, room_left
+from jupyter_memwatch.recorder.guard import Guard
 from jupyter_memwatch.recorder.journal import Ending, Journal, prune
 
 BUSY_SECONDS = 0.05
@@ -40,13 +41,14 @@ class SamplerSettings(NamedTuple):
     """Each message is whole, so a new sampler needs only the last."""
 
     busy: bool = False  # from a cell's start until a moment after its end, so quick cells need no message
-    # These three are set only while a guarded cell runs.
+    # These four are set only while a guarded cell runs.
     guard: int | None = None
     cell: int = 0  # its serial
     start: int = 0  # the kernel's firm memory when it began
+    start_overflow: int = 0
     clusters: dict[str, ClusterFigures] | None = None
-    hard: bool = False  # stays set between cells
-    data_limit: int | None = None  # the user's own RLIMIT_DATA
+    family: int | None = None  # the id of the C library's shared memory
+    overflows: bool = False  # so the guard acts only if that can't keep up
     mem_limit: str | None = None
     visible_devices: str | None = None
     live: dict[str, GpuFigures] | None = None  # the frameworks' GpuReadings; None until a GPU is in use
@@ -59,7 +61,6 @@ class Sampler:
         self._memory, self._limits = ProcessMemory(kernel), Limits(kernel)
         self._curve = CurveWriter(journal.samples_path)
         self._settings = SamplerSettings(*json.loads(sys.stdin.readline()))
-        self._was_hard = self._settings.hard
         self._hung_up = threading.Event()
         self._wake, self._wake_children, self._wake_gpus = (threading.Event() for _ in range(3))
         self._children = Children(kernel)
@@ -87,7 +88,6 @@ class Sampler:
     def _listen(self) -> None:
         for line in sys.stdin:
             before, self._settings = self._settings, SamplerSettings(*json.loads(line))
-            self._was_hard |= self._settings.hard
             self._wake.set()
             if before.busy != self._settings.busy:
                 self._wake_children.set()
@@ -101,9 +101,6 @@ class Sampler:
             self._wake_children.clear()
             started = clock.thread_time()
             self._child_memory = self._children.read(without=os.getpid())
-            if self._was_hard:
-                self._was_hard = self._settings.hard  # so that one more pass follows `guard off`
-                ceiling.release_heirs(self._kernel, self._settings.data_limit)
             last_cost, cost = cost, clock.thread_time() - started
             # One walk of the page tables must not hide for seconds that the workers have ended.
             busy = max(0.2 if self._settings.guard else 0.5, min(min(cost, last_cost) * 200, 2))
@@ -137,6 +134,7 @@ class Sampler:
     def _sample(self) -> float:
         """Take a sample, and return the time until the next."""
         settings, children, (gpus_t, gpus) = self._settings, self._child_memory, self._gpus
+        family = None if settings.family is None else Family.attach(settings.family)
         now, memory = round(clock.now(), 3), self._memory.read()
         if not memory.rss:  # it is exiting
             return BUSY_SECONDS
@@ -145,10 +143,8 @@ class Sampler:
         private = children.private if children else 0
         limits = self._limits.read(memory.firm + private, settings.mem_limit)
         self._tightest = limits[0]
-        if settings.guard and settings.hard:
-            room = room_left(memory.firm + private, settings.guard, limits)
-            ceiling.slide(self._kernel, room, settings.data_limit)
-        wait = self._guard_cell(settings, memory, private, limits) if children else BUSY_SECONDS
+        may_stop = children and (not settings.overflows or (family and family.is_stuck))
+        wait = self._guard_cell(settings, memory, private, limits) if may_stop else BUSY_SECONDS
 
         live = {uuid: GpuReading(*figures) for uuid, figures in (settings.live or {}).items()}
         figures = {uuid: [None, own.process, own.live, None] for uuid, own in live.items()}
@@ -156,7 +152,9 @@ class Sampler:
             figures[uuid] = [used, ours, live[uuid].live if uuid in live else None, free]
         reserved = {uuid: own.reserved for uuid, own in live.items()}
         row = Row(now, memory.rss, memory.file, None, limits[0].headroom, round(gpus_t, 4), figures or None)
-        row = row._replace(clusters=settings.clusters, reserved=reserved or None)
+        row = row._replace(
+            clusters=settings.clusters, reserved=reserved or None, overflow=total_overflow() or None
+        )
         if children:
             row = row._replace(children=children.pss, children_private=private)
         self._write_if_news(row, _LEVEL_BUSY if settings.busy else _LEVEL_IDLE)
@@ -166,7 +164,8 @@ class Sampler:
 
     def _write_if_news(self, row: Row, seconds: float) -> None:
         last, previous, self._last_taken = self._last_written, self._last_taken, row
-        moved = max(abs(row.rss - last.rss), abs((row.children or 0) - (last.children or 0))) > _NOISE
+        pairs = (row.rss, last.rss), (row.children, last.children), (row.overflow, last.overflow)
+        moved = any(abs((now or 0) - (then or 0)) > _NOISE for now, then in pairs)
         moved |= (row.clusters, row.reserved, row.gpus) != (last.clusters, last.reserved, last.gpus)
         moved |= abs((row.available or 0) - (last.available or 0)) > max(_NOISE, (row.available or 0) // 20)
         if moved and previous is not last:
@@ -183,7 +182,9 @@ class Sampler:
         if self._guard is None or self._guard[0] != settings.cell:
             self._guard = settings.cell, Guard(settings.start + private), private
         _, guard, private_at_first = self._guard
-        stop = guard.check(clock.monotonic(), memory.firm + private, settings.guard, limits)
+        # What the guard has put on disk, to keep the kernel alive, counts as if it were still in RAM.
+        rescued = 0 if settings.overflows else max(0, memory.overflow - settings.start_overflow)
+        stop = guard.check(clock.monotonic(), memory.firm + rescued + private, settings.guard, limits)
         if stop and self._settings.cell == settings.cell:
             reason = stop.message(file=memory.file or 0, children=private)
             with contextlib.suppress(OSError):
@@ -208,7 +209,6 @@ class Sampler:
             signal=-code if code is not None and code < 0 else None,
             exit_code=code if code is not None and code >= 0 else None,
             oom_kill=kills is not None and kills_before is not None and kills > kills_before,
-            under_ceiling=self._settings.hard and self._settings.guard is not None,
         )
         # SIGTERM is how a busy kernel is shut down, unless it comes from a daemon such as earlyoom.
         limit = self._tightest

@@ -16,7 +16,7 @@ class OpenSpan:
         self.started_at, self._began = clock.now(), clock.monotonic()
         self.seconds = 0.0  # up to the last reading
         self.first = self.last = first
-        self.peak = first.rss
+        self.peak, self._overflow_peak, self._need_peak = first.rss, first.overflow, first.need
         self.exact = exact  # the peak is the system's own high-water mark
         self.has_vram = has_vram
         self.vram: Mapping[str, Vram] = {}  # by UUID; replaced at each change, since records share it
@@ -26,15 +26,31 @@ class OpenSpan:
         return Span(self.first.rss, self.last.rss, self.peak)
 
     @property
+    def overflow(self) -> Span | None:
+        return (
+            Span(self.first.overflow, self.last.overflow, self._overflow_peak)
+            if self._overflow_peak
+            else None
+        )
+
+    @property
+    def need(self) -> Span:
+        """RAM and overflow together, which is what explains a peak and what an edit lowers."""
+        return Span(self.first.need, self.last.need, max(self.peak, self._need_peak))
+
+    @property
     def kept(self) -> int:
         """Return how much the memory has risen, leaving out the pages of files."""
-        return self.last.firm - self.first.firm
+        return self.last.firm + self.last.overflow - self.first.firm - self.first.overflow
 
     def see(self, reading: Memory, high_water: int | None) -> None:
         """Move the end to this reading. `high_water` is the system's mark, if it was set within the span."""
         self.last, self.seconds = reading, clock.monotonic() - self._began
         self.peak = max(self.peak, reading.rss, high_water or 0)
         self.exact = self.exact or high_water is not None
+        if reading.overflow_peak:
+            self._overflow_peak = max(self._overflow_peak, reading.overflow_peak)
+            self._need_peak = max(self._need_peak, reading.need_peak)
 
     def see_gpus(self, readings: Mapping[str, GpuReading]) -> None:
         """Move the ends to these readings, which cover every visible GPU."""

@@ -76,8 +76,9 @@ def _finding(finding: Finding) -> Rendered:
 
 def _ram_gauge(ram: Ram) -> str:
     children = f", children {format_size(ram.children)}" if ram.children else ""
+    overflow = f", {format_size(ram.overflow)} in overflow" if ram.overflow else ""
     limit = f" of {format_size(ram.limit)} ({ram.limit_source})" if ram.limit else ""
-    return f"RAM {format_size(ram.rss)}{limit}{children}, {format_size(ram.available)} available"
+    return f"RAM {format_size(ram.rss)}{limit}{children}, {format_size(ram.available)} available{overflow}"
 
 
 def _cluster_gauge(cluster: Cluster) -> str:

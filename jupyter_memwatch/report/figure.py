@@ -70,6 +70,7 @@ def _curves(history: Update) -> dict[str, list[int | None]]:
     samples = history.samples
     curves: dict[str, list[int | None]] = {
         "of which file-backed": [sample.file for sample in samples],
+        "Overflow": [sample.overflow or 0 for sample in samples],
         "Child processes": [sample.children for sample in samples],
     }
     for gpu in history.state.gpus if history.state else ():

@@ -27,6 +27,7 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
         return paragraph(NO_CELLS)
     cell = peak_cell(cells)
     start = f"from {format_size(cell.ram.start)} at its start"
+    start += f", and {format_size(cell.overflow.peak)} in overflow" if cell.overflow else ""
     title = paragraph(f"Peak {format_size(cell.ram.peak)} in cell {cell_label(cell)}, {start}.", strong=True)
     if (peak := cell.peak_at) is None:
         if cell.ram.peak - cell.ram.start < MIN_RISE:
@@ -53,9 +54,9 @@ def peak_card(snapshot: Snapshot, execution_count: int | None) -> Rendered:
 
 def peak_cell(cells: Sequence[Cell]) -> Cell:
     """Return the first cell that came near the highest peak, or its cause. Later ones inherit the level."""
-    highest = max(cell.ram.peak for cell in cells)
-    close = [cell for cell in cells if cell.ram.peak >= 0.99 * highest]
-    explained = [cell for cell in cells if cell.peak_at and cell.ram.peak >= highest - MIN_RISE]
+    highest = max(cell.need for cell in cells)
+    close = [cell for cell in cells if cell.need >= 0.99 * highest]
+    explained = [cell for cell in cells if cell.peak_at and cell.need >= highest - MIN_RISE]
     return close[0] if close[0].peak_at or not explained else explained[-1]
 
 

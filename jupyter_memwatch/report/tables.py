@@ -55,7 +55,7 @@ def cells(snapshot: Snapshot) -> Rendered:
     if not finished:
         return paragraph(NO_CELLS)
     shown = finished if len(finished) <= _MAX_ROWS else most_notable(finished, _MAX_ROWS)
-    figures = ("Change", "Peak", "Peak over start", "With children", "VRAM peak")
+    figures = ("Change", "Peak", "Peak over start", "Overflow", "With children", "VRAM peak")
     header = ("Cell", "Time", *figures, "Note", "Peak line")
     return stack(
         table(header, [_cell_row(cell) for cell in shown], left={"Cell", "Note", "Peak line"}),
@@ -106,13 +106,14 @@ def _figures(change: int, peak: int, rise: int, sampled: bool) -> tuple[str, str
 
 def _cell_row(cell: Cell) -> tuple[str, ...]:
     ram = cell.ram
-    peaked = cell.peak_line is not None and ram.peak - ram.start >= _NOISE
+    peaked = cell.peak_line is not None and (cell.overflow or ram.peak - ram.start >= _NOISE)
     source = f"{cell.peak_line}: {cell.peak_source or ''}" if peaked else cell.title
     status = [] if cell.status == "ok" else [cell.status]
     return (
         cell_label(cell),
         f"{cell.seconds:.2f} s",
         *_figures(ram.end - ram.start, ram.peak, ram.peak - ram.start, cell.peak_sampled),
+        format_size(cell.overflow.peak) if cell.overflow else "",
         format_size(cell.total.peak) if cell.total and cell.total.peak - ram.peak >= _NOISE else "",
         _vram_peak(cell),
         ", ".join([*status, *_runs(cell), *_workers(cell)]),

@@ -12,6 +12,6 @@ _NAMES = """
     leftover:Leftover hidden:Hidden pinned:PinnedParent pinned:PinnedLazily
     sparse:MostlyZeros float64:Float64 strings:Strings wide_int:WideInt
     models:PinnedModel deleted:StillHeld models:PiledModels graphs:KeptGraphs python_list:PythonList
-    stopped:Stopped growth:Growth workers:Workers opaque:Opaque allocator:Allocator
+    stopped:Stopped paging:Paging growth:Growth workers:Workers opaque:Opaque allocator:Allocator
     gpu:GreedyFramework neighbours:Neighbours cluster_failures:WorkerFailures cluster:OnWorkers"""
 RULES: list[type[Rule]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES.split()]

@@ -9,6 +9,7 @@ from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.pages import knows_residency
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.model import Cell, Command, Finding, Offer, Origin, PeakAt, Remedy
+from jupyter_memwatch.overflow import library
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.training.runs import Event
@@ -105,6 +106,15 @@ def data_card(
 def of_data(facts: Facts, finding: Finding, holders: Iterable[str], covers: Iterable[str] = ()) -> Claim:
     """Claim a finding for as long as its variables are unchanged."""
     return Claim(finding, while_unchanged(facts, finding.names), frozenset(holders), frozenset(covers))
+
+
+def overflow_remedies(facts: Facts) -> tuple[Remedy, ...]:
+    """Offer overflow to a cell that ran out of RAM, where it is off and would help."""
+    is_capped = facts.readings.ram().limit_source == "RLIMIT_AS"  # which counts files too
+    if facts.readings.protection.mode == "disk" or is_capped or not library.is_possible():
+        return ()
+    text = "To finish it as it is, put what doesn't fit in RAM on disk, and run the cell again."
+    return (Command("overflow").remedy(text),)
 
 
 def total_gain(prices: Iterable[Price]) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,10 +10,11 @@ from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import Cell, Command, Gpu, Origin, PeakAt, Ram, Remedy
+from jupyter_memwatch.overflow.ranges import Place
 from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.plan.cards import Explanation, explain
 from jupyter_memwatch.plan.planner import Planner
-from jupyter_memwatch.recorder.kernel_guard import KernelGuard
+from jupyter_memwatch.recorder.protection import Protection
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.variables import Variables, identity
 from jupyter_memwatch.source.cell import Source
@@ -26,7 +27,7 @@ from jupyter_memwatch.training.calls import Call, names_of
 class Readings(Protocol):
     """The recorder's figures."""
 
-    guard: KernelGuard
+    protection: Protection
 
     def ram(self) -> Ram: ...
     def gpus(self, *, fresh: bool = True) -> tuple[Gpu, ...]: ...
@@ -49,6 +50,7 @@ class Facts:
     clusters: ClusterFacts = NO_CLUSTERS
     source: Source | None = None  # of the latest cell
     scan: Scan | None = None  # while one is open
+    overflow_in_use: Callable[[], Mapping[str, Sequence[Place]]] = dict  # by the running code's variables
     # These describe a cell that has just ended.
     cell: Cell | None = None
     error: BaseException | None = None

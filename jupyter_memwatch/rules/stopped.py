@@ -1,4 +1,4 @@
-"""`growth`: the guard stopped a cell, and what that cell made is still in memory."""
+"""`guard`: the guard stopped a cell. `growth`: what that cell made is still in memory."""
 
 from __future__ import annotations
 
@@ -6,10 +6,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.model import Cell
-from jupyter_memwatch.rules.base import DELETE, Claim, Rule, data_card, offer, rise_in, until_rerun
+from jupyter_memwatch.model import Cell, Origin
+from jupyter_memwatch.rules.base import (
+    DELETE,
+    Claim,
+    Rule,
+    card,
+    data_card,
+    for_a_while,
+    offer,
+    overflow_remedies,
+    rise_in,
+    until_rerun,
+)
 from jupyter_memwatch.rules.facts import Facts
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import cell_name, format_size
 
 
 class Stopped(Rule):
@@ -17,7 +28,17 @@ class Stopped(Rule):
         return _was_stopped(facts)
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
-        if not (_was_stopped(facts) and facts.variables.listed):
+        if not _was_stopped(facts):
+            return
+        protection = facts.readings.protection
+        if protection.message and protection.mode == "stop":
+            origin = Origin(
+                cell.execution_count, cell.cell_id, cell.peak_line or 1, cell.peak_source or cell.title
+            )
+            message = f"The guard stopped {cell_name(cell.execution_count)}, near the limit."
+            stop = card("guard", message, *overflow_remedies(facts), origin=origin, urgent=True)
+            yield Claim(stop, for_a_while(cell))
+        if not facts.variables.listed:
             return
         before = {one.name: one.bytes for one in facts.variables_before.listed}
         growth = {one.name: one.bytes - before.get(one.name, 0) for one in facts.variables.listed}
@@ -37,6 +58,5 @@ class Stopped(Rule):
 def _was_stopped(facts: Facts) -> bool:
     if facts.error is None:
         return False
-    if facts.readings.guard.message:
-        return True
-    return facts.readings.guard.ended_under_ceiling and libraries.shortage_in(facts.error) is not None
+    protection = facts.readings.protection
+    return bool(protection.message or (protection.refused and libraries.shortage_in(facts.error)))

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, NamedTuple
 
 import zmq
 from jupyter_client.kernelspec import NoSuchKernel
@@ -31,6 +31,15 @@ _BAR_WIDTH = 30
 _ANSWER_SECONDS = 120
 
 
+class NoOverflow(Refusal):
+    """The kernel can't have overflow."""
+
+
+class Overflow(NamedTuple):
+    folder: str
+    budget: int | None = None  # of RAM; None for a share of the limit
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch:
     """How the kernel is started. By default that is as Jupyter would."""
@@ -39,6 +48,7 @@ class Launch:
     folder: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     log: IO[bytes] | None = None  # for what the kernel's process prints
+    overflow: Overflow | None = None
     wants_advice: bool = True  # from a full scan at the end
     first: str = ""  # code to run before the cells, as no cell
     last: str = ""  # and after them, if they all ran, once their memory has been read
@@ -58,6 +68,12 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
         try:
             client, kernel_id, connection_file = _start_kernel(notebook, path, launch, folder, running)
             started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
+            if started.ok and (overflow := launch.overflow):
+                target = f"{overflow.budget or ''}\n{overflow.folder}"
+                if not (
+                    outcome := call(connection_file, Request("overflow", target), timeout=_ANSWER_SECONDS)
+                ).ok:
+                    raise NoOverflow(outcome.message)
         except (RuntimeError, OSError) as error:
             raise Refusal(f"The kernel didn't start: {error}. Check its kernelspec.") from None
         if not started.ok:
@@ -97,7 +113,7 @@ def _start_kernel(
         raise Refusal(f"{path.name} runs on {spec.display_name}, and only Python kernels can be watched.")
     command = manager.format_kernel_cmd
     vars(manager)["format_kernel_cmd"] = lambda *args, **kwargs: [*launch.prefix, *command(*args, **kwargs)]
-    # MEMWATCH_BATCH keeps the notebook's guard switch from changing the run.
+    # MEMWATCH_BATCH keeps the notebook's near-the-limit choice from changing the run.
     environment = {**os.environ, "JPY_SESSION_NAME": str(path), "MEMWATCH_BATCH": "1", **launch.environment}
     options = {"cwd": launch.folder or path.parent, "stdout": launch.log, "stderr": launch.log}
     try:

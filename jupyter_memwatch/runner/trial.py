@@ -45,6 +45,7 @@ class Trial:
     failure: str | None = None
     finished: int = 0  # how many cells
     ran_out: bool = False  # of memory, which a kernel that died is taken to have done
+    had_overflow: bool = False  # its peaks then count that too, and so are what it would need without
     findings: Sequence[Finding] = ()
     clocks: Clocks = field(default_factory=Clocks)
     outputs: Outputs = field(default_factory=Outputs)
@@ -78,6 +79,8 @@ def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execu
     records = [recorded.get(cell.id) for cell in cells]
     last = max((index for index, record in enumerate(records) if record), default=0)
     kernel_peak = max((cell.ram.peak for cell in history.cells), default=0)
+    if any(cell.overflow for cell in history.cells):
+        kernel_peak = max(kernel_peak, *(step.ram.peak for step in steps), 0)
     state = history.crash.snapshot if history.crash and failure else history.state
     return Trial(
         cells=[

@@ -9,18 +9,21 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from nbformat import NotebookNode
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Cell
+from jupyter_memwatch.overflow import library
+from jupyter_memwatch.overflow.folder import choose_folder
 from jupyter_memwatch.report.markup import printable
 from jupyter_memwatch.runner import inside
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.confine.launch import Copied, Supervised, can_supervise
 from jupyter_memwatch.runner.confine.rules import SHADOWS, Effects, Rules, is_within
-from jupyter_memwatch.runner.execution import Execution, Launch, execute
+from jupyter_memwatch.runner.execution import Execution, Launch, NoOverflow, Overflow, execute
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.inside.seeds import SEED
 from jupyter_memwatch.runner.outputs import Outputs
@@ -50,6 +53,29 @@ class Trials:
         self.is_supervised = can_supervise(scratch)
         self._launcher = Supervised(self._rules) if self.is_supervised else Copied(self._rules)
 
+    @cached_property
+    def _overflow(self) -> Overflow | None:
+        """Return None where there can be none. Its files go where a confined run may write."""
+        try:
+            library.check_system()
+            return Overflow(choose_folder(str(self._scratch)))
+        except library.Unavailable as error:
+            print(printable(f"There is no overflow to finish it with, because {error}."), file=sys.stderr)
+            return None
+
+    def rerun_with_overflow(
+        self, notebook: NotebookNode, died: Trial, purpose: str, like: Trial | None = None
+    ) -> Trial:
+        """Return a trial that finishes what ran out of memory, or else the one that did."""
+        if not (died.ran_out and self._overflow):
+            return died
+        try:
+            trial = self.run(notebook, purpose, sources=died.sources, like=like, with_overflow=True)
+        except NoOverflow as refusal:
+            print(f"  {printable(str(refusal))}", file=sys.stderr)
+            return died
+        return died if trial.ran_out else trial
+
     def run(
         self,
         notebook: NotebookNode,
@@ -58,6 +84,7 @@ class Trials:
         sources: Sequence[str] | None = None,
         like: Trial | None = None,
         watched_lines: Sequence[Lines] = (),
+        with_overflow: bool = False,
     ) -> Trial:
         """Run a trial, with `sources` in the code cells. Data that equals `like`'s is not stored again."""
         print(f"{printable(purpose)}:", file=sys.stderr, flush=True)
@@ -69,7 +96,9 @@ class Trials:
         self._count += 1
         store = Store(self._scratch / f"run-{self._count}", like.store.folders if like and like.store else ())
         started_at = time.time()
-        execution, effects = self._launch(notebook, store, watched_lines)
+        execution, effects = self._launch(
+            notebook, store, watched_lines, self._overflow if with_overflow else None
+        )
         if not execution.watched_throughout:
             raise Refusal("The notebook turns watching off, so its peak is unknown. Remove `%memwatch off`.")
         trial = measured(notebook.cells, sources, store.folders[0] / inside.STEPS, execution)
@@ -88,10 +117,11 @@ class Trials:
             store=store,
             contacts={address: _cell_at(moment, records) for address, moment in effects.contacts.items()},
             unseen_lines=unseen_lines,
+            had_overflow=with_overflow,
         )
 
     def _launch(
-        self, notebook: NotebookNode, store: Store, lines: Sequence[Lines]
+        self, notebook: NotebookNode, store: Store, lines: Sequence[Lines], overflow: Overflow | None
     ) -> tuple[Execution, Effects]:
         folder, *earlier = map(str, store.folders)
         temporary, log_path = self._scratch / "tmp", self._scratch / "kernel.log"
@@ -106,6 +136,7 @@ class Trials:
                 folder=start,
                 environment=self._environment(temporary),
                 log=log,
+                overflow=overflow,
                 first=f"{_INSIDE}.begin({folder!r}, {list(lines)!r}, is_confined={self.is_supervised}, "
                 f"for_edits={self._for_edits})",
                 wants_advice=self._for_edits,
@@ -113,6 +144,8 @@ class Trials:
             )
             try:
                 execution = execute(notebook, self._path, launch)
+            except NoOverflow:
+                raise
             except Refusal as refusal:
                 self._check(self._launcher.effects() or Effects())
                 raise Refusal(f"{refusal}\n{_last_lines(log_path)}".rstrip()) from None

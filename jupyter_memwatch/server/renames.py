@@ -1,4 +1,4 @@
-"""Keeps crash records and the guard's switch with a notebook that is renamed, moved or deleted."""
+"""Keeps crash records and the near-the-limit choice with a notebook that is renamed, moved or deleted."""
 
 from __future__ import annotations
 

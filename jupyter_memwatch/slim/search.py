@@ -20,12 +20,19 @@ from jupyter_memwatch.source.script import Script
 
 SLOWEST = 1.2  # times the original's run time
 _TIMING_NOISE = 1.0  # seconds
+_RUNS_FOR_OVERFLOW = 4  # it dies, it finishes, it is edited, and it is tried without
 _NO_REFERENCE = "Only a run that finishes without it could prove it."
 
 
 class RunTrial(Protocol):
     def __call__(
-        self, purpose: str, *, sources: Sequence[str], like: Trial | None, watched_lines: Sequence[Lines]
+        self,
+        purpose: str,
+        *,
+        sources: Sequence[str],
+        like: Trial | None,
+        watched_lines: Sequence[Lines],
+        with_overflow: bool,
     ) -> Trial: ...
 
 
@@ -52,6 +59,7 @@ class Result:
     left_out: list[tuple[Suggestion, Problem]]
     runs: int
     is_cut_short: bool  # there was more to try when the runs were used up
+    unaided: Trial | None = None  # the best version with no overflow, if it was proved with that
 
 
 class _NoRunsLeft(Exception):
@@ -66,8 +74,11 @@ class Search:
         *,
         max_runs: int,
         budget: int | None = None,
+        rescue: Callable[[Trial, str], Trial] | None = None,
         propose: Callable[[Evidence], list[Suggestion]] = mistakes.propose,
     ) -> None:
+        """`rescue` runs again, with overflow, a trial that ran out of memory."""
+        self._rescue, self._has_overflow = rescue, False
         self._execute, self._allowed, self._propose = run, allowed, propose
         self._max_runs, self._budget = max_runs, budget
         self._runs, self._is_wary = 0, max_runs < 4  # a failed hope can cost two runs
@@ -76,6 +87,10 @@ class Search:
 
     def slim(self, sources: Sequence[str]) -> Result:
         original = self._run(sources, "as written")
+        if original.ran_out and self._rescue and self._max_runs >= _RUNS_FOR_OVERFLOW:
+            self._runs += 1
+            original = self._rescue(original, self._title("as written, with overflow"))
+            self._has_overflow = original.had_overflow
         self._reference = self._current = self._best = Version(original)
         is_cut_short = False
         try:
@@ -87,7 +102,17 @@ class Search:
         if self._current.trial.ran_out and not is_cut_short:
             unsure = (edit for edit in self._choose(Safety.CHANGES_VALUES) if edit.safety > Safety.RUN_ALL)
             self._left_out += ((edit, Problem(_NO_REFERENCE)) for edit in unsure)
-        return Result(original, self._best, self._reference, self._left_out, self._runs, is_cut_short)
+        unaided = self._run_unaided()
+        return Result(
+            original, self._best, self._reference, self._left_out, self._runs, is_cut_short, unaided
+        )
+
+    def _run_unaided(self) -> Trial | None:
+        """See whether the edits, which were proved with overflow, let the notebook do without."""
+        if not (self._has_overflow and self._best.edits):
+            return None
+        self._has_overflow = False
+        return self._run(self._best.trial.sources, "with the edits, and no overflow", self._reference.trial)
 
     def _next_edits(self) -> list[Suggestion]:
         trial = self._current.trial
@@ -161,7 +186,7 @@ class Search:
         if self._failure(trial):
             return Comparison()
         comparison = compare(reference, trial, self._control, self._allowed)
-        if comparison.differences and self._control is None and self._runs < self._max_runs:
+        if comparison.differences and self._control is None and self._runs_left():
             purpose = "without them, to see what differs anyway"
             self._control = self._run(reference.sources, purpose, reference)
             return compare(reference, trial, self._control, self._allowed)
@@ -208,8 +233,17 @@ class Search:
     def _run(
         self, sources: Sequence[str], purpose: str, like: Trial | None = None, lines: Sequence[Lines] = ()
     ) -> Trial:
-        if self._runs == self._max_runs:
+        if not self._runs_left():
             raise _NoRunsLeft
         self._runs += 1
-        title = f"Run {self._runs} of at most {self._max_runs}, {purpose}"
-        return self._execute(title, sources=sources, like=like, watched_lines=lines)
+        title = self._title(purpose)
+        return self._execute(
+            title, sources=sources, like=like, watched_lines=lines, with_overflow=self._has_overflow
+        )
+
+    def _runs_left(self) -> int:
+        """Keep one for `_run_unaided`."""
+        return self._max_runs - self._runs - self._has_overflow
+
+    def _title(self, purpose: str) -> str:
+        return f"Run {self._runs} of at most {self._max_runs}, {purpose}"

@@ -18,7 +18,7 @@ from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import Request
 from jupyter_memwatch.model import Cell, Span
-from jupyter_memwatch.probes.process import resident
+from jupyter_memwatch.probes.process import own_need
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.source.cell import Source
 
@@ -42,13 +42,13 @@ class Notebook:
 
     def run(self, code, *, cell_id=None, check=True):
         """Returns whether it scanned afterwards."""
-        code, start = textwrap.dedent(code).strip(), resident()
+        code, start = textwrap.dedent(code).strip(), own_need()
         self.advisor.begin_cell(Source(code), self.shell.execution_count, cell_id)
         self.advisor.planner.history.begin_cell(code, self.shell.execution_count, cell_id)
         succeeded = self.shell.run_cell(code, store_history=True).success
         assert succeeded or not check, code
         before = self.advisor.variables
-        ram = Span(start, resident(), resident())
+        ram = Span(start, own_need(), own_need())
         self.advisor.end_cell(
             Cell(
                 execution_count=None,

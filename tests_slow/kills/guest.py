@@ -61,7 +61,7 @@ def unguarded(name, scope, work):
 def guarded(name, scope):
     results = {}
     with closing(start_kernel(name, scope)) as kernel:
-        kernel.run("%memwatch guard --hard")
+        kernel.run("%memwatch guard")
         for work, code in WORK.items():
             result = kernel.wait(kernel.send(code), timeout=PATIENCE)
             kernel.run("%memwatch free")

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests_slow.kills import machine
+from tests.support import machine
 from tests_slow.kills.guest import FATAL, SCOPES, WORK
 
 SECONDS = 3600
@@ -50,9 +50,9 @@ def test_a_death_is_explained_with_its_line(results, scope, work):
 
 @pytest.mark.parametrize("work", WORK)
 @pytest.mark.parametrize("scope", SCOPES)
-def test_the_hard_guard_saves_the_kernel_and_its_variables(results, scope, work):
+def test_the_guard_saves_the_kernel_and_its_variables(results, scope, work):
     result = result_of(results, f"{scope}-guarded")
     assert result["kills"] == 0
     assert result[work]["error"] == ("KeyboardInterrupt" if work == "loop" else "MemoryError")
-    assert ("guard interrupted" if work == "loop" else "hard guard is on") in result[work]["text"]
+    assert ("guard interrupted" if work == "loop" else "guard refused") in result[work]["text"]
     assert result[work]["sum"] == 499_999_500_000

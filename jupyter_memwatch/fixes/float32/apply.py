@@ -110,6 +110,8 @@ def _objection_to_releasing(plan: Float32Plan, pages: PageMap) -> str | None:
         return "its memory belongs to another library or object"
     if plan.buffer.resident < 0.95 * plan.buffer.allocated:
         return "parts of it are not in RAM"
+    if pages.stored.size(address(parent), parent.nbytes):
+        return "it is in overflow"
     if not pages.is_unshared(address(parent), parent.nbytes):
         return "a forked child process shares its pages"
     return None

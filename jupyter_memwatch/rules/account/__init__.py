@@ -53,9 +53,9 @@ class Accountant:
 
     def account(self, rss: int) -> Account | None:
         """The last scan's figures, within the present size. Any rise since then is unexplained."""
-        if self._at_start:
+        if self._at_start or (memory := own_memory()).overflow:  # which parts went to disk is not known
             return None
-        file_backed = min(rss, own_memory().file or 0)
+        file_backed = min(rss, memory.file or 0)
         variables = min(rss - file_backed, self._walked + self.estimates.total)
         libraries = min(rss - file_backed - variables, self._libraries)
         left = rss - file_backed - variables - libraries

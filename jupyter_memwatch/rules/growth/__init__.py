@@ -222,7 +222,7 @@ def _shuffled(facts: Facts) -> tuple[str, int] | None:
 
 def _headroom(facts: Facts, source: str) -> int | None:
     if source in (RAM, WORKERS):
-        return facts.readings.ram().available
+        return None if facts.readings.protection.mode == "disk" else facts.readings.ram().available
     gpu = next((gpu for gpu in facts.readings.gpus(fresh=False) if gpu.uuid == source), None)
     if gpu and gpu.unified and (available := facts.readings.ram().available) is not None:
         return available + gpu.now.cached

@@ -11,7 +11,15 @@ from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.probes.neighbours import largest
-from jupyter_memwatch.rules.base import Claim, Rule, for_a_while, origin_of, peak_in, rise_in
+from jupyter_memwatch.rules.base import (
+    Claim,
+    Rule,
+    for_a_while,
+    origin_of,
+    overflow_remedies,
+    peak_in,
+    rise_in,
+)
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.oom.wording import Scene, explain
 from jupyter_memwatch.rules.others import others_in_ram
@@ -69,6 +77,7 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         in_batches=facts.run_cut_short,
         copy_remedies=facts.copy_remedies(call) if call and call.arrays else (),
         room_remedies=tuple(_make_room(facts, missing=(shortage.size or 0) - (ram.available or 0))),
+        overflow_remedies=overflow_remedies(facts),
     )
 
 

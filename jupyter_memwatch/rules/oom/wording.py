@@ -69,6 +69,7 @@ class Scene:
     in_batches: bool = False  # it got past copying its input
     copy_remedies: tuple[Remedy, ...] = ()  # if it was the call's copy that failed
     room_remedies: tuple[Remedy, ...] = ()  # fixes that would make room in RAM
+    overflow_remedies: tuple[Remedy, ...] = ()
 
 
 def explain(shortage: Shortage, scene: Scene) -> Finding:
@@ -98,6 +99,7 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
         message = " ".join(filter(None, [_headline(shortage, gpu, total, free), cause, rest]))
         message += f"\n{scene.place}" if scene.place else ""
         names = tuple(holders)
+        remedies += scene.overflow_remedies if shortage.where == "ram" and not far else ()
     return card("oom", message, *remedies, names=names, origin=scene.origin, urgent=True)
 
 

@@ -30,6 +30,7 @@ export interface Ram {
   readonly limit_source: string | null;
   readonly available: number | null;
   readonly account: Account | null;
+  readonly overflow: number | null;
 }
 
 export interface GpuReading {
@@ -200,6 +201,7 @@ export interface Cell {
   readonly peak_at: PeakAt | null;
   readonly total: Span | null;
   readonly clusters: Readonly<Record<string, ClusterUse>>;
+  readonly overflow: Span | null;
   readonly _view: CellView;
 }
 
@@ -280,6 +282,7 @@ export interface SnapshotView {
   readonly notebook: string | null;
   readonly clusters: ReadonlyArray<Cluster>;
   readonly guard: number | null;
+  readonly overflow_from: number | null;
   readonly notes: ReadonlyArray<string>;
   readonly dismissed: number;
   readonly is_masked: boolean;
@@ -306,6 +309,7 @@ export interface Sample {
   readonly available: number | null;
   readonly gpus: Readonly<Record<string, GpuReading>>;
   readonly clusters: Readonly<Record<string, ClusterReading>>;
+  readonly overflow: number | null;
 }
 
 export interface EpochStart {
@@ -345,7 +349,7 @@ export interface NotebookCell {
 }
 
 export interface Request {
-  readonly op: "fix" | "free" | "float32" | "attach" | "start" | "dismiss" | "why" | "guard" | "sources" | "rescan" | "plan" | "unmask";
+  readonly op: "fix" | "free" | "float32" | "attach" | "start" | "dismiss" | "why" | "near_limit" | "overflow" | "sources" | "rescan" | "plan" | "unmask";
   readonly target: string;
   readonly cells: ReadonlyArray<NotebookCell>;
   readonly token: string;

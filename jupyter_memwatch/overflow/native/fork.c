@@ -1,0 +1,100 @@
+/* Keeps a parent's writes and its child's apart.
+ *
+ * Before a fork the files become snapshots, which both map privately. What either then writes is in RAM
+ * again, and the mover treats it like any other page.
+ */
+#include "overflow.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+
+/* This stands in for holding the lock across the fork, which would deadlock with jemalloc's own handler. */
+atomic_int forks_under_way;
+
+static int witness = -1; /* a segment that each fork keeps attached until it execs or exits */
+static bool is_unwitnessed, is_all_private, is_safe;
+
+static bool has_live_forks(void) {
+  struct shmid_ds status;
+  return is_unwitnessed || (witness >= 0 && (shmctl(witness, IPC_STAT, &status) || status.shm_nattch > 1));
+}
+
+void end_lending(void) {
+  if (forks_under_way || has_live_forks()) return;
+  EACH_FILE (file) file->is_lent = file->descriptor < 0;
+}
+
+/* Private pages count against RLIMIT_DATA, though these take no more RAM than they did. */
+static void widen_data_limit(size_t size) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_DATA, &limit) || limit.rlim_cur == RLIM_INFINITY) return;
+  limit.rlim_cur = MIN(limit.rlim_cur + size, limit.rlim_max);
+  setrlimit(RLIMIT_DATA, &limit);
+}
+
+static void make_private(const Mapping *mapping, void *unused) {
+  (void)unused;
+  File *file = mapping->is_shared ? file_of(mapping) : NULL;
+  if (!file) return;
+  size_t size = mapping->range.end - mapping->range.start;
+  widen_data_limit(size);
+  /* In two steps, since a MAP_FIXED that fails can leave a hole. */
+  int descriptor = is_open(file) ? file->descriptor : -1;
+  void *copy =
+      mmap(NULL, size, mapping->protection, MAP_PRIVATE | MAP_NORESERVE, descriptor, (off_t)mapping->offset);
+  void *address = (void *)mapping->range.start;
+  if (copy == MAP_FAILED || mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, address) != address)
+    is_all_private = false;
+}
+
+static void make_all_private(void) { is_all_private &= each_mapping(make_private, NULL); }
+
+static void find_shared(const Mapping *mapping, void *found) {
+  *(bool *)found |= mapping->is_shared && file_of(mapping);
+}
+
+/* Map every file privately, so that it is a snapshot for parent and child. Return whether that worked. */
+static bool lend_files(void) {
+  bool has_shared = false;
+  EACH_FILE (file) file->is_lent = true;
+  if (!has_stored || (each_mapping(find_shared, &has_shared) && !has_shared)) return true;
+  is_all_private = true;
+  /* No write can be lost here. The pause only keeps another thread from unmapping what we have just read. */
+  if (!run_while_paused(make_all_private)) make_all_private();
+  return is_all_private;
+}
+
+static void before_fork(void) {
+  int saved = errno;
+  lock_exclusive();
+  forks_under_way++;
+  if (has_stored && witness < 0 && !new_segment(1, &witness)) is_unwitnessed = true;
+  is_safe = lend_files();
+  unlock();
+  errno = saved;
+}
+
+static void in_parent(void) { forks_under_way--; }
+
+static void in_child(void) {
+  static const char message[] =
+      "jupyter-memwatch: this child process was ended, since it could not get its own view of the memory in "
+      "overflow. A hard RLIMIT_DATA or strict overcommit does that. Use subprocess.run, or the spawn "
+      "method.\n";
+  if (!is_safe) syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1), _exit(127);
+  int saved = errno;
+  forks_under_way = 0;
+  witness = -1, is_unwitnessed = false;
+  forget_parents_descriptors();
+  join_as_fork();
+  EACH_FILE (file) {
+    if (is_open(file)) close_descriptor(file->descriptor);
+    file->descriptor = -1;
+  }
+  inherit_store();
+  watch_after_fork();
+  errno = saved;
+}
+
+void prepare_for_forks(void) { pthread_atfork(before_fork, in_parent, in_child); }

@@ -1,0 +1,69 @@
+/* Two threads: one holds RAM to the budget, and one does the chores, which must never delay that. */
+#include "overflow.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#define STEP (16 * MIB) /* the least that is worth a pause */
+#define FASTEST_FILL 16 /* bytes a nanosecond */
+#define RETRY_INTERVAL (2000 * MILLISECOND)
+
+typedef struct {
+  void (*turn)(void);
+  atomic_bool is_running;
+} Thread;
+
+static int64_t unmovable, retry_at; /* what the last move had to leave in RAM */
+
+static void move(int64_t excess, int64_t budget) {
+  int64_t moved = move_to_disk(excess + MAX(STEP, budget / 16));
+  bool is_short = moved < STEP / 2 && !forks_under_way;
+  family_ram();
+  if (is_short) unmovable = self->ram, retry_at = now() + RETRY_INTERVAL;
+  family->is_stuck = is_short && (family->is_disk_full || has_pinned_pages);
+}
+
+static void hold_to_budget(void) {
+  static int64_t before;
+  int64_t budget = family->budget, total = family_ram(), own = self->ram;
+  unmovable = family->is_stuck && now() > retry_at ? 0 : MIN(unmovable, own);
+  int64_t room = budget < 0 ? INT64_MAX : MAX(budget - total, unmovable + STEP - own);
+  if (room < 0) move(total - budget, budget);
+  else if (total <= budget && family->is_stuck) family->is_stuck = false;
+  int64_t shortest = own == before ? 3 * MILLISECOND : MILLISECOND;
+  before = own;
+  nap(MAX(shortest, MIN(room / FASTEST_FILL, 50 * MILLISECOND)));
+}
+
+static Thread threads[] = {{hold_to_budget, false}, {do_chores, false}};
+
+static bool has_work(void) { return family->budget >= 0 || has_stored; }
+
+static void *run(void *argument) {
+  Thread *thread = argument;
+  do {
+    while (has_work()) thread->turn();
+    thread->is_running = false;
+  } while (has_work() && !atomic_exchange(&thread->is_running, true));
+  return NULL;
+}
+
+/* Start the threads, unless they are running. They end when there is no budget and nothing on disk. */
+void memwatch_watch(void) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  for (Thread *thread = threads; thread < threads + COUNT(threads); thread++) {
+    pthread_t handle;
+    if (atomic_exchange(&thread->is_running, true)) continue;
+    if (pthread_create(&handle, NULL, run, thread)) thread->is_running = false;
+    else pthread_detach(handle);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void watch_after_fork(void) {
+  for (size_t index = 0; index < COUNT(threads); index++) threads[index].is_running = false;
+  unmovable = 0;
+  if (family->budget >= 0) memwatch_watch();
+}
