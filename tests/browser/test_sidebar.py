@@ -174,11 +174,13 @@ def test_near_the_limit_the_gauges_warn_and_the_guard_can_be_set(lab):
     lab.page.evaluate("jupyterapp.serviceManager.kernelspecs.refreshSpecs()")
     fill = "import psutil\nfull = b'x' * (380_000_000 - psutil.Process().memory_info().rss)"
     watch(lab, fill, kernel="small")
-    guard = lab.sidebar.root.get_by_role("switch")
-    guard.click()
-    expect(guard).to_have_text("Guard at 360 MB")
-    lab.command("memwatch:toggle-guard")
-    expect(guard).not_to_be_checked()
+    control = lab.sidebar.root.get_by_role("radiogroup")
+    control.get_by_role("radio", name="Stop the cell").click()
+    expect(control).to_contain_text("Near the limit, at 360 MB")
+    lab.command("memwatch:toggle-overflow")
+    expect(control).to_contain_text("Near the limit, past 200 MB")
+    lab.command("memwatch:toggle-overflow")
+    expect(control.get_by_role("radio", name="Off")).to_be_checked()
 
     lab.run(0)
     expect(lab.sidebar.root.locator(".mw-tight")).to_contain_text("free under MEM_LIMIT")

@@ -192,7 +192,7 @@ def test_a_click_waits_for_a_cancel_then_queues_then_reports(widget, page):
 def test_the_keyboard_reaches_everything_and_keeps_its_place(widget, page):
     widget.show(state=state(findings=(finding("X"), finding("Y"))))
     page.keyboard.press("Tab")
-    page.keyboard.press("Space")
+    page.keyboard.press("ArrowRight")
     widget.answer(Outcome("The limit is unknown.", ok=False))
     expect(widget.results).to_have_text("The limit is unknown.")
     for _ in ("chart", "tabs"):
@@ -212,7 +212,7 @@ def test_the_keyboard_reaches_everything_and_keeps_its_place(widget, page):
     widget.push(advice(finding("Y")))
     widget.answer(Outcome("Done."))
     expect(widget.results.last).to_be_focused()
-    assert widget.requests() == [("guard", "on"), ("fix", "token-X")]
+    assert widget.requests() == [("near_limit", "stop"), ("fix", "token-X")]
 
 
 def test_a_lost_kernel_ends_what_was_queued(widget, page):

@@ -133,7 +133,7 @@ def test_a_why_answer_follows_its_variable_and_an_error_ends_with_its_kernel(wid
     expect(widget.root.locator(".mw-why")).to_have_text("X holds 500 MB.")
     assert widget.requests() == [("why", "X")] * 2
 
-    widget.root.get_by_role("switch").click()
+    widget.root.get_by_role("radio", name="Stop the cell").click()
     widget.answer(Outcome("The limit is unknown.", ok=False))
     expect(widget.results).to_have_count(1)
     widget.show(journal="two")

@@ -49,7 +49,7 @@ class View:
         self.root.get_by_role("tab", name=name).click()
 
     def wait_until_watching(self):
-        expect(self.root.get_by_role("switch")).to_be_visible()
+        expect(self.root.get_by_role("radiogroup")).to_be_visible()
 
     def figure(self):
         """What Plotly has drawn."""

@@ -39,4 +39,4 @@ def wait_for_samples(kernel_id, condition=bool):
 
 def guard_with_room(kernel, room):
     memory = kernel.process.memory_info()
-    kernel.run(f"%memwatch guard {memory.rss - memory.shared + room} --hard")
+    kernel.run(f"%memwatch guard {memory.rss - memory.shared + room}")

@@ -164,7 +164,7 @@ def test_the_switch_is_on_again_in_the_notebooks_next_kernel(start_kernel):
         return kernel.snapshot()["_view"]["guard"]
 
     first = start_kernel(env=ENVIRONMENT)
-    assert first.request("guard", "on")["ok"]
+    assert first.request("near_limit", "stop")["ok"]
     first.kill()
 
     for other in ({"JPY_SESSION_NAME": "other.ipynb"}, {"MEMWATCH_BATCH": "1"}):

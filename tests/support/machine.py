@@ -32,7 +32,7 @@ mount -t devtmpfs dev /dev
 {cgroups}
 mkdir /dev/shm /dev/pts; mount -t tmpfs shm /dev/shm; mount -t devpts -o ptmxmode=666 pts /dev/pts
 for module in {modules}; do insmod /modules/$module.ko; done
-mount -t ext4 /dev/vda /disk; chmod 1777 /disk /tmp; chmod 755 /
+mount -t ext4 /dev/vda /disk; chmod 1777 /disk /tmp; chmod 755 / /root
 {mounts}
 ln -s usr/lib /lib
 ln -s usr/lib64 /lib64

@@ -159,4 +159,4 @@ def test_a_kernel_of_another_version_is_named_and_not_watched(lab):
     lab.new_notebook(kernel="later")
     lab.open_sidebar()
     expect(lab.sidebar.notice).to_contain_text(REFUSAL)
-    expect(lab.sidebar.root.get_by_role("switch")).to_have_count(0)
+    expect(lab.sidebar.root.get_by_role("radiogroup")).to_have_count(0)

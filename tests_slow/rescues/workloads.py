@@ -26,9 +26,9 @@ WORKLOADS = {
         "import zlib, numpy as np, pandas as pd",
         (
             "names = pd.Series([f'customer {i:0230}' for i in range(100_000)], dtype='string[pyarrow]')",
-            "parts = [pd.DataFrame({'n': np.arange(100_000) * m, 'name': names + str(m)}) for m in range(14)]\n"
+            "parts = [pd.DataFrame({'n': names.index * m, 'name': names + str(m)}) for m in range(14)]",
             "table = pd.concat(parts, ignore_index=True).iloc[::-1].reset_index(drop=True)",
-            "text = ''.join(table.name.iloc[::997])\n"
+            "text = ''.join(table.name.iloc[::997])",
             "print('checksum', zlib.crc32(text.encode()), table.n.sum(), table.name.str.endswith('7').sum())",
         ),
     ),
@@ -56,13 +56,11 @@ WORKLOADS = {
     ),
     "forks": Workload(
         300 * MB,
-        "import multiprocessing, zlib, numpy as np",
+        "import multiprocessing, zlib, numpy as np\nfork = multiprocessing.get_context('fork')",
         (
             "X = np.arange(80_000_000)\ndef total(step):\n    return int(X[::step].sum())",
-            "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
-            "    X += 1\n"
-            "    in_worker = pool.apply(total, [4096])",
-            "print('checksum', in_worker, zlib.crc32(X))",
+            "with fork.Pool(1) as pool:\n    X += 1; old = pool.apply(total, [4096])",
+            "print('checksum', old, zlib.crc32(X))",
         ),
     ),
 }

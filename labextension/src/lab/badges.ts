@@ -59,6 +59,7 @@ export class Badges {
       format.change(run.ram.end - run.ram.start),
       `peak ${format.peak(run)}`,
       format.totalPeak(run),
+      format.overflowPeak(run),
     ];
     const text = figures.filter(Boolean).join(" · ");
     const title = `Memory went from ${format.size(run.ram.start)} to ${format.size(run.ram.end)}.${peakPlace(run)}`;

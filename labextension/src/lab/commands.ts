@@ -1,7 +1,7 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import type { ICommandPalette } from "@jupyterlab/apputils";
 
-import type { Store } from "../view/store";
+import type { NearLimit, Store } from "../view/store";
 import type { Settings, Switch } from "./settings";
 import type { Sidebar } from "./sidebar";
 
@@ -23,6 +23,16 @@ export function addCommands({ app, palette, settings, sidebar, currentStore }: P
     execute: () => settings.toggle(name),
   });
 
+  const nearLimit = (label: string, mode: NearLimit) => {
+    const isToggled = (): boolean => currentStore()?.nearLimit === mode;
+    return {
+      label,
+      isEnabled,
+      isToggled,
+      execute: () => currentStore()?.chooseNearLimit(isToggled() ? "off" : mode),
+    };
+  };
+
   const commands = {
     // Notebook 7 closes a panel that is activated while open.
     [OPEN]: {
@@ -36,12 +46,8 @@ export function addCommands({ app, palette, settings, sidebar, currentStore }: P
       isEnabled,
       execute: () => currentStore()?.ask("rescan"),
     },
-    "memwatch:toggle-guard": {
-      label: "Guard Against Running Out of Memory",
-      isEnabled,
-      isToggled: () => (currentStore()?.guard ?? null) !== null,
-      execute: () => currentStore()?.toggleGuard(),
-    },
+    "memwatch:toggle-guard": nearLimit("Guard Against Running Out of Memory", "stop"),
+    "memwatch:toggle-overflow": nearLimit("Overflow to Disk Near the Memory Limit", "disk"),
     "memwatch:toggle-badges": toggle("Show Memory Badges on Cells", "showBadges"),
     "memwatch:toggle-watch-every-notebook": toggle(
       "Watch the Memory of Every Notebook",

@@ -1,7 +1,7 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { isCodeCellModel, type Cell } from "@jupyterlab/cells";
 import { PathExt } from "@jupyterlab/coreutils";
-import type { NotebookPanel } from "@jupyterlab/notebook";
+import { NotebookActions as Actions, type NotebookPanel } from "@jupyterlab/notebook";
 
 import { HIDDEN } from "../view/history";
 import type { Line, NotebookActions } from "../view/host";
@@ -43,6 +43,14 @@ export function actionsFor(
 
   return {
     reveal: (cellId, at) => void goTo(indexOf(cellId), at),
+
+    run(cellId) {
+      if (!cellId) return void Actions.runAll(notebook, panel.sessionContext);
+      const index = indexOf(cellId);
+      if (index < 0) return;
+      void goTo(index); // which selects it at once
+      void Actions.run(notebook, panel.sessionContext);
+    },
 
     insertCode(source, afterCellId) {
       const cells = notebook.widgets.map(({ model }) => model);

@@ -6,8 +6,9 @@ import { NoticeBox } from "./parts/basics";
 import { Cells } from "./parts/Cells";
 import { CrashCard } from "./parts/CrashCard";
 import { Gauges } from "./parts/Gauges";
+import { NearLimitControl, StopCard } from "./parts/NearLimit";
 import { goToPeak, PeakCard } from "./parts/Peak";
-import { GuardSwitch, Tabs } from "./parts/Tabs";
+import { Tabs } from "./parts/Tabs";
 import type { Cell } from "./records";
 import type { Notice, Store } from "./store";
 import type { Palette } from "./theme";
@@ -74,9 +75,10 @@ export function View({
       {told && <Cells store={store} />}
       {!told && !empty && (
         <>
+          <StopCard store={store} />
           <div class="mw-head">
             {state && <Gauges history={history} state={state} />}
-            {store.canAct && <GuardSwitch store={store} />}
+            {store.canAct && <NearLimitControl store={store} />}
           </div>
           <Curve key={history.journal} store={store} palette={palette} height={chartHeight} />
           <Tabs store={store} />

@@ -103,3 +103,7 @@ const LIMITS: Record<string, string> = {
 export function limitPlace({ limit_source }: Ram): string {
   return limit_source ? (LIMITS[limit_source] ?? `under ${limit_source}`) : "";
 }
+
+export function overflowPeak({ overflow }: Cell): string | null {
+  return overflow && `${size(overflow.peak)} in overflow`;
+}

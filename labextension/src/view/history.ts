@@ -127,6 +127,7 @@ export function currentRam({ samples }: History, { ram, taken_at }: Snapshot): R
     rss: last.rss,
     children: last.children ?? ram.children,
     available: last.available ?? ram.available,
+    overflow: last.overflow,
   };
 }
 

@@ -71,6 +71,8 @@ export interface Sources {
 /** What a notebook front end can do for the view. */
 export interface NotebookActions {
   reveal(cellId: string, at?: Line): void;
+  /** Runs that cell, or else all of them. */
+  run(cellId?: string): void;
   /** Adds a cell, which is not run, below that one, or else below all that has run or been added. */
   insertCode(code: string, afterCellId: string | null): void;
   /** Both paths are the kernel's. Gives nothing for a file that the server does not serve. */

@@ -10,6 +10,7 @@ export const GRACE_MS = 1500;
 const MOST_RESULTS = 4;
 
 export type Tab = "Advice" | "Plan" | "Cells" | "Variables";
+export type NearLimit = "off" | "stop" | "disk";
 export type VariableFix = "free" | "float32";
 
 /** Why there is nothing to show, or less than there could be, and what to do about it. */
@@ -79,8 +80,9 @@ export class Store {
     return this.host.send !== undefined && this.history.status === "watching";
   }
 
-  get guard(): number | null {
-    return this.history.state?._view.guard ?? null;
+  get nearLimit(): NearLimit {
+    const view = this.history.state?._view;
+    return view?.overflow_from ? "disk" : view?.guard ? "stop" : "off";
   }
 
   get crash(): Crash | null {
@@ -93,6 +95,11 @@ export class Store {
     const open = (this.history.state?.findings ?? []).filter(({ id }) => !this.awaits("dismiss", id));
     const clicked = [...this.clicks.values()].map(({ finding }) => finding);
     return [...open, ...clicked.filter(({ id }) => !open.some((finding) => finding.id === id))];
+  }
+
+  /** In a live view, the guard has its card at the top instead. */
+  get advice(): Finding[] {
+    return this.findings.filter(({ kind }) => kind !== "guard" || !this.canAct);
   }
 
   subscribe(listener: () => void): () => void {
@@ -146,7 +153,7 @@ export class Store {
 
   click(finding: Finding, fix: Offer): void {
     if (this.clicks.has(finding.id)) return;
-    const index = this.findings.findIndex(({ id }) => id === finding.id);
+    const index = this.advice.findIndex(({ id }) => id === finding.id);
     const seen = lastEnded(this.history);
     const timer = window.setTimeout(() => void this.apply(finding, fix, index, seen), GRACE_MS);
     this.clicks.set(finding.id, { finding, fix, timer });
@@ -162,10 +169,11 @@ export class Store {
   }
 
   /** Send a request whose success shows in the next update, so that only a refusal needs words. */
-  async ask(op: Request["op"], target = ""): Promise<void> {
+  async ask(op: Request["op"], target = ""): Promise<boolean> {
     const outcome = await this.sendOnce(op, target);
     if (outcome && !outcome.ok) this.addResult({ key: `${op} ${target}`, outcome });
     this.notify();
+    return outcome?.ok ?? false;
   }
 
   /** Nobody clicked for this, so a refusal gets no card. */
@@ -189,8 +197,8 @@ export class Store {
     return this.unanswered.has(`${op} ${target}`);
   }
 
-  toggleGuard(): Promise<void> {
-    return this.ask("guard", this.guard === null ? "on" : "off");
+  chooseNearLimit(mode: NearLimit): Promise<boolean> {
+    return this.ask("near_limit", mode);
   }
 
   toggleExplanation(name: string): void {

@@ -22,7 +22,7 @@ export interface Series {
   readonly base?: Series;
 }
 
-/** One of the chart's stacked plots: RAM, a cluster's workers, or a GPU. */
+/** One of the chart's stacked plots: RAM, overflow, a cluster's workers, or a GPU. */
 export interface Panel {
   readonly title: string | null;
   readonly series: readonly Series[];
@@ -36,7 +36,12 @@ export function panelsOf(history: History): Panel[] {
     series.reduce((sum, { color, points }) => sum + (color === "gpu" ? (points.at(-1)?.value ?? 0) : 0), 0);
   const drawn = gpus.filter(({ series }) => series.length > 0);
   const count = Math.min(MOST_GPUS, Math.max(USUAL_GPUS, drawn.filter((panel) => use(panel) > 0).length));
-  return [ramPanel(history), ...clusterPanels(history), ...highest(drawn, count, use)];
+  return [
+    ramPanel(history),
+    ...overflowPanels(history),
+    ...clusterPanels(history),
+    ...highest(drawn, count, use),
+  ];
 }
 
 function sampled({ samples }: History, figure: (sample: Sample) => number | null | undefined): Point[] {
@@ -93,6 +98,16 @@ function ramPanel(history: History): Panel {
     spanOf,
     limits,
   };
+}
+
+/** A plot of its own, since it is no part of RAM and can be many times as large. */
+function overflowPanels(history: History): Panel[] {
+  const spanOf = (cell: Cell): Span | null => cell.overflow;
+  const onDisk = sampled(history, (sample) => sample.overflow ?? 0);
+  const points = measured(history, onDisk, () => null, history.state?.ram.overflow ?? null);
+  if (!points.some(({ value }) => value > 0) && !history.cells.some(spanOf)) return [];
+  const series: Series = { name: "On disk", color: "overflow", style: "area", points };
+  return [{ title: "Overflow", series: [series], spanOf, limits: [] }];
 }
 
 /** The latest clusters in the curve, so that one keeps its plot after it has been closed. */

@@ -24,7 +24,7 @@ const SHOWN_AT_FIRST = 3;
 
 export function Advice({ store }: { store: Store }) {
   const [showsAll, setShowsAll] = useState(false);
-  const { findings } = store;
+  const findings = store.advice;
   const shown = findings.filter(
     ({ id, _view }, index) => showsAll || index < SHOWN_AT_FIRST || _view.urgent || store.clicks.has(id),
   );

@@ -99,6 +99,7 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
         <td title={cell.peak_sampled ? "Sampled: the true peak may be higher" : undefined}>
           {format.peak(cell)}
           {total && <div class="mw-detail mw-total">{total}</div>}
+          {cell.overflow && <div class="mw-detail mw-total">{format.overflowPeak(cell)}</div>}
         </td>
         {withGpu && <td>{format.size(cell._view.vram_peak)}</td>}
       </tr>

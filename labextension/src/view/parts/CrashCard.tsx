@@ -6,7 +6,8 @@ import { lastMoments } from "../history";
 import type { Cell, Crash, Finding } from "../records";
 import type { Store } from "../store";
 import type { Palette } from "../theme";
-import { CellLink, Icon, IconButton, Remedies } from "./basics";
+import { CellLink, Icon, IconButton, once, Remedies } from "./basics";
+import { offersOverflow } from "./NearLimit";
 import { goToPeak, Locals, PeakLine } from "./Peak";
 
 const MOST_ROWS = 5;
@@ -36,6 +37,7 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
         {clock(crash.died_at)}
       </p>
       {cell && <pre class="mw-culprit">{statementOf(cell)}</pre>}
+      <RunWithOverflow store={store} crash={crash} />
       {cell && <Inside store={store} cell={cell} diedAt={crash.died_at} />}
       <Chart history={history} palette={palette} height={80} choose={(chosen) => goToPeak(store, chosen)} />
       {snapshot.variables.length > 0 && (
@@ -58,6 +60,25 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
       )}
       {snapshot.findings.length > 0 && <NextRun findings={snapshot.findings} />}
     </section>
+  );
+}
+
+function RunWithOverflow({ store, crash }: { store: Store; crash: Crash }) {
+  const notebook = store.host.notebook?.();
+  if (!notebook || !store.canAct || !crash.snapshot.findings.some(offersOverflow)) return null;
+  const run = async (): Promise<void> => {
+    if (!(await store.chooseNearLimit("disk"))) return;
+    store.closeCrash(crash);
+    notebook.run();
+  };
+  return (
+    <button
+      class="mw-button mw-primary"
+      title="What doesn't fit in RAM goes to disk"
+      onClick={once(() => void run())}
+    >
+      Run all cells with overflow
+    </button>
   );
 }
 

@@ -36,7 +36,7 @@ export function Gauges({ history, state }: { history: History; state: Snapshot }
 }
 
 function RamGauge({ ram, file, noGpu }: { ram: Ram; file: number; noGpu: boolean }) {
-  const { rss, children, limit, available } = ram;
+  const { rss, children, limit, available, overflow } = ram;
   const tight = isTight(available, limit);
   const facts = [
     available === null
@@ -45,6 +45,7 @@ function RamGauge({ ram, file, noGpu }: { ram: Ram; file: number; noGpu: boolean
     // The system can take these pages back, which is why used and free can add up to more than the limit.
     ...(file > (limit ?? Infinity) / 50 ? [`${size(file)} file-backed`] : []),
     ...(children ? [`${size(children)} in child processes`] : []),
+    ...(overflow ? [`${size(overflow)} in overflow`] : []),
     ...(noGpu ? ["no\u00a0GPU"] : []),
   ];
   return (

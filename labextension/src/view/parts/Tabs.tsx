@@ -1,6 +1,5 @@
 import { useEffect } from "preact/hooks";
 
-import { size } from "../format";
 import { runningCell } from "../history";
 import type { Store, Tab } from "../store";
 import { Advice } from "./Advice";
@@ -29,7 +28,7 @@ export function Tabs({ store }: { store: Store }) {
   const tabs = (Object.keys(CONTENTS) as Tab[]).filter((tab) => tab !== "Plan" || store.host.send);
   const chosen = tabs.indexOf(store.tab);
   const Content = CONTENTS[store.tab];
-  const count = store.findings.length;
+  const count = store.advice.length;
   const { review } = store.planning;
   const isAlarming = review !== null && (review.failure !== null || review.changed.length > 0);
   const openPanel = store.host.isPanel ? undefined : store.host.notebook?.()?.openPanel;
@@ -90,23 +89,5 @@ export function Tabs({ store }: { store: Store }) {
         <Content store={store} />
       </div>
     </>
-  );
-}
-
-export function GuardSwitch({ store }: { store: Store }) {
-  const { guard } = store;
-  const waiting = store.awaits("guard", "on") || store.awaits("guard", "off");
-  return (
-    <button
-      class="mw-switch"
-      role="switch"
-      aria-checked={guard !== null}
-      aria-busy={waiting}
-      title="Interrupt a cell before it takes the kernel past the limit"
-      onClick={() => void store.toggleGuard()}
-    >
-      <i />
-      Guard{waiting ? " (queued)" : guard !== null && ` at ${size(guard)}`}
-    </button>
   );
 }

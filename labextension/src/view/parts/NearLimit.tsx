@@ -1,0 +1,84 @@
+import { useEffect, useId, useRef } from "preact/hooks";
+
+import { size } from "../format";
+import type { Finding } from "../records";
+import type { NearLimit, Store } from "../store";
+import { Icon, IconButton, once, Statement } from "./basics";
+
+const CHOICES: readonly { mode: NearLimit; label: string; title: string }[] = [
+  { mode: "off", label: "Off", title: "Do nothing, though the kernel may be killed" },
+  { mode: "stop", label: "Stop the cell", title: "The guard: fail the cell, and keep the variables" },
+  { mode: "disk", label: "Use the disk", title: "Overflow: put what doesn't fit in RAM in private files" },
+];
+
+/** The one control for the guard and overflow. */
+export function NearLimitControl({ store }: { store: Store }) {
+  const group = useId();
+  const queued = CHOICES.findLast(({ mode }) => store.awaits("near_limit", mode))?.mode;
+  const { guard = null, overflow_from = null } = store.history.state?._view ?? {};
+  const where =
+    guard === null ? overflow_from !== null && `past ${size(overflow_from)}` : `at ${size(guard)}`;
+  return (
+    <div class="mw-near-limit" role="radiogroup" aria-label="Near the limit" aria-busy={Boolean(queued)}>
+      <span class="mw-muted">Near the limit{queued ? " (queued)" : where && `, ${where}`}</span>
+      {/* JupyterLab would take the arrow keys to fold headings. */}
+      <div class="mw-choices" data-lm-suppress-shortcuts>
+        {CHOICES.map(({ mode, label, title }) => (
+          <label key={mode} title={title}>
+            <input
+              type="radio"
+              name={group}
+              checked={mode === (queued ?? store.nearLimit)}
+              onChange={() => void store.chooseNearLimit(mode)}
+            />
+            {label}
+          </label>
+        ))}
+      </div>
+    </div>
+  );
+}
+
+export function offersOverflow({ remedies }: Finding): boolean {
+  return remedies.some(
+    ({ _view: { action } }) => action?.name === "overflow" && action.arguments.length === 0,
+  );
+}
+
+/** A cell that was stopped, or ran out of RAM. It stands above the chart, where the advice may be out of sight. */
+export function StopCard({ store }: { store: Store }) {
+  const finding = store.findings.find((one) => one.kind === "guard" || offersOverflow(one));
+  const card = useRef<HTMLElement>(null);
+  const count = finding?.origin?.execution_count;
+  useEffect(() => {
+    if (store.host.isPanel) card.current?.scrollIntoView({ block: "nearest" });
+  }, [store, finding?.id, count]);
+  if (!finding || !store.canAct || store.nearLimit === "disk") return null;
+
+  const { origin } = finding;
+  const notebook = store.host.notebook?.();
+  const cellId = notebook && store.history.cells.findLast(({ status }) => status !== "ok")?.cell_id;
+  const finish = async (): Promise<void> => {
+    if ((await store.chooseNearLimit("disk")) && cellId) notebook.run(cellId);
+  };
+  return (
+    <section class="mw-stop" role="alert" ref={card}>
+      <header>
+        <Icon name="warning" />
+        <strong>{store.nearLimit === "stop" ? "The guard stopped a cell" : "A cell ran out of RAM"}</strong>
+        <IconButton icon="close" label="Dismiss" onClick={() => void store.ask("dismiss", finding.id)} />
+      </header>
+      {origin && <Statement store={store} origin={origin} />}
+      {offersOverflow(finding) ? (
+        <>
+          <p>Your variables are intact. With overflow, what doesn't fit in RAM goes to disk.</p>
+          <button class="mw-button mw-primary" onClick={once(() => void finish())}>
+            {cellId ? "Run it with overflow" : "Turn overflow on"}
+          </button>
+        </>
+      ) : (
+        <p>Your variables are intact. The advice below shows what to free.</p>
+      )}
+    </section>
+  );
+}
