@@ -1,4 +1,4 @@
-"""What the hard guard costs, judged by the targets for watching."""
+"""What the guard costs, judged by the targets for watching."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from benchmarks import cell_cost, slowdown
 from benchmarks.footprint import WINDOW_SECONDS, core_share
 from benchmarks.harness import Table, kernel, seconds
 
-_HARD = "%memwatch guard --hard"
-_SETUPS = ("pass", "%memwatch on", _HARD)
+_GUARD = "%memwatch guard"
+_SETUPS = ("pass", "%memwatch on", _GUARD)
 _CELLS = 600
 _PAIRS = 40
 _CHURN = "import numpy as np\ndef churn():\n    for _ in range(100):\n        np.ones(5_000_000)"
@@ -26,7 +26,7 @@ def measure() -> Table:
     table.add_target(
         "A loop of allocations, guarded over unwatched", _long_cell(), slowdown.TARGET, "{:.3f}×"
     )
-    with kernel(_HARD, "import time\ntime.sleep(2)") as running:
+    with kernel(_GUARD, "import time\ntime.sleep(2)") as running:
         [sampler] = running.samplers()
         request = running.send(f"time.sleep({WINDOW_SECONDS})")
         table.add_target("Sampler: of a core, in a guarded cell", core_share(sampler), 0.02, "{:.2%}")
@@ -53,9 +53,9 @@ def _long_cell() -> float:
     with kernel(_CHURN, "churn()") as running:
         for index in range(_PAIRS):
             times = {}
-            for setup in (_HARD, "%memwatch off") if index % 2 else ("%memwatch off", _HARD):
+            for setup in (_GUARD, "%memwatch off") if index % 2 else ("%memwatch off", _GUARD):
                 running.run(setup)
                 time.sleep(0.3)  # the sampler's own start is measured apart
                 times[setup] = seconds(running, "churn()")
-            ratios.append(times[_HARD] / times["%memwatch off"])
+            ratios.append(times[_GUARD] / times["%memwatch off"])
     return median(ratios)

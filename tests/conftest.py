@@ -26,6 +26,7 @@ LONG = (
     "tests/training/",
     "tests/edits/",
     "tests/runner/",
+    "tests/overflow/",
     "tests/test_",
     "tests/privacy/",
     "tests/fixes/",

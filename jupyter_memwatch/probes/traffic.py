@@ -11,18 +11,16 @@ from jupyter_memwatch.probes.children import thread_ids
 from jupyter_memwatch.probes.process import counter, read_text, stat_fields
 from jupyter_memwatch.unpatched import os
 
-_MAJOR_FAULTS = 9  # among the fields of stat
-
 
 class Traffic(NamedTuple):
     seconds: float
     read: int
     written: int  # without what was freed before it reached the disk
-    faults: int  # that had to wait for the disk
+    by_calls: int  # bytes that read() gave; the rest of `read` came in through page faults
 
     def since(self, start: Traffic) -> Traffic:
-        read, written, faults = (max(0, now - then) for now, then in zip(self[1:], start[1:], strict=True))
-        return Traffic(self.seconds - start.seconds, read, written, faults)
+        sizes = (max(0, now - then) for now, then in zip(self[1:], start[1:], strict=True))
+        return Traffic(self.seconds - start.seconds, *sizes)
 
 
 def read_traffic() -> Traffic:
@@ -30,8 +28,7 @@ def read_traffic() -> Traffic:
     with suppress(OSError):  # Linux can be built without it
         io = read_text(f"{process.PROC}/self/io")
     written = (counter(io, "write_bytes") or 0) - (counter(io, "cancelled_write_bytes") or 0)
-    faults = int(stat_fields(f"{process.PROC}/self/stat")[_MAJOR_FAULTS])
-    return Traffic(clock.monotonic(), counter(io, "read_bytes") or 0, written, faults)
+    return Traffic(clock.monotonic(), counter(io, "read_bytes") or 0, written, counter(io, "rchar") or 0)
 
 
 def is_waiting_for_disk() -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from jupyter_memwatch.model import Cell, Command, Finding, Remedy
 from jupyter_memwatch.overflow.family import total_overflow
-from jupyter_memwatch.overflow.ranges import Place, in_memory
+from jupyter_memwatch.overflow.ranges import Place, Stored, in_memory
 from jupyter_memwatch.probes.traffic import Traffic, is_waiting_for_disk, read_traffic
 from jupyter_memwatch.rules.base import Claim, Rule, card, for_a_while
 from jupyter_memwatch.rules.facts import Facts
@@ -15,7 +16,6 @@ from jupyter_memwatch.text import cell_name, format_duration, format_size
 from jupyter_memwatch.training.runs import Event, Tick
 
 _LEAST_TRAFFIC = 64 * 2**20
-_LEAST_FAULTS = 16  # reading a file causes none
 _LEAST_SECONDS = 1.5
 _LEAST_WAITS = 2  # looks that found a thread waiting for the disk
 _PAGES = 256  # sampled of each variable
@@ -53,17 +53,22 @@ class Paging(Rule):
     def __init__(self) -> None:
         self._start: Traffic | None = None  # when the cell first had something in overflow
         self._samples: dict[str, _Sample] = {}
+        self._whole: _Sample | None = None  # of all that was in overflow then
         self._looks, self._waits, self._has_warned = 0, 0, False
 
     def on_cell_begin(self) -> None:
         if self._start or total_overflow():
-            self._start = read_traffic() if total_overflow() else None
+            self._begin()
             self._samples, self._looks, self._waits, self._has_warned = {}, 0, 0, False
 
     def on_progress(self, facts: Facts, event: Event) -> Iterator[Claim]:
         if not (isinstance(event, Tick) and total_overflow()):
             return
-        self._start = self._start or read_traffic()
+        if self._start is None:
+            self._begin()
+            return
+        if self._whole:
+            self._whole.look_again()
         self._waits += is_waiting_for_disk()
         if not self._is_slowed(traffic := read_traffic().since(self._start)):
             return
@@ -80,8 +85,16 @@ class Paging(Rule):
             headline += "read {} from disk and wrote {} in {}."
             yield Claim(self._finding(facts, headline, traffic, _ORDER, _PLAN), for_a_while(cell))
 
+    def _begin(self) -> None:
+        places = Stored().parts(0, sys.maxsize)
+        self._start, self._whole = (read_traffic(), _Sample.of(places)) if places else (None, None)
+
+    def _has_paged_in(self) -> bool:
+        """Tell overflow's page faults from those of a library that is loading, or of a mapped file."""
+        return bool(self._whole and self._whole.came_in)
+
     def _is_slowed(self, traffic: Traffic) -> bool:
-        reads_back = traffic.read >= _LEAST_TRAFFIC and traffic.faults >= _LEAST_FAULTS
+        reads_back = traffic.read - traffic.by_calls >= _LEAST_TRAFFIC and self._has_paged_in()
         waits_to_write = traffic.written >= _LEAST_TRAFFIC and self._waits >= _LEAST_WAITS
         return traffic.seconds >= _LEAST_SECONDS and (reads_back or waits_to_write)
 

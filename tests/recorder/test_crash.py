@@ -233,7 +233,7 @@ def test_the_record_keeps_no_advice_that_needs_a_live_kernel(start_kernel):
     card = crash_card(crash).text
     assert {"float64", "growth"} <= {finding.kind for finding in crash.snapshot.findings}
     assert "RAM was rising" in card
-    assert re.findall("%memwatch.*", card)[-2:] == ["%memwatch guard --hard", "%memwatch plan"]
+    assert re.findall("%memwatch.*", card)[-2:] == ["%memwatch overflow", "%memwatch plan"]
     assert "Convert to float32, in a cell after it is made" in card
     assert not any(fix.token for finding in crash.snapshot.findings for fix in finding.fixes)
     assert not re.search("interrupt it now|At this rate", card)

@@ -96,8 +96,8 @@ def test_an_idle_kernel_is_never_signalled(guarded):
         kernel.saved_sigint_handler = lambda *_: heard.append(1)  # what the kernel restores between cells
         worker = threading.Timer(0.2, grow, [parts, 140]); worker.start()
     """)
-    wait_until(lambda: guarded.rss() > LIMIT)
-    guarded.listen(0.3)
+    wait_until(lambda: guarded.rss() > LIMIT - 60 * MB)  # and no higher: the rest goes to disk
+    guarded.listen(1)
     assert guarded.eval("worker.join() or heard") == []
 
 

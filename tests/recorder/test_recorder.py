@@ -142,7 +142,8 @@ process.PROC = "/nowhere"
 from jupyter_memwatch.recorder.recorder import Recorder
 recorder = Recorder(kernel_id="k", notebook=None)
 recorder.start(reset_peak=True)
-recorder.set_guard(1)
+with recorder.protecting() as protection:
+    protection.stop_cells(1, None, None)
 recorder.begin_cell(execution_count=1, cell_id=None, source="")
 data = b"x" * 50_000_000
 while not recorder.samples():

@@ -29,7 +29,7 @@ DEFAULT, MARK = Allowed(), "  # edited"
 def slim(tmp_path, monkeypatch):
     monkeypatch.setattr(search, "choose", lambda _evidence, edits: edits)
 
-    def run(_purpose, *, sources, like, watched_lines):
+    def run(_purpose, *, sources, like, watched_lines, with_overflow):
         namespace, outputs, failure, ran = {"np": np, "os": os}, [], None, set()
 
         def trace(frame, *_):

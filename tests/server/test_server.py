@@ -223,10 +223,10 @@ def test_a_crash_and_the_guards_switch_follow_a_renamed_notebook(server):
         return str(server.runtime_dir.parent / path)
 
     session, kernel = open_untitled()
-    notebooks.remember_guard(on_disk("Untitled.ipynb"), on=True)
+    notebooks.remember_choice(None, on_disk("Untitled.ipynb"), "stop")
     server.call("api/contents/work", "PUT", body={"type": "directory"})
     rename("Untitled.ipynb", "work/fit.ipynb")  # before the kernel is watched
-    wait_until(lambda: notebooks.is_guarded(on_disk("work/fit.ipynb")))
+    wait_until(lambda: notebooks.choice_of(None, on_disk("work/fit.ipynb")) == "stop")
     assert server.call(f"api/sessions/{session}", "PATCH", body={"path": "work/fit.ipynb"})[0] == 200
     server.start_cell(kernel, STUBBORN)
     assert server.update(kernel)["state"]["_view"]["guard"]

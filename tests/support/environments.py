@@ -61,6 +61,16 @@ def assert_jupyter_finds_us(programs):
     assert (prefix / "etc/jupyter/jupyter_server_config.d/jupyter_memwatch.json").is_file()
 
 
+def pure_wheel(folder):
+    """A wheel with no C library, as a system with no compiler at all would build."""
+    requirements = ("hatchling", "hatch-jupyter-builder")
+    python = make_venv(folder / "builder") / "python"
+    uv("pip", "install", "--python", python, *requirements)
+    command = [python, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"CC": "no-such-compiler"}, check=True)
+    return next(folder.glob("*-any.whl"))
+
+
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")

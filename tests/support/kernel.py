@@ -8,9 +8,10 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -221,6 +222,45 @@ def samplers_of(pid):
             if words[1:3] == ["-S", "-c"] and "recorder.sampler" in words[3] and words[4] == str(pid):
                 found.append(process)
     return found
+
+
+def anonymous(pid, *, with_children=False):
+    """The bytes that only swap could take out of RAM. With children, pages that they share count once."""
+    family = [pid]
+    for parent in family if with_children else ():
+        for path in Path(f"/proc/{parent}/task").glob("*/children"):
+            with suppress(OSError):
+                family += filter(_is_a_process_of_its_own, path.read_text().split())
+    file, label = ("smaps_rollup", "Pss_Anon:") if family[1:] else ("status", "RssAnon:")
+    total = 0
+    for member in family:
+        with suppress(OSError, IndexError):
+            total += int(Path(f"/proc/{member}/{file}").read_text().split(label)[1].split()[0]) << 10
+    return total
+
+
+def _is_a_process_of_its_own(pid):
+    """Overflow's helper, which has no exit signal, is its parent's memory under another id."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[35] != "0"
+
+
+@contextmanager
+def highest_anonymous(pid, **options):
+    """Sample `anonymous` every 10 ms, into the list that this gives."""
+    sizes, done = [anonymous(pid, **options)], threading.Event()
+
+    def sample():
+        while not done.wait(0.01):
+            with suppress(OSError):  # a child has ended
+                sizes.append(anonymous(pid, **options))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield sizes
+    finally:
+        done.set()
+        sampler.join()
 
 
 def free_port():

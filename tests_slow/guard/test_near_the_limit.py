@@ -1,4 +1,4 @@
-"""A fixed limit hangs or aborts such work. Under the sliding one, each run must end and the kernel live."""
+"""An rlimit hangs or aborts such work. Under the guard, each run must end and the kernel live."""
 
 import random
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Given room, whole notebooks print the same with the hard guard as without it."""
+"""Given room, whole notebooks print the same with the guard as without it."""
 
 import re
 from contextlib import closing
@@ -33,7 +33,7 @@ def test_there_are_notebooks():
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_prints_the_same_result(tmp_path, path):
     plain = run(path, tmp_path / "plain", "pass")
-    guarded = run(path, tmp_path / "guarded", "%memwatch guard --hard")
+    guarded = run(path, tmp_path / "guarded", "%memwatch guard")
     assert not any(result.error for result in (*plain, *guarded))
     assert re.search(r"\d", last_line(plain))
     assert last_line(guarded) == last_line(plain)
@@ -47,5 +47,5 @@ def last_line(results):
 def test_a_tutorial_fails_only_where_it_means_to(tmp_path, path):
     """What the tutorials print is memory figures, which differ from run to run."""
     cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
-    for cell, result in zip(cells, run(path, tmp_path, "%memwatch guard --hard"), strict=True):
+    for cell, result in zip(cells, run(path, tmp_path, "%memwatch guard"), strict=True):
         assert bool(result.error) == ("raises-exception" in cell.metadata.get("tags", [])), cell.source

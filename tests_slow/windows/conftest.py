@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 
+from tests.support.environments import pure_wheel
 from tests_slow.windows import wine
 
 
 @pytest.fixture(scope="session")
-def windows(request):
+def windows(tmp_path_factory):
     """The path of python.exe, with our wheel installed."""
     if platform.machine() != "x86_64":
         pytest.skip("Python for Windows runs under wine only on x86_64.")
@@ -17,7 +18,7 @@ def windows(request):
         pytest.skip("micromamba, which fetches Python for Windows, is not on PATH.")
     wine.set_up()
     wine.keep_running()
-    wine.install(request.getfixturevalue("wheel"))
+    wine.install(pure_wheel(tmp_path_factory.mktemp("wheel")))
     yield wine.PYTHON / "python.exe"
     wine.run("wineserver", "--kill", check=False)  # this prefix's alone
 

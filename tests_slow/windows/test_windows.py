@@ -42,9 +42,10 @@ def test_a_frame_is_converted_and_its_slice_compacted(watched):
 def test_the_guard_refuses(watched):
     for command in ("guard", "guard 200MB", "guard --hard"):
         assert "no guard on Windows" in watched.run(f"%memwatch {command}", check=False).stderr
-    outcome = watched.request("guard", "on")
+    outcome = watched.request("near_limit", "stop")
     assert (outcome["ok"], "no guard on Windows" in outcome["message"]) == (False, True)
-    assert watched.eval(f"{RECORDER}.guard.size") is None
+    assert watched.eval(f"{RECORDER}.protection.size") is None
+    assert "because it needs Linux" in watched.run("%memwatch overflow", check=False).stderr
 
 
 def test_a_request_that_cannot_be_met_gets_a_card(watched):

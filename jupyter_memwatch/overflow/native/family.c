@@ -4,7 +4,7 @@
 #include <sys/shm.h>
 
 #define SIGNATURE ((int64_t)0x6d656d7761746368 + (int64_t)sizeof(Family))
-#define SILENCE (5000 * MILLISECOND) /* after which a member has become another program */
+#define SILENCE (3000 * MILLISECOND) /* after which a member has become another program */
 
 Family *family;
 Member *self;
@@ -72,7 +72,7 @@ static void raise_to(Figure *peak, int64_t size) {
   if (size > *peak) *peak = size;
 }
 
-/* Post this process's size, and return that of the whole family. */
+/* Post this process's size, drop the members that have ended, and return that of the whole family. */
 int64_t family_ram(void) {
   int64_t anonymous = read_resident().anonymous, time = now();
   int64_t total = self->ram = MAX(0, anonymous - shared_with_forks);
@@ -80,19 +80,19 @@ int64_t family_ram(void) {
   raise_to(&self->ram_peak, anonymous);
   raise_to(&self->overflow_peak, self->overflow);
   raise_to(&self->need_peak, anonymous + self->overflow);
-  for (Member *other = family->members; other < family->members + family->member_count; other++)
-    if (other != self && time - other->seen_at < SILENCE) total += other->ram;
+  for (Member *other = family->members; other < family->members + family->member_count; other++) {
+    if (other == self || !other->seen_at) continue;
+    if (time - other->seen_at >= SILENCE || has_ended(other)) other->seen_at = 0;
+    else total += other->ram;
+  }
   return total;
 }
 
-/* Drop the members that have ended, and learn how much this one still shares with its forks. */
+/* Learn how much this process still shares with its forks. */
 void review_family(void) {
   bool is_alone = true;
-  for (Member *other = family->members; other < family->members + family->member_count; other++) {
-    if (other == self || !other->seen_at) continue;
-    if (has_ended(other) || now() - other->seen_at >= SILENCE) other->seen_at = 0;
-    else is_alone = false;
-  }
+  for (Member *other = family->members; other < family->members + family->member_count; other++)
+    is_alone &= other == self || !other->seen_at;
   char text[2048];
   if (is_alone) {
     shared_with_forks = 0;

@@ -32,15 +32,15 @@ static uintptr_t word_before(const void *volatile block, int words) {
 static uintptr_t size_word(const void *block) { return word_before(block, 1); }
 
 static void observe_header(void) {
-  size_t size = 8 * LARGE;
-  uintptr_t *block = malloc(size - page_size / 2);
-  if (block && size_word(block) & IS_MAPPED) {
-    header.offset = (uintptr_t)block % page_size;
-    header.first_word = word_before(block, 2);
-    header.size_bias = size_word(block) - size;
-    header.is_known = true;
+  for (size_t size = 8 * LARGE; size >= LEAST / 4 && !header.is_known; size /= 2) { /* under an rlimit */
+    void *block = malloc(size - page_size / 2);
+    if ((header.is_known = block && size_word(block) & IS_MAPPED)) {
+      header.offset = (uintptr_t)block % page_size;
+      header.first_word = word_before(block, 2);
+      header.size_bias = size_word(block) - size;
+    }
+    free(block);
   }
-  free(block);
 }
 
 bool is_block_header(const uintptr_t *page) {
@@ -74,7 +74,9 @@ static bool is_past(int64_t limit, size_t more) { return family_ram() + (int64_t
 /* Zeros are often barely written, so the guard waits to see. */
 static bool guard_refuses(Request request, size_t more) {
   bool is_guarded = family->refuse_above && self == family->members && !request.must_be_zero;
-  return is_guarded && more >= LARGE && is_past(family->refuse_above, more) && refuse(request);
+  if (!is_guarded || more < LARGE || !is_past(family->refuse_above, more)) return false;
+  malloc_trim(0); /* what has been freed may make the room */
+  return is_past(family->refuse_above, more) && refuse(request);
 }
 
 static bool places_blocks(void) { return family->budget >= 0 && (!family->is_rescue || has_pinned_pages); }

@@ -75,8 +75,9 @@ static void move_from(const Mapping *mapping, void *unused) {
 }
 
 static void find_device(const Mapping *mapping, void *found) {
-  static const char *const devices[] = {"/dev/nvidia", "/dev/kfd",   "/dev/dri/",
-                                        "/dev/dxg",    "/dev/accel", "/dev/infiniband/"};
+  static const char *const devices[] = {
+      "/dev/nvidia",          "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/infiniband/",
+      "anon_inode:[io_uring]"};
   for (size_t index = 0; index < COUNT(devices); index++)
     *(bool *)found |= !strncmp(mapping->name, devices[index], strlen(devices[index]));
 }
@@ -118,6 +119,6 @@ int64_t move_to_disk(int64_t wanted) {
   int64_t moved = job.moved;
   unlock();
   /* In the heap, freed blocks are used again and mappings merge. If it can't be moved, only new ones can. */
-  mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
+  if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
   return moved;
 }

@@ -1,0 +1,68 @@
+"""From a stopped cell, or a dead kernel, to a finished notebook, in JupyterLab."""
+
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.test_sidebar import watch
+from tests.support.kernel import MB, anonymous, wait_until
+
+TOO_LARGE = "X = np.ones(60_000_000)\nprint(int(X.sum()), kept)"
+
+
+@pytest.fixture
+def small(lab):
+    lab.server.add_kernel(
+        "small", [sys.executable, "-m", "ipykernel_launcher"], env={"MEM_LIMIT": str(400 * MB)}
+    )
+    lab.page.evaluate("jupyterapp.serviceManager.kernelspecs.refreshSpecs()")
+    return lab
+
+
+def choice(lab, name):
+    return lab.sidebar.root.get_by_role("radio", name=name)
+
+
+def test_from_the_guards_card_to_the_finished_cell_and_through_a_restart(small):
+    watch(small, "import numpy as np\nkept = 42", TOO_LARGE, kernel="small")
+    choice(small, "Stop the cell").click()
+    small.run(0)
+    small.run(1)
+    assert "MemoryError" in small.output(1)
+    card = small.sidebar.root.locator(".mw-stop")
+    expect(card).to_contain_text("The guard stopped a cell")
+    expect(card).to_be_in_viewport(ratio=1)
+
+    card.get_by_role("button", name="Run it with overflow").click()
+    wait_until(lambda: small.output(1) == "60000000 42\n")
+    assert anonymous(small.kernel_process().pid) < 200 * MB
+    expect(card).to_have_count(0)
+    expect(choice(small, "Use the disk")).to_be_checked()
+    expect(small.sidebar.root.locator(".mw-gauges")).to_contain_text("480 MB in overflow")
+    wait_until(lambda: "On disk" in [trace["name"] for trace in small.sidebar.figure()["data"]])
+
+    small.page.evaluate("jupyterapp.shell.collapseRight()")
+    kernel_id = small.panel("panel.sessionContext.session.kernel.id")
+    small.server.api(f"kernels/{kernel_id}/restart", "POST")
+    wait_until(lambda: small.evaluate("'kept' in globals()") == "False")
+    assert small.evaluate("len(made := b'x' * 450_000_000)") == "450000000"
+    assert anonymous(small.kernel_process().pid) < 200 * MB
+
+
+def test_from_the_crash_card_to_the_finished_notebook(small):
+    """MEM_LIMIT kills nothing, so the cell sends the killer's signal itself when it is over."""
+    killer = (
+        "import os, time\nif int(open('/proc/self/status').read().split('RssAnon:')[1].split()[0]) > 400_000:"
+    )
+    cells = (
+        "import numpy as np\nkept = 42",
+        TOO_LARGE,
+        f"{killer}\n    time.sleep(0.3); os.kill(os.getpid(), 9)",
+    )
+    watch(small, *cells, "print('end')", kernel="small")
+    small.begin_command("notebook:run-all-cells")
+    small.answer_dialog()
+    small.sidebar.crash.get_by_role("button", name="Run all cells with overflow").click()
+    wait_until(lambda: small.output(3) == "end\n")
+    expect(small.sidebar.crash).to_have_count(0)

@@ -1,0 +1,68 @@
+"""Forks, workers and commands behave as they would with no overflow, and share the kernel's budget."""
+
+import pytest
+
+from tests.support.kernel import MB, anonymous, highest_anonymous
+
+
+def test_writes_cross_neither_way_and_leave_ram_again(overflowing):
+    with highest_anonymous(overflowing.pid) as sizes:
+        overflowing.run("""
+            mine, theirs = np.zeros(40_000_000), np.zeros(40_000_000)
+            reader, writer = os.pipe()
+            if not (child := os.fork()):
+                theirs[:] = 1; os.read(reader, 1); os._exit(int(mine.any()) + 2 * int(not theirs.all()))
+            mine[:] = 1; os.write(writer, b"x")
+            status = os.waitpid(child, 0)[1]
+        """)
+    assert overflowing.eval("[status, bool(mine.all()), bool(theirs.any())]") == [0, True, False]
+    assert max(sizes) < 320 * MB
+
+
+@pytest.mark.parametrize("command", ["!echo hi", "os.system('echo hi >said'); print(open('said').read())"])
+def test_a_command_runs_and_later_writes_stay_on_disk(overflowing, command):
+    overflowing.run("X = np.ones(50_000_000)")
+    assert overflowing.run(command).stdout.strip() == "hi"
+    overflowing.run("X += 1")
+    assert (overflowing.eval("X.sum()"), anonymous(overflowing.pid) < 250 * MB) == (1e8, True)
+
+
+def test_a_command_that_is_not_python_is_left_alone(overflowing):
+    assert overflowing.eval("subprocess.getoutput('ls /proc/self/task').count(chr(10))") == 0
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_share_the_budget(overflowing, method):
+    overflowing.run(f"pool = multiprocessing.get_context({method!r}).Pool(3)")
+    task = (
+        "(globals().update(kept=bytearray(b'x') * 150_000_000), __import__('time').sleep(0.7), len(kept))[2]"
+    )
+    with highest_anonymous(overflowing.pid, with_children=True) as sizes:
+        overflowing.run(f"sizes = pool.starmap(eval, [({task!r}, {{}})] * 3, 1)")
+    overflowing.run("pool.terminate(); pool.join()")
+    assert overflowing.eval("sizes") == [150_000_000] * 3
+    assert max(sizes) < 400 * MB  # they hold 450 MB, on top of four interpreters
+
+
+def test_waiting_for_any_child_never_gets_our_helper(overflowing):
+    overflowing.run("""
+        child = subprocess.Popen(["sleep", "1"]).pid
+        grower = threading.Thread(target=lambda: [str(i).ljust(400) for i in range(700_000)])
+        grower.start(); waited = os.wait()[0]; grower.join()
+    """)
+    assert overflowing.eval("waited == child")
+
+
+def test_data_loader_workers_change_only_their_own_copy(overflowing):
+    result = overflowing.run("""
+        import torch
+        X = torch.arange(40_000_000).reshape(-1, 10_000)
+        class Data(torch.utils.data.Dataset):
+            def __len__(self): return 400
+            def __getitem__(self, index): return X[index].add_(1)
+        loader = torch.utils.data.DataLoader(Data(), 100, num_workers=2, timeout=120)
+        print([sum(int(batch.sum()) for batch in loader) for _ in range(2)], int(X.sum()))
+    """)
+    once = 4_000_000 * 4_000_001 // 2
+    assert result.stdout.strip() == f"{[once, once]} {40_000_000 * 39_999_999 // 2}"
+    assert overflowing.snapshot()["ram"]["overflow"] > 300 * MB
