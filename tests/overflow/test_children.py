@@ -66,3 +66,35 @@ def test_data_loader_workers_change_only_their_own_copy(overflowing):
     once = 4_000_000 * 4_000_001 // 2
     assert result.stdout.strip() == f"{[once, once]} {40_000_000 * 39_999_999 // 2}"
     assert overflowing.snapshot()["ram"]["overflow"] > 300 * MB
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("X += 1", "X += 1"), ("pass", "X += 2; os.fork() and os._exit(os.wait()[1] != 0)")],
+    ids=["writes on", "forks again"],
+)
+def test_a_daemon_that_closes_every_descriptor_keeps_its_own_files_whole(overflowing, before, after):
+    overflowing.run(f"""
+        X = np.ones(40_000_000)
+        open("log", "w").close()
+        if not (child := os.fork()):
+            {before}; os.closerange(3, 1000)
+            logs = [os.open("log", os.O_RDWR | os.O_APPEND) for _ in range(200)]
+            {after}
+            os._exit(int(sum(os.write(log, b"x") for log in logs) != 200 or X.min() != 3))
+        status = os.waitpid(child, 0)[1]
+    """)
+    assert overflowing.eval("[status, open('log').read(), X.max()]") == [0, "x" * 200, 1]
+
+
+def test_a_fork_that_cant_get_its_own_view_ends_and_leaves_the_kernel_whole(start_kernel):
+    kernel = start_kernel()
+    kernel.run("""
+        import numpy as np, os, psutil, resource
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + 300_000_000,) * 2)
+        %memwatch overflow
+        X = np.ones(50_000_000)
+        if not (child := os.fork()): X[:] = 2; os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    """)
+    assert kernel.eval("[status, X.max(), len([str(i) * 9 for i in range(500_000)])]") == [127, 1, 500_000]

@@ -124,3 +124,17 @@ def test_make_it_fit_goes_on_as_it_says_after_apply(start_kernel, tmp_path):
     changes = [{"cell_id": cell.id, "new_source": new} for cell, new in zip(code, sources, strict=True)]
     assert run_all(restarted, changes) == saved
     assert "MemoryError" in restarted.run(dies.source).text
+
+
+def test_finish_it_as_it_is(kernel):
+    steps = run(kernel, cells(9))
+    assert "guard refused" in tagged(steps, "raises-exception")[0].result.text
+    (finished,) = tagged(steps, "finishes")
+    assert finished.ram["peak"] < 200 * MB
+    assert re.search(r"Overflow.*78\d MB", tagged(steps, "cells")[0].result.text, re.DOTALL)
+    assert "MemoryError" in tagged(steps, "dies")[0].result.text
+    assert finished.result.stdout.strip() in tagged(steps, "overflows")[0].result.stdout
+    printed = tagged(steps, "slim")[0].result.stdout
+    print(*(tagged(steps, tag)[0].result.stdout for tag in ("dies", "overflows", "slim")))
+    assert "X -= X.mean(axis=0)" in printed
+    assert re.search(r"\nEdited .* finished\s*\n", printed)

@@ -26,11 +26,14 @@ void end_lending(void) {
 }
 
 /* Private pages count against RLIMIT_DATA, though these take no more RAM than they did. */
-static void widen_data_limit(size_t size) {
+static bool widen_data_limit(int64_t size) {
   struct rlimit limit;
-  if (getrlimit(RLIMIT_DATA, &limit) || limit.rlim_cur == RLIM_INFINITY) return;
-  limit.rlim_cur = MIN(limit.rlim_cur + size, limit.rlim_max);
-  setrlimit(RLIMIT_DATA, &limit);
+  char status[4096];
+  if (getrlimit(RLIMIT_DATA, &limit) || limit.rlim_cur == RLIM_INFINITY) return true;
+  read_text("/proc/self/status", status, sizeof status);
+  if ((rlim_t)(read_kilobytes(status, "\nVmData:") + size + LARGE) > limit.rlim_max) return false;
+  limit.rlim_cur = MIN(limit.rlim_cur + (rlim_t)size, limit.rlim_max);
+  return !setrlimit(RLIMIT_DATA, &limit);
 }
 
 static void make_private(const Mapping *mapping, void *unused) {
@@ -38,7 +41,6 @@ static void make_private(const Mapping *mapping, void *unused) {
   File *file = mapping->is_shared ? file_of(mapping) : NULL;
   if (!file) return;
   size_t size = mapping->range.end - mapping->range.start;
-  widen_data_limit(size);
   /* In two steps, since a MAP_FIXED that fails can leave a hole. */
   int descriptor = is_open(file) ? file->descriptor : -1;
   void *copy =
@@ -50,15 +52,16 @@ static void make_private(const Mapping *mapping, void *unused) {
 
 static void make_all_private(void) { is_all_private &= each_mapping(make_private, NULL); }
 
-static void find_shared(const Mapping *mapping, void *found) {
-  *(bool *)found |= mapping->is_shared && file_of(mapping);
+static void add_shared(const Mapping *mapping, void *total) {
+  if (mapping->is_shared && file_of(mapping)) *(int64_t *)total += size_of(mapping->range);
 }
 
 /* Map every file privately, so that it is a snapshot for parent and child. Return whether that worked. */
 static bool lend_files(void) {
-  bool has_shared = false;
+  int64_t shared = 0;
   EACH_FILE (file) file->is_lent = true;
-  if (!has_stored || (each_mapping(find_shared, &has_shared) && !has_shared)) return true;
+  if (!has_stored || (each_mapping(add_shared, &shared) && !shared)) return true;
+  if (!widen_data_limit(shared)) return false;
   is_all_private = true;
   /* No write can be lost here. The pause only keeps another thread from unmapping what we have just read. */
   if (!run_while_paused(make_all_private)) make_all_private();

@@ -83,16 +83,18 @@ static void find_device(const Mapping *mapping, void *found) {
 }
 
 /* A GPU's driver doesn't say which pages it has pinned, so its presence has to do. */
-static bool may_have_pinned_pages(void) {
-  char status[4096];
+static bool may_have_pinned_pages(const char *status) {
   bool has_device = false;
   if (!each_mapping(find_device, &has_device) || has_device) return true;
-  return read_text("/proc/self/status", status, sizeof status) && read_kilobytes(status, "\nVmPin:") > 0;
+  return read_kilobytes(status, "\nVmPin:") > 0;
 }
 
 static void move_some(void) {
   static const uintptr_t shares[] = {2, 32}; /* full pieces first, which cost the least disk */
-  has_pinned_pages = may_have_pinned_pages();
+  char status[4096];
+  read_text("/proc/self/status", status, sizeof status);
+  self->ram_peak = MAX(self->ram_peak, read_kilobytes(status, "\nRssAnon:")); /* it is at its highest now */
+  has_pinned_pages = may_have_pinned_pages(status);
   if (has_stored) survey_store();
   job.page_map = open_for_reading("/proc/self/pagemap");
   job.deadline = now() + LONGEST_PAUSE;

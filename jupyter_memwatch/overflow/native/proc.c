@@ -1,11 +1,13 @@
 /* Reads /proc and the clock, with no allocation. */
 #include "overflow.h"
 
+#include <sys/stat.h>
 #include <time.h>
 
 uintptr_t page_size;
 
-static atomic_int statm = -1;
+static atomic_int statm = -1; /* kept open, since it is read every few milliseconds */
+static _Atomic ino_t statm_inode;
 
 int64_t now(void) {
   struct timespec time;
@@ -57,17 +59,32 @@ int64_t read_kilobytes(const char *text, const char *label) {
   return (int64_t)take_number(&text, 10) << 10;
 }
 
+static ino_t inode_of(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) || status.st_size ? 0 : status.st_ino;
+}
+
+/* A program may close every descriptor, and then open a file of its own under our number. */
+static bool is_statm_open(void) { return statm_inode && inode_of(statm) == statm_inode; }
+
 Resident read_resident(void) {
   char text[128];
-  if (!read_start(statm, text, sizeof text))
-    read_start(statm = open_for_reading("/proc/self/statm"), text, sizeof text);
+  int descriptor = statm;
+  if (!is_statm_open()) {
+    statm = descriptor = open_for_reading("/proc/self/statm");
+    statm_inode = inode_of(descriptor);
+  }
+  read_start(descriptor, text, sizeof text);
   const char *field = text;
   take_number(&field, 10);
   uint64_t all = take_number(&field, 10), files = take_number(&field, 10);
   return (Resident){(int64_t)((all - files) * page_size), (int64_t)(files * page_size)};
 }
 
-void forget_parents_descriptors(void) { close_descriptor(atomic_exchange(&statm, -1)); }
+void forget_parents_descriptors(void) {
+  if (is_statm_open()) close_descriptor(statm);
+  statm_inode = 0;
+}
 
 static Mapping parse_mapping(const char *line) {
   Mapping mapping;

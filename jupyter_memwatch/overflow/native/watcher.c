@@ -41,6 +41,7 @@ static bool has_work(void) { return family->budget >= 0 || has_stored; }
 
 static void *run(void *argument) {
   Thread *thread = argument;
+  nap(5 * MILLISECOND); /* a new fork may be arranging its descriptors, and expects no other thread */
   do {
     while (has_work()) thread->turn();
     thread->is_running = false;
