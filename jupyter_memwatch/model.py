@@ -366,6 +366,7 @@ class Finding:
     remedies: tuple[Remedy, ...] = ()
     cause: str = private("")  # the message without the place, for a view that has named the place
     peaked_in: int | None = private(None)  # the serial of the cell whose peak it explains
+    failed_in: str | None = private(None)  # the id of the cell that was stopped, or ran out of memory
     in_hindsight: str = private("")  # the message for a crash record, if it speaks of what is under way
     caution: str = private("")  # what its fix would do to the values; the message has it too
     gain: int = private(0)  # the bytes at stake, which rank it

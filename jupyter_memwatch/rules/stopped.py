@@ -24,6 +24,8 @@ from jupyter_memwatch.text import cell_name, format_size
 
 
 class Stopped(Rule):
+    _latest = ""  # the id of the one `guard` finding that still holds
+
     def wants_full_scan(self, facts: Facts, cell: Cell) -> bool:
         return _was_stopped(facts)
 
@@ -36,8 +38,13 @@ class Stopped(Rule):
                 cell.execution_count, cell.cell_id, cell.peak_line or 1, cell.peak_source or cell.title
             )
             message = f"The guard stopped {cell_name(cell.execution_count)}, near the limit."
-            stop = card("guard", message, *overflow_remedies(facts), origin=origin, urgent=True)
-            yield Claim(stop, for_a_while(cell))
+            stop = card(
+                f"guard:{cell.serial}", message, *overflow_remedies(facts), origin=origin, urgent=True
+            )
+            self._latest = stop.id
+            yield Claim(
+                replace(stop, failed_in=cell.cell_id), for_a_while(cell, lambda _: self._latest == stop.id)
+            )
         if not facts.variables.listed:
             return
         before = {one.name: one.bytes for one in facts.variables_before.listed}

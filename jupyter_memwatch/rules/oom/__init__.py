@@ -46,7 +46,8 @@ class OutOfMemory(Rule):
         if facts.error is None or (shortage := libraries.shortage_in(facts.error)) is None:
             return
         scene = _scene(facts, cell, shortage, trace_of(facts.error))
-        finding = self._latest = replace(explain(shortage, scene), id=f"oom:{cell.execution_count}")
+        finding = replace(explain(shortage, scene), id=f"oom:{cell.execution_count}", failed_in=cell.cell_id)
+        self._latest = finding
         self._was_fit = scene.call is not None and scene.call.kind == "fit"
         holds = for_a_while(cell, lambda _: self._latest is finding)
         yield Claim(finding, holds, covers=rise_in(cell) | peak_in(cell), quotes=True, show_at_once=True)

@@ -261,6 +261,7 @@ export interface Remedy {
 export interface FindingView {
   readonly cause: string;
   readonly peaked_in: number | null;
+  readonly failed_in: string | null;
   readonly in_hindsight: string;
   readonly caution: string;
   readonly gain: number;

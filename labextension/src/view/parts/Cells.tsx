@@ -82,6 +82,7 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
           </div>
           <div class="mw-detail mw-clip">
             {status !== "ok" && <span class={`mw-status-${status}`}>{status}</span>}
+            {cell.overflow && <span>{format.overflowPeak(cell)}</span>}
             {cell.runs.length > 0 && <span>{format.runs(cell)}</span>}
             {peak_at && peak_at.source !== _view.title ? (
               <span>
@@ -99,7 +100,6 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
         <td title={cell.peak_sampled ? "Sampled: the true peak may be higher" : undefined}>
           {format.peak(cell)}
           {total && <div class="mw-detail mw-total">{total}</div>}
-          {cell.overflow && <div class="mw-detail mw-total">{format.overflowPeak(cell)}</div>}
         </td>
         {withGpu && <td>{format.size(cell._view.vram_peak)}</td>}
       </tr>

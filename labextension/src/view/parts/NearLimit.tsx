@@ -49,15 +49,14 @@ export function offersOverflow({ remedies }: Finding): boolean {
 export function StopCard({ store }: { store: Store }) {
   const finding = store.findings.find((one) => one.kind === "guard" || offersOverflow(one));
   const card = useRef<HTMLElement>(null);
-  const count = finding?.origin?.execution_count;
   useEffect(() => {
     if (store.host.isPanel) card.current?.scrollIntoView({ block: "nearest" });
-  }, [store, finding?.id, count]);
+  }, [store, finding?.id]);
   if (!finding || !store.canAct || store.nearLimit === "disk") return null;
 
   const { origin } = finding;
   const notebook = store.host.notebook?.();
-  const cellId = notebook && store.history.cells.findLast(({ status }) => status !== "ok")?.cell_id;
+  const cellId = notebook && finding._view.failed_in;
   const finish = async (): Promise<void> => {
     if ((await store.chooseNearLimit("disk")) && cellId) notebook.run(cellId);
   };
