@@ -101,13 +101,14 @@ class NearLimitControl:
         return f"{stop}{_INTACT} {way_on}, or lift the guard (%memwatch guard off)."
 
     def _why_overflow_failed(self) -> str:
-        if self._recorder.protection.is_disk_full:
+        protection = self._recorder.protection
+        if protection.is_disk_full or not protection.message:
             return (
-                f"Overflow has no more room on its disk, of which it leaves 15% free. {_INTACT} "
-                "Make room there, or name another disk with `%memwatch overflow --dir DIR`."
+                "Overflow has no more room on its disk: it leaves 15% free, and a quota may allow less. "
+                f"{_INTACT} Make room there, or name another disk with `%memwatch overflow --dir DIR`."
             )
         return (
-            f"{self._recorder.protection.message} While a GPU is in use, overflow takes only new blocks of "
+            f"{protection.message} While a GPU is in use, overflow takes only new blocks of "
             f"1 MiB or more, and this memory is in others. {_INTACT}"
         )
 

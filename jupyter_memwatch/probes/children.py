@@ -18,7 +18,7 @@ from jupyter_memwatch.probes.process import Memory, ProcessMemory, counter, read
 from jupyter_memwatch.unpatched import os
 
 QUICK_BYTES = 2**30  # a walk of this much memory's page tables takes up to 35 ms
-_EXIT_SIGNAL = 35  # among the fields of stat
+_EXIT_SIGNAL, _SIGCONT = 35, "18"  # a field of stat, and its value
 _REST_PER_WALK = 200  # keeps the walks under 0.5% of a core
 # os.waitid gives up the GIL and raises for "no child", which is most of its cost after every cell.
 _waitid = c_function("waitid", ctypes.c_int, ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_int)
@@ -79,9 +79,9 @@ def descendants(parent: int, without: int | None = None) -> set[int]:
 
 
 def _is_our_helper(pid: int) -> bool:
-    """The process that pauses a kernel for overflow shares all of its memory. It has no exit signal."""
+    """The process that pauses a kernel for overflow shares all of its memory. Its exit signal tells it."""
     try:
-        return bool(Family.current) and stat_fields(f"{process.PROC}/{pid}/stat")[_EXIT_SIGNAL] == "0"
+        return bool(Family.current) and stat_fields(f"{process.PROC}/{pid}/stat")[_EXIT_SIGNAL] == _SIGCONT
     except (OSError, IndexError):
         return True  # it has gone
 

@@ -89,11 +89,15 @@ class Protection:
         if "disk" in (mode, self.mode):
             library.pass_on(Family.current_id if mode == "disk" else None)
         if self._family:
-            self._family.budget, self._family.refuse_above = -1, 0
+            self._family.refuse_above = 0
+            if not (family and folder):
+                self._family.budget = -1
         self.mode, self.size, self._most, self._family = mode, size, most, family
         self._refuse_above, self._read_at, self.problem = 0, -math.inf, None
         if family:
+            has_moved = family.folder != os.fsencode(folder or "")
             family.folder, family.is_rescue = os.fsencode(folder or ""), mode == "stop"
+            family.folder_serial += has_moved
             family.is_disk_full = family.is_stuck = False
             self.refresh()
             library.watch()

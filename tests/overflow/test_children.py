@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.kernel import MB, anonymous, highest_anonymous
+from tests.overflow.test_kernel import on_disk
+from tests.support.kernel import MB, anonymous, highest_anonymous, wait_until
 
 
 def test_writes_cross_neither_way_and_leave_ram_again(overflowing):
@@ -98,3 +99,34 @@ def test_a_fork_that_cant_get_its_own_view_ends_and_leaves_the_kernel_whole(star
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     """)
     assert kernel.eval("[status, X.max(), len([str(i) * 9 for i in range(500_000)])]") == [127, 1, 500_000]
+
+
+def test_a_childs_new_file_is_not_taken_for_one_that_it_inherited(start_kernel):
+    kernel = start_kernel()
+    kernel.run("""
+        import numpy as np, os, time
+        %memwatch overflow 150MB
+        X = np.ones(20_000_000)
+        if not (child := os.fork()):
+            time.sleep(0.7)  # for the parent to close the file, whose inode is then free
+            del X; Y = np.ones(20_000_000); time.sleep(0.7)
+            os._exit(int(Y.sum() != 20_000_000))
+        del X
+        status = os.waitpid(child, 0)[1]
+    """)
+    assert kernel.eval("status") == 0
+
+
+def test_a_lasting_worker_holds_up_only_the_disk_that_it_could_see_and_outlasts_off_and_on(start_kernel):
+    kernel = start_kernel()
+    kernel.run("import multiprocessing, numpy as np, time\n%memwatch overflow 150MB --dir .")
+    kernel.run("kept = np.ones(15_000_000); pool = multiprocessing.get_context('fork').Pool(1)")
+    kernel.run("X, Y = np.ones(15_000_000), np.ones(15_000_000)\n!true\ndel X")
+    wait_until(lambda: on_disk(kernel) == pytest.approx(240 * MB, abs=10 * MB))
+
+    kernel.run(
+        "pool.terminate(); del kept, Y; pool = multiprocessing.get_context('spawn').Pool(1); pool.apply(int)"
+    )
+    kernel.run("%memwatch overflow off\ntime.sleep(0.5)\n%memwatch overflow 150MB --dir .")
+    kernel.run("pool.apply(exec, ['import sys; sys.rows = [str(i).ljust(400) for i in range(700_000)]'])")
+    wait_until(lambda: anonymous(kernel.pid, with_children=True) < 200 * MB)

@@ -192,3 +192,24 @@ def test_with_pinned_pages_only_new_blocks_go_to_disk(start_kernel):
         "rows = [str(i).ljust(400) for i in range(400_000)]; parts = [np.ones(250_000) for _ in range(50)]"
     )
     assert 96 * MB < before < anonymous(kernel.pid) < before + 40 * MB
+
+
+def test_a_new_folder_takes_the_next_block(overflowing):
+    (overflowing.folder / "other").mkdir()
+    overflowing.run("X = np.ones(30_000_000)\n%memwatch overflow --dir other\nY = np.ones(30_000_000)")
+    maps = Path(f"/proc/{overflowing.pid}/maps").read_text()
+    assert f"{overflowing.folder}/other/" in maps
+
+
+def test_a_users_file_that_grows_onto_freed_addresses_stays_their_file(overflowing):
+    overflowing.run("""
+        def grow_and_purge():
+            with open("own", "w+b") as file:
+                file.truncate(2**20)
+                mapped = mmap.mmap(file.fileno(), 0)
+                np.ones(40_000_000)
+                mapped.resize(300 * 2**20); mapped.resize(301 * 2**20)
+                mapped.madvise(mmap.MADV_DONTNEED); mapped[2**28] = 7
+                return os.pread(file.fileno(), 1, 2**28)[0]
+    """)
+    assert overflowing.eval("grow_and_purge()") == 7

@@ -240,8 +240,8 @@ def anonymous(pid, *, with_children=False):
 
 
 def _is_a_process_of_its_own(pid):
-    """Overflow's helper, which has no exit signal, is its parent's memory under another id."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[35] != "0"
+    """Overflow's helper, whose exit signal is SIGCONT, is its parent's memory under another id."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[35] != "18"
 
 
 @contextmanager

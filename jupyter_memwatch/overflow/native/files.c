@@ -50,7 +50,11 @@ static File *new_file(uintptr_t window) {
   struct stat status;
   if (page != MAP_FAILED) each_mapping(learn_identity, &sample), munmap(page, page_size);
   if (!sample.inode || fstat(descriptor, &status)) return close_descriptor(descriptor), NULL;
+  /* Linux uses an inode again, and a file that has gone may still be listed. */
+  EACH_FILE (old)
+    if (old->inode == sample.inode && old->device == sample.device) old->inode = 0;
   *file = (File){.is_used = true,
+                 .folder_serial = family->folder_serial,
                  .descriptor = descriptor,
                  .own_inode = status.st_ino,
                  .device = sample.device,
@@ -61,9 +65,10 @@ static File *new_file(uintptr_t window) {
 }
 
 File *writable_file(uintptr_t address) {
-  EACH_FILE (file)
-    if (file->window == address / WINDOW && !file->is_lent && !file->is_being_tidied && is_open(file))
-      return file;
+  EACH_FILE (file) {
+    bool is_free = !file->is_lent && !file->is_being_tidied && file->folder_serial == family->folder_serial;
+    if (is_free && file->window == address / WINDOW && is_open(file)) return file;
+  }
   return new_file(address / WINDOW);
 }
 

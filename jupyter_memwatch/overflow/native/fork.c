@@ -12,17 +12,22 @@
 /* This stands in for holding the lock across the fork, which would deadlock with jemalloc's own handler. */
 atomic_int forks_under_way;
 
-static int witness = -1; /* a segment that each fork keeps attached until it execs or exits */
-static bool is_unwitnessed, is_all_private, is_safe;
+static bool is_all_private, is_safe;
 
-static bool has_live_forks(void) {
-  struct shmid_ds status;
-  return is_unwitnessed || (witness >= 0 && (shmctl(witness, IPC_STAT, &status) || status.shm_nattch > 1));
+void drop_witness(File *file) {
+  if (file->witness) shmdt(file->witness);
+  file->witness = NULL;
 }
 
+/* Take back the files that no fork can see any more. */
 void end_lending(void) {
-  if (forks_under_way || has_live_forks()) return;
-  EACH_FILE (file) file->is_lent = file->descriptor < 0;
+  struct shmid_ds status;
+  EACH_FILE (file) {
+    if (forks_under_way || file->descriptor < 0 || !file->witness) continue;
+    if (shmctl(file->witness_id, IPC_STAT, &status) || status.shm_nattch > 1) continue;
+    drop_witness(file);
+    file->is_lent = false;
+  }
 }
 
 /* Private pages count against RLIMIT_DATA, though these take no more RAM than they did. */
@@ -59,7 +64,11 @@ static void add_shared(const Mapping *mapping, void *total) {
 /* Map every file privately, so that it is a snapshot for parent and child. Return whether that worked. */
 static bool lend_files(void) {
   int64_t shared = 0;
-  EACH_FILE (file) file->is_lent = true;
+  EACH_FILE (file) {
+    if (!file->is_lent)
+      file->witness = new_segment(1, &file->witness_id); /* with none, it is lent for good */
+    file->is_lent = true;
+  }
   if (!has_stored || (each_mapping(add_shared, &shared) && !shared)) return true;
   if (!widen_data_limit(shared)) return false;
   is_all_private = true;
@@ -72,7 +81,6 @@ static void before_fork(void) {
   int saved = errno;
   lock_exclusive();
   forks_under_way++;
-  if (has_stored && witness < 0 && !new_segment(1, &witness)) is_unwitnessed = true;
   is_safe = lend_files();
   unlock();
   errno = saved;
@@ -88,7 +96,6 @@ static void in_child(void) {
   if (!is_safe) syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1), _exit(127);
   int saved = errno;
   forks_under_way = 0;
-  witness = -1, is_unwitnessed = false;
   forget_parents_descriptors();
   join_as_fork();
   EACH_FILE (file) {

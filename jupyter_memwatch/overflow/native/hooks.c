@@ -79,7 +79,9 @@ static bool guard_refuses(Request request, size_t more) {
   return is_past(family->refuse_above, more) && refuse(request);
 }
 
-static bool places_blocks(void) { return family->budget >= 0 && (!family->is_rescue || has_pinned_pages); }
+static bool places_blocks(void) {
+  return family->budget >= 0 && is_watched() && (!family->is_rescue || has_pinned_pages);
+}
 
 static bool try_to_place(Range range, bool must_be_zero) {
   lock_exclusive();
@@ -243,7 +245,11 @@ static void *hooked_mremap(void *address, size_t had, size_t size, int flags, ..
   /* Pages that have come back from a file may be a mapping of their own, and Linux resizes only one. */
   may_copy |= start == MAP_FAILED && errno == EFAULT;
   if (may_copy) each_mapping(count_plain, &old);
+  /* As in hooked_mmap, the new addresses may have been ours. */
+  bool is_list_stale = start != MAP_FAILED && (size > had || target) &&
+                       find_stored((Range){(uintptr_t)start, (uintptr_t)start + size}, &stored);
   unlock();
+  if (is_list_stale) lock_exclusive(), survey_store(), unlock();
   if (!may_copy) return start;
   if (!had || old.plain < size_of(old.range)) return errno = EFAULT, MAP_FAILED;
   if (!(flags & MREMAP_MAYMOVE)) return errno = ENOMEM, MAP_FAILED;
@@ -299,6 +305,7 @@ const char *install_hooks(void) {
       HOOK(aligned_alloc, aligned_alloc),
       HOOK(posix_memalign, posix_memalign),
   };
+  may_tune_malloc = !getenv("MALLOC_MMAP_THRESHOLD_");
   const char *obstacle = patch_libraries(hooks, COUNT(hooks));
   if (!obstacle) observe_header(), prepare_for_forks();
   return obstacle;

@@ -14,6 +14,7 @@ extern const char __ehdr_start[] __attribute__((visibility("hidden"))),
 
 /* A device reads and writes such pages directly, and would go on with the old ones. */
 atomic_bool has_pinned_pages;
+bool may_tune_malloc; /* the user has not */
 
 static uintptr_t hand; /* where the last move ended, as on a clock */
 static struct {
@@ -21,7 +22,7 @@ static struct {
   Range within;
   uintptr_t least_share; /* a piece is moved if one page in so many would leave RAM */
   int page_map;
-  bool has_failed;
+  bool has_failed, was_called_off;
 } job;
 
 static bool is_over(void) {
@@ -107,20 +108,22 @@ static void move_some(void) {
     }
   }
   close_descriptor(job.page_map);
+  job.was_called_off = job.has_failed && was_disturbed();
 }
 
-/* Take about `wanted` bytes out of RAM, or as many as one pause allows. Return how many it was. */
+/* Take about `wanted` bytes out of RAM, or as many as one pause allows. Return how many it was,
+ * or -1 if it has to be tried again. */
 int64_t move_to_disk(int64_t wanted) {
   /* Then a thread's heap never shrinks, after which calloc would count on zeros that a file doesn't give. */
   mallopt(M_TRIM_THRESHOLD, (int)(2 * LARGE));
   if (family->is_disk_full) tidy_store();
   lock_exclusive();
-  job.wanted = wanted, job.moved = 0, job.has_failed = false;
+  job.wanted = wanted, job.moved = 0, job.has_failed = false, job.was_called_off = forks_under_way;
   end_lending();
-  if (!forks_under_way) run_while_paused(move_some);
-  int64_t moved = job.moved;
+  if (!job.was_called_off) run_while_paused(move_some);
+  int64_t moved = job.was_called_off ? -1 : job.moved;
   unlock();
   /* In the heap, freed blocks are used again and mappings merge. If it can't be moved, only new ones can. */
-  if (!getenv("MALLOC_MMAP_THRESHOLD_")) mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
+  if (may_tune_malloc) mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
   return moved;
 }

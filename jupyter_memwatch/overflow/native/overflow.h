@@ -75,6 +75,7 @@ typedef struct {
   Figure is_disk_full;
   Figure is_stuck; /* a member is past the budget, and can move no more */
   Figure member_count;
+  Figure folder_serial; /* changes with the folder */
   char folder[4096];
   Member members[256]; /* the first is the kernel */
 } Family;
@@ -109,6 +110,8 @@ void nap(int64_t nanoseconds);
 int open_for_reading(const char *path);
 void close_descriptor(int descriptor);
 bool read_text(const char *path, char *text, size_t size);
+bool read_start(int descriptor, char *text, size_t size);
+int64_t read_number(const char *text, const char *label);
 int64_t read_kilobytes(const char *text, const char *label);
 Resident read_resident(void);
 void forget_parents_descriptors(void);
@@ -128,6 +131,9 @@ typedef struct {
   uint64_t own_inode;     /* as fstat gives it */
   uint64_t device, inode; /* as the maps give them, which differs on overlayfs and btrfs */
   uintptr_t window;
+  int64_t folder_serial;
+  void *witness; /* while it is lent: a segment that each fork keeps attached until it execs or exits */
+  int witness_id;
   int64_t held, mapped; /* the first is the larger once there is room to give back */
 } File;
 
@@ -163,19 +169,23 @@ bool survey_store(void);
 extern atomic_int forks_under_way;
 void prepare_for_forks(void);
 void end_lending(void);
+void drop_witness(File *file);
 
 /* pause.c. This needs the lock exclusively. */
 
 bool run_while_paused(void (*work)(void));
+bool was_disturbed(void);
 
 /* mover.c */
 
 extern atomic_bool has_pinned_pages;
+extern bool may_tune_malloc;
 int64_t move_to_disk(int64_t wanted);
 
 /* watcher.c and chores.c */
 
 EXPORT void memwatch_watch(void);
+bool is_watched(void);
 void watch_after_fork(void);
 void do_chores(void);
 

@@ -26,7 +26,7 @@ int open_for_reading(const char *path) {
 
 void close_descriptor(int descriptor) { syscall(SYS_close, descriptor); }
 
-static bool read_start(int descriptor, char *text, size_t size) {
+bool read_start(int descriptor, char *text, size_t size) {
   long length = syscall(SYS_pread64, descriptor, text, size - 1, 0L);
   text[MAX(length, 0)] = '\0';
   return length > 0;
@@ -51,13 +51,15 @@ static uint64_t take_number(const char **text, unsigned base) {
   return number;
 }
 
-/* Return the bytes on a line such as "VmPin:  4 kB", or -1 if there is none. */
-int64_t read_kilobytes(const char *text, const char *label) {
+/* Return the number that follows a label, or -1 if there is none. */
+int64_t read_number(const char *text, const char *label) {
   if (!(text = strstr(text, label))) return -1;
   text += strlen(label);
   text += strspn(text, " \t");
-  return (int64_t)take_number(&text, 10) << 10;
+  return (int64_t)take_number(&text, 10);
 }
+
+int64_t read_kilobytes(const char *text, const char *label) { return read_number(text, label) * 1024; }
 
 static ino_t inode_of(int descriptor) {
   struct stat status;

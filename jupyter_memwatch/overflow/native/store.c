@@ -101,7 +101,7 @@ static bool store(Range range, Content content) {
     File *file = may_map ? writable_file(part.start) : NULL;
     if (!file) return false;
     file->held += size_of(part);
-    if (!fill_file(file, part, content)) return false;
+    if (!fill_file(file, part, content) || (content == AS_WRITTEN && was_disturbed())) return false;
     void *address = (void *)part.start;
     int flags = MAP_SHARED | MAP_FIXED;
     if (mmap(address, size_of(part), READ_WRITE, flags, file->descriptor, part.start % WINDOW) != address)
@@ -123,7 +123,10 @@ bool store_blank(Range range, bool must_be_zero) {
 }
 
 /* Store pages with their contents. No other thread may be running. */
-bool store_written(Range range) { return note_outcome(store(range, AS_WRITTEN)); }
+bool store_written(Range range) {
+  bool is_stored = store(range, AS_WRITTEN);
+  return (is_stored || !was_disturbed()) && note_outcome(is_stored);
+}
 
 static void list_mapping(const Mapping *mapping, void *context) {
   List *list = context;
@@ -188,6 +191,7 @@ void tidy_store(void) {
       if (file->held != file->mapped && !file->is_lent && is_open(file)) punch_gaps(file);
       if (file->mapped || forks_under_way) continue;
       if (is_open(file)) close_descriptor(file->descriptor);
+      drop_witness(file);
       file->is_used = false;
     }
     bool is_any_left = false;

@@ -17,7 +17,7 @@ static int64_t unmovable, retry_at; /* what the last move had to leave in RAM */
 
 static void move(int64_t excess, int64_t budget) {
   int64_t moved = move_to_disk(excess + MAX(STEP, budget / 16));
-  bool is_short = moved < STEP / 2 && !forks_under_way;
+  bool is_short = moved >= 0 && moved < STEP / 2;
   family_ram();
   if (is_short) unmovable = self->ram, retry_at = now() + RETRY_INTERVAL;
   family->is_stuck = is_short && (family->is_disk_full || has_pinned_pages);
@@ -37,7 +37,10 @@ static void hold_to_budget(void) {
 
 static Thread threads[] = {{hold_to_budget, false}, {do_chores, false}};
 
-static bool has_work(void) { return family->budget >= 0 || has_stored; }
+bool is_watched(void) { return threads[0].is_running; }
+
+/* Nobody would start a worker's threads again. */
+static bool has_work(void) { return family->budget >= 0 || has_stored || self != family->members; }
 
 static void *run(void *argument) {
   Thread *thread = argument;
@@ -49,7 +52,7 @@ static void *run(void *argument) {
   return NULL;
 }
 
-/* Start the threads, unless they are running. They end when there is no budget and nothing on disk. */
+/* Start the threads, unless they are running. A kernel's end with no budget and nothing on disk. */
 void memwatch_watch(void) {
   sigset_t all, before;
   sigfillset(&all);
