@@ -72,6 +72,8 @@ class Effort:
 
 AFTER_CELL = Effort(0.006, sample_size=1024, objects=48, arrays=48, exact_pages=2**22, owners=128)
 ON_DEMAND = Effort(0.25, sample_size=50_000, objects=512, arrays=4096, exact_pages=2**30, owners=1024)
+# Each item that is looked at may have to be read from the disk.
+WITH_OVERFLOW = Effort(0.25, sample_size=1024, objects=128, arrays=256, exact_pages=2**30, owners=1024)
 FOR_A_FIX = Effort(1.0, sample_size=50_000, objects=512, arrays=4096, exact_pages=2**34, owners=1024)
 UNSAMPLED = Effort(10.0, sample_size=10**6, objects=10**6, arrays=10**6, exact_pages=2**34, owners=1024)
 

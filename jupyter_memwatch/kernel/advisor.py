@@ -16,7 +16,7 @@ from jupyter_memwatch.errors import Faults, Refusal
 from jupyter_memwatch.fixes.arguments import Arguments, parse_arguments
 from jupyter_memwatch.fixes.base import Workspace
 from jupyter_memwatch.heap.names import parse_name
-from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, Deadline
+from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND, WITH_OVERFLOW, Deadline
 from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Budget
 from jupyter_memwatch.heap.sampling import array_bytes
@@ -30,6 +30,7 @@ from jupyter_memwatch.kernel.roots import ShellNamespace, largest_first
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request
 from jupyter_memwatch.model import Cell, Finding, Offer
+from jupyter_memwatch.overflow.family import total_overflow
 from jupyter_memwatch.overflow.ranges import Place
 from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.plan.planner import Planner
@@ -227,7 +228,8 @@ class Advisor:
         first = [*largest_first(self._shell, self.lineage.touched)[:_MAX_TOUCHED], *self.variables.large]
         roots = self._namespace.roots(first, newest=_NEWEST if quick else None)
         usage = self.accountant.read(facts.cell.seconds if quick and facts.cell else None)
-        with walk(roots, AFTER_CELL if quick else ON_DEMAND, libraries.adapter_for) as graph:
+        thorough = WITH_OVERFLOW if total_overflow() else ON_DEMAND
+        with walk(roots, AFTER_CELL if quick else thorough, libraries.adapter_for) as graph:
             precision = PrecisionCheck(self._verdicts, 0 if quick else _SECONDS_READING_VALUES)
             deadline = Deadline(_SECONDS_AFTER_CELL if quick else _SECONDS_ON_DEMAND)
             budget = Budget(deadline, precision if reads_values else None, self._cells_about, facts.min_bytes)

@@ -240,6 +240,7 @@ class Session:
             if findings != self.advisor.findings.open or isinstance(event, ClusterChanged):
                 self.publish()
         for finding in shown if may_warn else ():
+            sys.stderr.flush()  # so that it is a message of its own
             print(warning_text(finding), file=sys.stderr, flush=True)
 
     def _catch_up(self) -> None:

@@ -11,6 +11,7 @@ from jupyter_memwatch.report.tables import cell_label
 from jupyter_memwatch.text import format_change, format_size
 
 RED, _AMBER = "#d9534f", "#e0a030"
+WARNING_MARK = "memwatch: "
 _LARGE_SPIKE = 128 * 2**20
 
 
@@ -54,7 +55,7 @@ def findings_card(findings: Sequence[Finding]) -> Rendered:
 def warning_text(finding: Finding) -> str:
     """Word a warning in the middle of a cell."""
     remedy = finding.remedies[0]
-    return printable("\n".join(filter(None, [f"memwatch: {finding.message} {remedy.text}", remedy.code])))
+    return printable("\n".join(filter(None, [f"{WARNING_MARK}{finding.message} {remedy.text}", remedy.code])))
 
 
 def outcome_text(outcome: Outcome) -> str:

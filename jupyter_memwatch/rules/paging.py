@@ -17,7 +17,7 @@ from jupyter_memwatch.training.runs import Event, Tick
 
 _LEAST_TRAFFIC = 64 * 2**20
 _LEAST_SECONDS = 1.5
-_LEAST_WAITS = 2  # looks that found a thread waiting for the disk
+_LEAST_WAITS = 3  # by which the beats that found a thread waiting for the disk lead those that didn't
 _PAGES = 256  # sampled of each variable
 _LOOKS_TO_WAIT = 3  # for a variable to stand out, before the user is told without one
 _STOP = Remedy("If that is too slow, interrupt the cell: the variables survive.")
@@ -69,7 +69,7 @@ class Paging(Rule):
             return
         if self._whole:
             self._whole.look_again()
-        self._waits += is_waiting_for_disk()
+        self._waits = self._waits + 1 if is_waiting_for_disk() else max(0, self._waits - 1)
         if not self._is_slowed(traffic := read_traffic().since(self._start)):
             return
         self._look(facts)

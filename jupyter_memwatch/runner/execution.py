@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import zmq
 from jupyter_client.kernelspec import NoSuchKernel
@@ -26,6 +26,7 @@ from jupyter_memwatch.kernel.client import call
 from jupyter_memwatch.messages import Request, Update
 from jupyter_memwatch.recorder.journal import Journal, journals
 from jupyter_memwatch.recorder.reader import read_journal
+from jupyter_memwatch.report.cards import WARNING_MARK
 
 _BAR_WIDTH = 30
 _ANSWER_SECONDS = 120
@@ -59,6 +60,18 @@ class Execution:
     history: Update
     failure: str | None
     watched_throughout: bool
+
+
+class _Client(NotebookClient):
+    def output(
+        self, outs: list[NotebookNode], msg: dict[str, Any], display_id: str | None, cell_index: int
+    ) -> NotebookNode | None:
+        """Send our own warnings to the terminal, where they can be acted on. They are no result."""
+        content = msg["content"]
+        if content.get("name") != "stderr" or not content["text"].startswith(WARNING_MARK):
+            return super().output(outs, msg, display_id, cell_index)
+        print(content["text"], end="", file=sys.stderr, flush=True)
+        return None
 
 
 def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
@@ -99,7 +112,7 @@ def _start_kernel(
     notebook: NotebookNode, path: Path, launch: Launch, folder: Path, running: ExitStack, attempts: int = 3
 ) -> tuple[NotebookClient, str, str]:
     """Return the client, the kernel's id and its connection file."""
-    client = NotebookClient(notebook, store_widget_state=False, record_timing=False)
+    client = _Client(notebook, store_widget_state=False, record_timing=False)
     kernel_id = str(uuid.uuid4())
     manager = client.create_kernel_manager()
     manager.connection_file = connection_file = str(folder / f"kernel-{kernel_id}.json")

@@ -28,6 +28,7 @@ _ELEMENT_ID = re.compile(
     r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|(?<=T_)[0-9a-f]{5}|(?<=[\"#][pm])[0-9a-f]{10}"
 )
 _PLACEHOLDER = re.compile(r"(<[^\n]*>)?")
+_PROGRESS_BAR = re.compile(r"(Int|Float)Progress\(")  # DuckDB shows one only if a query is slow
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _OUR_CARD = '<div class="tex2jax_ignore mathjax_ignore">'
 
@@ -74,7 +75,8 @@ class Outputs:
 def _texts(data: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
     """Yield each form's text, and whether it only adds to a plain text that says something."""
     if any("widget" in kind for kind in data):
-        yield "A widget", False
+        if not _PROGRESS_BAR.match(data.get("text/plain", "")):
+            yield "A widget", False
         return
     has_plain_text = not _PLACEHOLDER.fullmatch(data.get("text/plain", ""))
     for kind in sorted(data.keys() - set(_PICTURES)):

@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 from tests.edits.outside import save
+from tests.overflow.test_kernel import READ_ONE_BACK, TWO_ARRAYS
 from tests.runner.commands import LIMIT, PROGRAM, compare, run
 from tests.support.kernel import MB
 
@@ -59,3 +60,14 @@ def test_compare_finishes_the_version_that_dies_and_so_sees_a_difference():
     assert done.returncode == 4, done.stderr
     assert "finished, with overflow" in done.stdout
     assert "50000000.0 → 5000000.0" in done.stdout
+
+
+def test_a_warning_of_ours_goes_to_the_terminal_and_is_no_output():
+    save(
+        "work.ipynb",
+        ["%memwatch overflow 200MB", TWO_ARRAYS, f"{READ_ONE_BACK}os.sys.stderr.write('mine\\n')"],
+    )
+    done = run([PROGRAM, "run", "work.ipynb", "--output", "done.ipynb"])
+    assert "memwatch: Overflow is slowing" in done.stderr
+    outputs = nbformat.read("done.ipynb", 4).cells[2].outputs
+    assert [one.text for one in outputs if one.output_type == "stream"] == ["mine\n"]

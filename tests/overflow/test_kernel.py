@@ -38,6 +38,21 @@ ROUTES = {  # each makes about 400 MB, with a library that is loaded only now
         1249999975000000,
     ),
 }
+TWO_ARRAYS = """
+import ctypes, os, time, numpy as np
+idle, busy = np.ones(30_000_000), np.ones(30_000_000)
+def page_out():
+    for name in os.listdir("/proc/self/fd"):
+        if os.path.exists(path := f"/proc/self/fd/{name}") and os.stat(path).st_size > 2**20:
+            os.fsync(int(name))
+    start = ctypes.c_size_t(busy.ctypes.data // 4096 * 4096)
+    ctypes.CDLL(None).madvise(start, ctypes.c_size_t(busy.nbytes), 21)  # MADV_PAGEOUT
+"""
+READ_ONE_BACK = """
+for _ in range(3):
+    page_out(); time.sleep(1.1)
+    idle[0] = busy[::512].sum(); time.sleep(1.1)
+"""
 
 
 def files_of(kernel):
@@ -151,21 +166,8 @@ def test_a_file_that_cant_grow_is_a_memory_error_and_the_kernel_goes_on(start_ke
 
 
 def test_a_cell_that_reads_from_disk_is_told_how_much_and_which_variable(overflowing):
-    overflowing.run("""
-        idle, busy = np.ones(30_000_000), np.ones(30_000_000)
-        def page_out():
-            for name in os.listdir("/proc/self/fd"):
-                if os.path.exists(path := f"/proc/self/fd/{name}") and os.stat(path).st_size > 2**20:
-                    os.fsync(int(name))
-            start = ctypes.c_size_t(busy.ctypes.data // 4096 * 4096)
-            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(busy.nbytes), 21)  # MADV_PAGEOUT
-        import ctypes
-    """)
-    result = overflowing.run("""
-        for _ in range(3):
-            page_out(); time.sleep(0.7)
-            idle[0] = busy[::512].sum(); time.sleep(0.7)
-    """)
+    overflowing.run(TWO_ARRAYS)
+    result = overflowing.run(READ_ONE_BACK)
     assert "Overflow is slowing this cell: it has read" in result.stderr
     [finding] = overflowing.findings("overflow")
     assert finding["names"] == ["busy"]

@@ -238,3 +238,11 @@ def test_files_that_are_named_by_the_time_are_still_compared(written):
     before, control = written("log-1.txt", b"5"), written("log-3.txt", b"5")
     assert compare(before, written("log-2.txt", b"5"), control, DEFAULT).same
     assert compare(before, written("log-2.txt", b"6"), control, DEFAULT).differences
+
+
+def test_a_progress_bar_that_only_a_slow_run_shows_is_no_output():
+    def shown(text):
+        data = {"application/vnd.jupyter.widget-view+json": {}, "text/plain": text}
+        return Outputs.of([[{"output_type": "display_data", "data": data}]], Clocks()).shown
+
+    assert (len(shown("FloatProgress(value=0.0)")), len(shown("FloatSlider(value=0.0)"))) == (0, 1)

@@ -18,15 +18,15 @@ bool may_tune_malloc; /* the user has not */
 
 static uintptr_t hand; /* where the last move ended, as on a clock */
 static struct {
-  int64_t wanted, moved, deadline;
+  int64_t wanted, least, moved, deadline;
   Range within;
   uintptr_t least_share; /* a piece is moved if one page in so many would leave RAM */
   int page_map;
-  bool has_failed, was_called_off;
+  bool has_failed, may_find_more;
 } job;
 
 static bool is_over(void) {
-  return job.moved >= job.wanted || job.has_failed || (job.moved && now() > job.deadline);
+  return job.moved >= job.wanted || job.has_failed || (job.moved >= job.least && now() > job.deadline);
 }
 
 static bool is_present(uint64_t entry) { return entry >> PRESENT_BIT & 1; }
@@ -108,22 +108,23 @@ static void move_some(void) {
     }
   }
   close_descriptor(job.page_map);
-  job.was_called_off = job.has_failed && was_disturbed();
+  job.may_find_more = job.has_failed ? was_disturbed() : is_over();
 }
 
-/* Take about `wanted` bytes out of RAM, or as many as one pause allows. Return how many it was,
- * or -1 if it has to be tried again. */
-int64_t move_to_disk(int64_t wanted) {
+/* Take `wanted` bytes out of RAM, or what one pause allows, but no fewer than `least`. Return whether
+ * another try could take more. */
+bool move_to_disk(int64_t wanted, int64_t least) {
   /* Then a thread's heap never shrinks, after which calloc would count on zeros that a file doesn't give. */
   mallopt(M_TRIM_THRESHOLD, (int)(2 * LARGE));
   if (family->is_disk_full) tidy_store();
   lock_exclusive();
-  job.wanted = wanted, job.moved = 0, job.has_failed = false, job.was_called_off = forks_under_way;
+  job.wanted = wanted, job.least = least, job.moved = 0, job.has_failed = false,
+  job.may_find_more = forks_under_way;
   end_lending();
-  if (!job.was_called_off) run_while_paused(move_some);
-  int64_t moved = job.was_called_off ? -1 : job.moved;
+  if (!job.may_find_more) run_while_paused(move_some);
+  bool may_find_more = job.may_find_more;
   unlock();
   /* In the heap, freed blocks are used again and mappings merge. If it can't be moved, only new ones can. */
   if (may_tune_malloc) mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
-  return moved;
+  return may_find_more;
 }

@@ -180,7 +180,7 @@ bool was_disturbed(void);
 
 extern atomic_bool has_pinned_pages;
 extern bool may_tune_malloc;
-int64_t move_to_disk(int64_t wanted);
+bool move_to_disk(int64_t wanted, int64_t least);
 
 /* watcher.c and chores.c */
 

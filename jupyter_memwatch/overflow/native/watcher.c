@@ -15,12 +15,12 @@ typedef struct {
 
 static int64_t unmovable, retry_at; /* what the last move had to leave in RAM */
 
-static void move(int64_t excess, int64_t budget) {
-  int64_t moved = move_to_disk(excess + MAX(STEP, budget / 16));
-  bool is_short = moved >= 0 && moved < STEP / 2;
+/* However slow the disk, a pause must take out more than was written since the last. */
+static void move(int64_t excess, int64_t budget, int64_t growth) {
+  bool is_short = !move_to_disk(excess + MAX(STEP, budget / 16), STEP + growth);
   family_ram();
   if (is_short) unmovable = self->ram, retry_at = now() + RETRY_INTERVAL;
-  family->is_stuck = is_short && (family->is_disk_full || has_pinned_pages);
+  family->is_stuck = is_short && family_ram() > budget && (family->is_disk_full || has_pinned_pages);
 }
 
 static void hold_to_budget(void) {
@@ -28,10 +28,10 @@ static void hold_to_budget(void) {
   int64_t budget = family->budget, total = family_ram(), own = self->ram;
   unmovable = family->is_stuck && now() > retry_at ? 0 : MIN(unmovable, own);
   int64_t room = budget < 0 ? INT64_MAX : MAX(budget - total, unmovable + STEP - own);
-  if (room < 0) move(total - budget, budget);
+  if (room < 0) move(total - budget, budget, before ? MAX(0, own - before) : 0);
   else if (total <= budget && family->is_stuck) family->is_stuck = false;
   int64_t shortest = own == before ? 3 * MILLISECOND : MILLISECOND;
-  before = own;
+  before = self->ram;
   nap(MAX(shortest, MIN(room / FASTEST_FILL, 50 * MILLISECOND)));
 }
 
