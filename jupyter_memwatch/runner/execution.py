@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sys
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -29,7 +30,7 @@ from jupyter_memwatch.recorder.reader import read_journal
 from jupyter_memwatch.report.cards import WARNING_MARK
 
 _BAR_WIDTH = 30
-_ANSWER_SECONDS = 120
+_ANSWER_SECONDS, _SAMPLER_SECONDS = 120, 15
 
 
 class NoOverflow(Refusal):
@@ -104,7 +105,7 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
             logging.getLogger("asyncio").disabled = True
             raise
         except (DeadKernelError, TimeoutError):
-            history, failure, watched = record.read(), "The kernel died.", True
+            history, failure, watched = record.read_after_death(), "The kernel died.", True
         return Execution(history, failure, watched)
 
 
@@ -156,6 +157,13 @@ class _Record:
 
     def read(self) -> Update:
         return read_journal(journal, None) if (journal := self._newest()) else Update("absent", reset=True)
+
+    def read_after_death(self) -> Update:
+        """Wait for the sampler, which outlives the kernel by a moment to note how it ended."""
+        deadline = time.monotonic() + _SAMPLER_SECONDS
+        while (history := self.read()).status == "watching" and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return history
 
     def watched_since(self) -> int | None:
         """Return when watching last began, or None if it is off."""

@@ -9,7 +9,9 @@
 #include <stdarg.h>
 
 #define CALLER __builtin_return_address(0)
-#define LEAST ((size_t)MIB) /* smaller requests are left to the mover */
+#define LEAST ((size_t)MIB / 8)    /* smaller requests are left to the mover */
+#define LEAST_PLACED ((size_t)MIB) /* a block in a file of its own takes two mappings */
+#define STRETCH (24 * MIB)
 
 enum { IS_MAPPED = 2, IS_IN_A_THREADS_HEAP = 4 }; /* bits of the size word, just before a block */
 
@@ -32,7 +34,7 @@ static uintptr_t word_before(const void *volatile block, int words) {
 static uintptr_t size_word(const void *block) { return word_before(block, 1); }
 
 static void observe_header(void) {
-  for (size_t size = 8 * LARGE; size >= LEAST / 4 && !header.is_known; size /= 2) { /* under an rlimit */
+  for (size_t size = 8 * LARGE; size >= 2 * LEAST && !header.is_known; size /= 2) { /* under an rlimit */
     void *block = malloc(size - page_size / 2);
     if ((header.is_known = block && size_word(block) & IS_MAPPED)) {
       header.offset = (uintptr_t)block % page_size;
@@ -83,6 +85,10 @@ static bool places_blocks(void) {
   return family->budget >= 0 && is_watched() && (!family->is_rescue || has_pinned_pages);
 }
 
+/* os.read asks for all that may come, and gives back what didn't, for each 64 KiB of a pipe. */
+static atomic_size_t last_given_back;
+static bool is_likely_idle(size_t size) { return last_given_back - size < (size_t)MIB; }
+
 static bool try_to_place(Range range, bool must_be_zero) {
   lock_exclusive();
   if (has_stored && size_of(range) >= LARGE) survey_store(); /* or the peak would count freed blocks */
@@ -120,15 +126,37 @@ static void *forge_block(Request request) {
   return block;
 }
 
+/* Put a file behind the heap's next stretch, which costs a third of moving it later. We own the stretch
+ * while that is done, so no thread needs to stop. */
+static void extend_heap_on_disk(const void *latest) {
+  Range stored;
+  lock_shared();
+  bool is_on_disk =
+      find_stored((Range){page_ceiling((uintptr_t)latest), page_ceiling((uintptr_t)latest) + 1}, &stored);
+  unlock();
+  if (is_on_disk || !is_past(family->budget, STRETCH)) return;
+  char *stretch = malloc(STRETCH);
+  if (stretch && !(size_word(stretch) & IS_MAPPED)) {
+    Range fresh = {page_ceiling((uintptr_t)stretch), page_floor((uintptr_t)stretch + STRETCH)};
+    lock_shared();
+    while (find_stored(fresh, &stored)) fresh.start = stored.end;
+    unlock();
+    if (size_of(fresh) >= MIB) try_to_place(fresh, false);
+  }
+  free(stretch);
+}
+
 /* Decide on a block that glibc has just granted, or failed to. */
 static void *admit(void *block, Request request) {
-  if (block && !(size_word(block) & IS_MAPPED)) return block;
   int saved = errno;
-  if (!block) {
+  if (block && !(size_word(block) & IS_MAPPED)) {
+    if (has_moved && places_blocks() && !has_pinned_pages) extend_heap_on_disk(block);
+  } else if (!block) {
     block = places_blocks() && !family->is_rescue ? forge_block(request) : NULL;
   } else if (guard_refuses(request, request.size)) {
     free(block), block = NULL;
-  } else if (places_blocks() && is_past(family->budget, request.size)) {
+  } else if (places_blocks() && request.size >= LEAST_PLACED && !is_likely_idle(request.size) &&
+             is_past(family->budget, request.size)) {
     Range pages = {page_ceiling((uintptr_t)block), page_ceiling((uintptr_t)block + request.size)};
     bool has_no_room = !place(pages, request.must_be_zero) && family->is_disk_full && !family->is_rescue;
     if (has_no_room && refuse(request)) free(block), block = NULL;
@@ -179,6 +207,7 @@ static void *hooked_realloc(void *block, size_t size) {
   if (!size || size > PTRDIFF_MAX / 2 || (size < LARGE && !(size_word(block) & IS_MAPPED)))
     return realloc(block, size);
   size_t had = malloc_usable_size(block), more = size > had ? size - had : 0;
+  if (size < had / 16) last_given_back = had;
   if (guard_refuses(request, more)) return errno = ENOMEM, NULL;
   Range stored;
   void *resized = NULL;
@@ -189,7 +218,9 @@ static void *hooked_realloc(void *block, size_t size) {
   unlock();
   if (resized || !(is_stored || places_blocks())) return resized;
   if (!more && size > had / 2) return block;
-  request.size += more && more < had / 4 ? had / 4 : 0; /* so that growing by little steps seldom copies */
+  request.size += more && more < had / 2 && size >= LEAST
+                      ? had / 2 - more
+                      : 0; /* so that growing by little steps seldom copies */
   if (!(resized = size < LEAST ? malloc(size) : admit(malloc(request.size), request)))
     return more ? NULL : block;
   memcpy(resized, block, MIN(size, had));
@@ -205,10 +236,10 @@ static void *hooked_mmap(void *address, size_t size, int protection, int flags, 
   if ((flags & (MAP_TYPE | MAP_ANONYMOUS)) != ANONYMOUS) {
     /* These addresses may have been ours, and purging them now would lose the caller's file. */
     if (has_stored && start != MAP_FAILED) lock_exclusive(), forget_stored(range), unlock();
-  } else if (size >= LEAST && protection == READ_WRITE && (flags & ~MAP_NORESERVE) == ANONYMOUS &&
+  } else if (size >= LEAST_PLACED && protection == READ_WRITE && (flags & ~MAP_NORESERVE) == ANONYMOUS &&
              places_blocks()) {
-    /* Allocators reserve far more than they use, so the mover is left to see what is written. */
-    bool is_meant = has_pinned_pages || (size >= LARGE && !(flags & MAP_NORESERVE));
+    /* An allocator may reserve far more than is in use. Then the mover is left to see what is written. */
+    bool is_meant = has_pinned_pages || !(flags & MAP_NORESERVE) || (int64_t)size < self->overflow / 2;
     if (start == MAP_FAILED) {
       start = saved == ENOMEM ? map_on_disk(page_ceiling(size), 0, true) : NULL;
       start = start ? start : MAP_FAILED;
@@ -262,7 +293,7 @@ static void *hooked_mremap(void *address, size_t had, size_t size, int flags, ..
 static bool purge(Range range) {
   void *start = (void *)range.start;
   size_t size = range.end - range.start;
-  if (size < LEAST / 4 && write_zeros(range)) return true;
+  if (size < 2 * LEAST && write_zeros(range)) return true;
   if (mmap(start, size, READ_WRITE, ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) != start)
     return write_zeros(range);
   forget_stored(range);

@@ -14,6 +14,7 @@ extern const char __ehdr_start[] __attribute__((visibility("hidden"))),
 
 /* A device reads and writes such pages directly, and would go on with the old ones. */
 atomic_bool has_pinned_pages;
+atomic_bool has_moved;
 bool may_tune_malloc; /* the user has not */
 
 static uintptr_t hand; /* where the last move ended, as on a clock */
@@ -126,5 +127,6 @@ bool move_to_disk(int64_t wanted, int64_t least) {
   unlock();
   /* In the heap, freed blocks are used again and mappings merge. If it can't be moved, only new ones can. */
   if (may_tune_malloc) mallopt(M_MMAP_THRESHOLD, (int)(has_pinned_pages ? MIB : LARGE));
+  has_moved = true;
   return may_find_more;
 }

@@ -178,7 +178,7 @@ bool was_disturbed(void);
 
 /* mover.c */
 
-extern atomic_bool has_pinned_pages;
+extern atomic_bool has_pinned_pages, has_moved;
 extern bool may_tune_malloc;
 bool move_to_disk(int64_t wanted, int64_t least);
 
