@@ -1,6 +1,8 @@
 /* Overflow changes what stands behind a process's pages, and never their addresses or contents.
  *
- *   hooks.c    puts a large new block in a file, or refuses it for the guard
+ *   hooks.c    what libraries call in place of malloc, mmap, mremap and madvise
+ *   admit.c    puts a large new block in a file, or refuses it for the guard
+ *   blocks.c   glibc's layout of such a block
  *   mover.c    moves written pages to files, whichever allocator has them
  *   watcher.c  the thread that calls the mover when RAM passes the budget
  *   chores.c   what can wait a moment
@@ -189,6 +191,36 @@ bool is_watched(void);
 void watch_after_fork(void);
 void do_chores(void);
 
+/* admit.c and blocks.c */
+
+#define LEAST ((size_t)MIB / 8)    /* smaller requests are left to the mover */
+#define LEAST_PLACED ((size_t)MIB) /* a block in a file of its own takes two mappings */
+
+enum { IS_MAPPED = 2, IS_IN_A_THREADS_HEAP = 4 }; /* bits of the size word, just before a block */
+
+typedef struct {
+  size_t size, alignment;
+  bool must_be_zero;
+  const void *caller;
+} Request;
+
+/* The volatile hides from the compiler that this reads outside the block. */
+static inline uintptr_t word_before(const void *volatile block, int words) {
+  return ((const uintptr_t *)block)[-words];
+}
+static inline uintptr_t size_word(const void *block) { return word_before(block, 1); }
+
+void *admit(void *block, Request request);
+bool is_past(int64_t limit, size_t more);
+bool guard_refuses(Request request, size_t more);
+bool places_blocks(void);
+bool place(Range range, bool must_be_zero);
+char *map_on_disk(size_t size, size_t in_ram, bool must_be_zero);
+void note_given_back(size_t size);
+void observe_header(void);
+bool is_block_header(const uintptr_t *page);
+void *forge_block(Request request);
+
 /* hooks.c and patch.c */
 
 typedef struct {
@@ -197,5 +229,4 @@ typedef struct {
 } Hook;
 
 const char *install_hooks(void);
-bool is_block_header(const uintptr_t *page);
 const char *patch_libraries(const Hook *hooks, size_t count);
