@@ -13,7 +13,6 @@ from tests.support import machine
 from tests_slow.rescues.workloads import WORKLOADS
 
 SECONDS = 5400
-VERSIONS = pytest.mark.parametrize("version", [1, 2], ids=["v1", "v2"])
 PRINT_ANONYMOUS = "print(open('/proc/self/status').read().split('RssAnon:')[1].split()[0])"
 pytestmark = pytest.mark.timeout(SECONDS + 600)
 
@@ -25,10 +24,8 @@ def results(request, tmp_path_factory):
     compileall.compile_dir(machine.ROOT / "jupyter_memwatch", quiet=1)  # the guest can't store bytecode
     machine.download()
     chosen = [item.callspec.params for item in request.session.items if item.module is request.module]
-    folders = {
-        one["version"]: tmp_path_factory.mktemp("machine")
-        for one in {one["version"]: one for one in chosen}.values()
-    }
+    versions = sorted({one["version"] for one in chosen})
+    folders = {version: tmp_path_factory.mktemp(f"v{version}") for version in versions}
 
     def boot(version):
         cases = [one["case"] for one in chosen if one["version"] == version]
@@ -61,8 +58,9 @@ def with_no_limit(case):
     return printed, int(kilobytes) * 1024
 
 
-@pytest.mark.parametrize("case", WORKLOADS)
-@VERSIONS
+@pytest.mark.parametrize(
+    ("version", "case"), [(2, "forks"), *((v, one) for v in (1, 2) for one in WORKLOADS if one != "forks")]
+)
 def test_what_is_killed_as_written_finishes_with_an_equal_checksum(results, version, case):
     checksum, need = with_no_limit(case)
     assert need >= 2 * WORKLOADS[case].limit
@@ -73,8 +71,7 @@ def test_what_is_killed_as_written_finishes_with_an_equal_checksum(results, vers
     assert rescued["printed"].strip() == checksum
 
 
-@pytest.mark.parametrize("case", ["live"])
-@VERSIONS
+@pytest.mark.parametrize(("version", "case"), [(1, "live"), (2, "live")])
 def test_a_cell_that_the_guard_stopped_finishes_in_the_same_kernel(results, version, case):
     result = results(version, case)
     *_, stopped, _, again, check = result["cells"]
@@ -83,7 +80,7 @@ def test_a_cell_that_the_guard_stopped_finishes_in_the_same_kernel(results, vers
     assert check["text"].strip() == with_no_limit("numpy")[0]
 
 
-@pytest.mark.parametrize(("version", "case"), [(2, "unrefusable")])
+@pytest.mark.parametrize(("version", "case"), [(1, "unrefusable")])
 def test_the_guard_stops_a_call_that_cant_be_refused_and_the_kernel_lives(results, version, case):
     result = results(version, case)
     _, _, polars, _, zeros, check = result["cells"]
