@@ -177,9 +177,10 @@ class NearLimitControl:
 
 
 def _further_growth() -> str:
-    before = own_memory().firm
+    before = own_memory()
     clock.sleep(_LOOK_SECONDS)
-    grown = own_memory().firm - before
+    after = own_memory()
+    grown = after.firm + after.overflow - before.firm - before.overflow
     if grown < _NOISE:
         return ""
     return (

@@ -68,7 +68,7 @@ def test_the_json_report_has_the_documented_keys(shared):
     [cell] = [cell for cell in report["cells"] if cell["cell_id"] == "scale"]
     [finding] = [finding for finding in report["findings"] if finding["kind"] == "float64"]
     assert keys(report) == "format taken_at ram gpus cells variables findings"
-    assert keys(report["ram"]) == "rss children limit limit_source available account"
+    assert keys(report["ram"]) == "rss children limit limit_source available account overflow"
     assert keys(cell) == (
         "execution_count cell_id started_at seconds status ram peak_sampled peak_line vram run_count runs "
         "peak_at total clusters"

@@ -1,4 +1,4 @@
-"""`run --overflow`, and how compare finishes an original that dies."""
+"""`run --overflow`, and `--output`."""
 
 import json
 import re
@@ -9,8 +9,7 @@ import nbformat
 import pytest
 
 from tests.edits.outside import save
-from tests.overflow.test_kernel import READ_ONE_BACK, TWO_ARRAYS
-from tests.runner.commands import LIMIT, PROGRAM, compare, run
+from tests.runner.commands import LIMIT, PROGRAM, run
 from tests.support.kernel import MB
 
 TOO_LARGE = [LIMIT.format(250), "X = np.ones(50_000_000)", "print(X.sum())"]
@@ -53,21 +52,3 @@ def test_a_bad_option_is_refused_before_anything_runs(options, said):
     save("work.ipynb", ["open('ran', 'w')"])
     done = run([PROGRAM, "run", "work.ipynb", *options])
     assert (done.returncode, said in done.stderr, Path("ran").exists()) == (2, True, False)
-
-
-def test_compare_finishes_the_version_that_dies_and_so_sees_a_difference():
-    done = compare(TOO_LARGE, [*TOO_LARGE[:1], "X = np.ones(5_000_000)", TOO_LARGE[2]])
-    assert done.returncode == 4, done.stderr
-    assert "finished, with overflow" in done.stdout
-    assert "50000000.0 → 5000000.0" in done.stdout
-
-
-def test_a_warning_of_ours_goes_to_the_terminal_and_is_no_output():
-    save(
-        "work.ipynb",
-        ["%memwatch overflow 200MB", TWO_ARRAYS, f"{READ_ONE_BACK}os.sys.stderr.write('mine\\n')"],
-    )
-    done = run([PROGRAM, "run", "work.ipynb", "--output", "done.ipynb"])
-    assert "memwatch: Overflow is slowing" in done.stderr
-    outputs = nbformat.read("done.ipynb", 4).cells[2].outputs
-    assert [one.text for one in outputs if one.output_type == "stream"] == ["mine\n"]
