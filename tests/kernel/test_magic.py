@@ -71,7 +71,7 @@ def test_the_json_report_has_the_documented_keys(shared):
     assert keys(report["ram"]) == "rss children limit limit_source available account overflow"
     assert keys(cell) == (
         "execution_count cell_id started_at seconds status ram peak_sampled peak_line vram run_count runs "
-        "peak_at total clusters"
+        "peak_at total clusters overflow"
     )
     assert keys(report["variables"][0]) == "name type estimated bytes reclaimable cluster_bytes"
     assert (keys(finding), keys(finding["fixes"][0])) == (
