@@ -86,12 +86,12 @@ def _overflow(folder: str | None, budget: int | None) -> Overflow:
     """A budget counts libraries too, so it takes the place of the limit."""
     try:
         library.check_system()
-        is_tighter = budget is not None and budget < (read_ram().limit or 0)
-        return Overflow(
-            choose_folder(folder), max(budget // 2, _LEAST_BUDGET) if budget and is_tighter else None
-        )
+        folder = choose_folder(folder)
     except library.Unavailable as error:
         raise no_overflow(error) from None
+    if budget is None or budget >= (read_ram().limit or 0):
+        return Overflow(folder)
+    return Overflow(folder, max(budget // 2, _LEAST_BUDGET))
 
 
 def offer_overflow(path: Path, purpose: str, *options: str, is_on: bool = False) -> None:

@@ -77,7 +77,7 @@ class Advisor:
         self._namespace = ShellNamespace(shell)
         self._source: Source | None = None
         self._verdicts: dict[int, Verdict] = {}
-        self._scanned_at: int | None = None  # the resident size then
+        self._scanned_at: int | None = None  # RAM and overflow then
         self._inputs_seen = 1  # the input history starts with a blank
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
@@ -203,15 +203,11 @@ class Advisor:
 
     def _has_changed(self, cell: Cell, min_bytes: int) -> bool:
         """Tell whether memory has moved since the last scan, or the cell touched a large variable."""
-        touched = self.lineage.touched
+        touched, held = self.lineage.touched, cell.ram.end + (cell.overflow.end if cell.overflow else 0)
         if (
             self._scanned_at is None
             or self.accountant.moves.largest_in_cell >= min_bytes
-            or max(
-                abs(cell.ram.end + (cell.overflow.end if cell.overflow else 0) - self._scanned_at),
-                cell.change,
-            )
-            >= min_bytes / 2
+            or max(abs(held - self._scanned_at), cell.change) >= min_bytes / 2
         ):
             return True
         # A new array that reuses freed memory doesn't move the resident size.

@@ -34,17 +34,7 @@ class Stopped(Rule):
             return
         protection = facts.readings.protection
         if protection.message and protection.mode == "stop":
-            origin = Origin(
-                cell.execution_count, cell.cell_id, cell.peak_line or 1, cell.peak_source or cell.title
-            )
-            message = f"The guard stopped {cell_name(cell.execution_count)}, near the limit."
-            stop = card(
-                f"guard:{cell.serial}", message, *overflow_remedies(facts), origin=origin, urgent=True
-            )
-            self._latest = stop.id
-            yield Claim(
-                replace(stop, failed_in=cell.cell_id), for_a_while(cell, lambda _: self._latest == stop.id)
-            )
+            yield self._stop(facts, cell)
         if not facts.variables.listed:
             return
         before = {one.name: one.bytes for one in facts.variables_before.listed}
@@ -60,6 +50,15 @@ class Stopped(Rule):
         half = variable.bytes / 2
         holds = until_rerun(cell, lambda now: name in now.namespace and now.variables.size(name) > half)
         yield Claim(finding, holds, covers=rise_in(cell), quotes=True, show_at_once=True, is_unfinished=True)
+
+    def _stop(self, facts: Facts, cell: Cell) -> Claim:
+        key = self._latest = f"guard:{cell.serial}"
+        line, source = cell.peak_line or 1, cell.peak_source or cell.title
+        message = f"The guard stopped {cell_name(cell.execution_count)}, near the limit."
+        finding = card(key, message, *overflow_remedies(facts), urgent=True)
+        origin = Origin(cell.execution_count, cell.cell_id, line, source)
+        finding = replace(finding, origin=origin, failed_in=cell.cell_id)
+        return Claim(finding, for_a_while(cell, lambda _: self._latest == key))
 
 
 def _was_stopped(facts: Facts) -> bool:

@@ -84,9 +84,8 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
             started = call(connection_file, Request("start"), timeout=_ANSWER_SECONDS)
             if started.ok and (overflow := launch.overflow):
                 target = f"{overflow.budget or ''}\n{overflow.folder}"
-                if not (
-                    outcome := call(connection_file, Request("overflow", target), timeout=_ANSWER_SECONDS)
-                ).ok:
+                outcome = call(connection_file, Request("overflow", target), timeout=_ANSWER_SECONDS)
+                if not outcome.ok:
                     raise NoOverflow(outcome.message)
         except (RuntimeError, OSError) as error:
             raise Refusal(f"The kernel didn't start: {error}. Check its kernelspec.") from None

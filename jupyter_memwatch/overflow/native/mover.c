@@ -38,6 +38,7 @@ static bool would_leave_ram(uint64_t entry) {
 
 static void move_piece(Range piece, const uint64_t *entries) {
   hand = piece.end;
+  self->seen_at = now(); /* or on a slow disk the family would take us for gone */
   /* Blank ends, as of a thread's stack, would only fill the disk with zeros. */
   while (piece.start < piece.end && !is_present(*entries)) piece.start += page_size, entries++;
   while (piece.start < piece.end && !is_present(entries[(piece.end - piece.start) / page_size - 1]))
