@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from benchmarks import (
+    armed,
     cell_cost,
     clusters,
     endurance,
@@ -35,6 +36,7 @@ PARTS = {
         footprint,
         guard,
         overflow,
+        armed,
         clusters,
         endurance,
         peaks,

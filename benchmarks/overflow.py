@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from benchmarks.armed import TARGET as ARMED_TARGET
 from benchmarks.harness import Table
 from benchmarks.slim import NOTEBOOKS, OTHERS, WITHIN_REACH, folder_with_data
 from tests.edits import outside
@@ -28,7 +29,7 @@ FORCED = "%memwatch overflow 1MB"
 _SETUPS = ("%memwatch on", "%memwatch overflow 90%", FORCED)
 _REPEATS = 2
 _NEAR_IMPORTS, _LEAST_SHARE = 150 * MB, 0.8
-_MOST_ARMED, _MOST_ON = 1.02, 1.3
+_MOST_ON = 1.3
 
 
 class Run(NamedTuple):
@@ -68,7 +69,7 @@ def measure(cases: tuple[str, ...] = CASES) -> Table:
     table.missed |= is_missed
     costs = (
         table.judge(one / totals[0], most, "{:.3f}×")
-        for one, most in zip(totals[1:], (_MOST_ARMED, _MOST_ON), strict=True)
+        for one, most in zip(totals[1:], (ARMED_TARGET, _MOST_ON), strict=True)
     )
     table.add(
         "All",

@@ -86,7 +86,7 @@ def start_kernel(name, limit):
 def run_cells(name, limit, *cells):
     with closing(start_kernel(name, limit)) as kernel:
         results = [kernel.wait(kernel.send(cell), timeout=PATIENCE) for cell in cells]
-        return {"cells": [{"error": one.error, "text": one.text} for one in results]}
+        return {"cells": [{"error": one.error, "text": one.text, "printed": one.stdout} for one in results]}
 
 
 def rescue_live(name):
@@ -142,7 +142,7 @@ def fill_the_disk(name):
         wait_until(lambda: free_share() > before - 0.005, PATIENCE)
     Path("/disk/filler").unlink()
     return {
-        "cells": [{"error": one.error, "text": one.text} for one in results],
+        "cells": [{"error": one.error, "text": one.text, "printed": one.stdout} for one in results],
         "free": shares,
         "names": names,
     }

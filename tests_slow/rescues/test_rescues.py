@@ -77,7 +77,7 @@ def test_a_cell_that_the_guard_stopped_finishes_in_the_same_kernel(results, vers
     *_, stopped, _, again, check = result["cells"]
     assert (stopped["error"], again["error"], result["kills"]) == ("MemoryError", None, 0)
     assert "%memwatch overflow" in stopped["text"]
-    assert check["text"].strip() == with_no_limit("numpy")[0]
+    assert check["printed"].strip() == with_no_limit("numpy")[0]
 
 
 @pytest.mark.parametrize(("version", "case"), [(1, "unrefusable")])
@@ -85,7 +85,7 @@ def test_the_guard_stops_a_call_that_cant_be_refused_and_the_kernel_lives(result
     result = results(version, case)
     _, _, polars, _, zeros, check = result["cells"]
     assert (polars["error"], zeros["error"], result["kills"]) == ("KeyboardInterrupt", "KeyboardInterrupt", 0)
-    assert check["text"].strip() == "42"
+    assert check["printed"].strip() == "42"
 
 
 @pytest.mark.parametrize(("version", "case"), [(1, "full")])
@@ -99,5 +99,5 @@ def test_a_full_disk_fails_the_cell_cleanly_and_a_kill_leaves_nothing(results, v
         "KeyboardInterrupt",
     )
     assert all("no more room on its disk" in cell["text"] for cell in (too_much, small_objects))
-    assert (check["text"].strip(), result["kills"], result["names"]) == ("25000000", 0, [])
+    assert (check["printed"].strip(), result["kills"], result["names"]) == ("25000000", 0, [])
     assert 0.149 < min(result["free"]) < 0.16
