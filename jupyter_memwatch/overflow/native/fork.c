@@ -96,7 +96,7 @@ static void in_child(void) {
   if (!is_safe) syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1), _exit(127);
   int saved = errno;
   forks_under_way = 0;
-  forget_parents_descriptors();
+  close_statm();
   join_as_fork();
   EACH_FILE (file) {
     if (is_open(file)) close_descriptor(file->descriptor);

@@ -116,7 +116,7 @@ bool read_start(int descriptor, char *text, size_t size);
 int64_t read_number(const char *text, const char *label);
 int64_t read_kilobytes(const char *text, const char *label);
 Resident read_resident(void);
-void forget_parents_descriptors(void);
+void close_statm(void);
 bool each_mapping(void (*visit)(const Mapping *, void *), void *context);
 bool is_anonymous(const Mapping *mapping);
 size_t read_page_map(int page_map, Range range, uint64_t *entries);

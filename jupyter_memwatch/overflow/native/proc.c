@@ -83,7 +83,7 @@ Resident read_resident(void) {
   return (Resident){(int64_t)((all - files) * page_size), (int64_t)(files * page_size)};
 }
 
-void forget_parents_descriptors(void) {
+void close_statm(void) {
   if (is_statm_open()) close_descriptor(statm);
   statm_inode = 0;
 }

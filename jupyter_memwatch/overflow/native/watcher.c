@@ -47,6 +47,7 @@ static void *run(void *argument) {
   nap(5 * MILLISECOND); /* a new fork may be arranging its descriptors, and expects no other thread */
   do {
     while (has_work()) thread->turn();
+    if (thread == threads) close_statm();
     thread->is_running = false;
   } while (has_work() && !atomic_exchange(&thread->is_running, true));
   return NULL;
