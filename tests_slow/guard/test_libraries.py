@@ -25,8 +25,8 @@ FATAL_CALLS = {
 }
 
 
-# Their own allocators reserve, and so can't be refused. What passes the guard by a tenth goes to disk.
-WRITTEN_FIRST = ("pyarrow", "polars")
+# These reserve, or ask for zeros, and so are not refused. What passes the guard by a tenth goes to disk.
+WRITTEN_FIRST = ("pyarrow", "polars", "scipy")
 
 
 @pytest.fixture(scope="module")
