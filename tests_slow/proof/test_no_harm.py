@@ -140,6 +140,14 @@ def test_a_notebook_that_runs_out_is_made_to_finish():
     cells = [LIMIT.format(290), WASTEFUL[1].replace("12_000", "20_000"), *WASTEFUL[2:]]
     done = slim(cells, "--budget", "1GB")
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "The original ran out of memory" in done.stdout
+    assert "X -= " in code_of("out.ipynb")[2]
+
+
+def test_with_too_few_runs_for_overflow_only_sure_edits_make_it_finish():
+    cells = [LIMIT.format(290), WASTEFUL[1].replace("12_000", "20_000"), *WASTEFUL[2:]]
+    done = slim(cells, "--runs", "3")
+    assert done.returncode == 0, done.stdout + done.stderr
     assert "ran out of memory in cell 3" in done.stdout
     assert "X -= " in code_of("out.ipynb")[2]
 
