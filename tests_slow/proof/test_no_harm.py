@@ -132,7 +132,7 @@ def test_slim_harms_nothing(name):
 def test_a_file_that_is_too_large_to_read_gets_no_guessed_types():
     Path("wide.csv").write_text("key,a,b,c,d,e,f,g\n" + ",1.5,2.5,3.5,4.5,5.5,6.5,7.5\n" * 2_000_000)
     cells = [LIMIT.format(150), "df = pd.read_csv('wide.csv')"]
-    done = slim(cells)
+    done = slim(cells, "--runs", "3")  # too few to finish it with overflow, and so to see the whole file
     assert (done.returncode, code_of("out.ipynb")) == (1, cells)
 
 
