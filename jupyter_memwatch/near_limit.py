@@ -108,8 +108,8 @@ class NearLimitControl:
                 f"{_INTACT} Make room there, or name another disk with `%memwatch overflow --dir DIR`."
             )
         return (
-            f"{protection.message} While a GPU is in use, overflow takes only new blocks of "
-            f"1 MiB or more, and this memory is in others. {_INTACT}"
+            f"{protection.message} Overflow could move no more: with a GPU or a like device open, it takes "
+            f"only new blocks of 1 MiB or more. {_INTACT}"
         )
 
     def _apply(self, mode: NearLimit) -> Outcome:

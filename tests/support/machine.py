@@ -5,11 +5,14 @@ It has an empty disk at /disk.
 It needs Debian on x86-64, where `apt-get download` fetches its kernel, and the programs below.
 """
 
+import json
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -113,3 +116,18 @@ def download():
 
 def _shell(script, folder):
     subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=folder, check=True)
+
+
+def system_kills():
+    return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))["oom_kill"])
+
+
+def report(name, case, *arguments):
+    """In the guest: run a case, and print its result as a line of JSON for the host."""
+    before, began = system_kills(), time.monotonic()
+    try:
+        result = case(name, *arguments)
+    except Exception:  # noqa: BLE001  (the host fails this case, and the others still run)
+        result = {"failure": traceback.format_exc()}
+    facts = {"name": name, "kills": system_kills() - before, "seconds": round(time.monotonic() - began)}
+    print(json.dumps(facts | result))

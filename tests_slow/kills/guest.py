@@ -1,10 +1,7 @@
 """Runs inside the emulated machine. Prints a line of JSON for each kernel, for test_kills.py to judge."""
 
-import json
 import os
 import sys
-import time
-import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +9,7 @@ from jupyter_memwatch import codec
 from jupyter_memwatch.recorder.crash import last_crash
 from jupyter_memwatch.report.crash import crash_card
 from tests.support.kernel import MB, Kernel, wait_until
+from tests.support.machine import report
 
 SCOPES = ("cgroup", "group", "machine")  # a limit; one that kills the sampler too; no limit
 GROUP_LIMIT = 500 * MB
@@ -71,20 +69,6 @@ def guarded(name, scope):
                 "sum": kernel.eval("int(earlier.sum())"),
             }
     return results
-
-
-def system_kills():
-    return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))["oom_kill"])
-
-
-def report(name, case, *arguments):
-    before, began = system_kills(), time.monotonic()
-    try:
-        result = case(name, *arguments)
-    except Exception:  # noqa: BLE001  (the host fails this case, and the others still run)
-        result = {"failure": traceback.format_exc()}
-    facts = {"name": name, "kills": system_kills() - before, "seconds": round(time.monotonic() - began)}
-    print(json.dumps(facts | result))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,15 @@
 """Runs inside the emulated machine. Prints a line of JSON for each case, for test_rescues.py to judge."""
 
-import json
 import os
 import subprocess
 import sys
-import time
-import traceback
 from contextlib import closing
 from pathlib import Path
 
 import nbformat
 
 from tests.support.kernel import MB, Kernel, wait_until
+from tests.support.machine import report
 from tests_slow.rescues.workloads import WORKLOADS
 
 USER = 1000
@@ -146,20 +144,6 @@ def fill_the_disk(name):
         "free": shares,
         "names": names,
     }
-
-
-def system_kills():
-    return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))["oom_kill"])
-
-
-def report(name, case, *arguments):
-    before, began = system_kills(), time.monotonic()
-    try:
-        result = case(name, *arguments)
-    except Exception:  # noqa: BLE001  (the host fails this case, and the others still run)
-        result = {"failure": traceback.format_exc()}
-    facts = {"name": name, "kills": system_kills() - before, "seconds": round(time.monotonic() - began)}
-    print(json.dumps(facts | result))
 
 
 IN_A_LIVE_KERNEL = {"live": rescue_live, "unrefusable": guard_what_cant_be_refused, "full": fill_the_disk}
