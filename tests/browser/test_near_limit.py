@@ -66,3 +66,12 @@ def test_from_the_crash_card_to_the_finished_notebook(small):
     small.sidebar.crash.get_by_role("button", name="Run all cells with overflow").click()
     wait_until(lambda: small.output(3) == "end\n")
     expect(small.sidebar.crash).to_have_count(0)
+
+
+def test_the_widget_and_the_panel_both_show_the_choice(lab):
+    watch(lab, "%memwatch")
+    lab.run(0)
+    for name in ("Stop the cell", "Off"):
+        lab.widget.root.get_by_role("radio", name=name).click()
+        expect(choice(lab, name)).to_be_checked()
+        expect(lab.widget.root.get_by_role("radio", name=name)).to_be_checked()

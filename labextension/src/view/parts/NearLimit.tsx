@@ -1,4 +1,4 @@
-import { useEffect, useId, useRef } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 
 import { size } from "../format";
 import type { Finding } from "../records";
@@ -13,7 +13,6 @@ const CHOICES: readonly { mode: NearLimit; label: string; title: string }[] = [
 
 /** The one control for the guard and overflow. */
 export function NearLimitControl({ store }: { store: Store }) {
-  const group = useId();
   const queued = CHOICES.findLast(({ mode }) => store.awaits("near_limit", mode))?.mode;
   const { guard = null, overflow_from = null } = store.history.state?._view ?? {};
   const where =
@@ -21,20 +20,20 @@ export function NearLimitControl({ store }: { store: Store }) {
   return (
     <div class="mw-near-limit" role="radiogroup" aria-label="Near the limit" aria-busy={Boolean(queued)}>
       <span class="mw-muted">Near the limit{queued ? " (queued)" : where && `, ${where}`}</span>
-      {/* JupyterLab would take the arrow keys to fold headings. */}
-      <div class="mw-choices" data-lm-suppress-shortcuts>
+      {/* A form keeps these radios apart from another view's. JupyterLab would take the arrow keys. */}
+      <form onSubmit={(event) => event.preventDefault()} class="mw-choices" data-lm-suppress-shortcuts>
         {CHOICES.map(({ mode, label, title }) => (
           <label key={mode} title={title}>
             <input
               type="radio"
-              name={group}
+              name="near-limit"
               checked={mode === (queued ?? store.nearLimit)}
               onChange={() => void store.chooseNearLimit(mode)}
             />
             {label}
           </label>
         ))}
-      </div>
+      </form>
     </div>
   );
 }
