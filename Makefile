@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
+PLAIN_PATH := $(PATH)
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(BIN):$(PATH)
 # The tests start hundreds of kernels, and each would compile the package again.
@@ -19,7 +20,7 @@ NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 # The folders in tests_slow that need no more libraries than `make test` does.
 PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-long_use test-pythons test-rescues test-tutorials
 
-.PHONY: demo test $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
+.PHONY: demo test test-gpu test-cuda-double $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%
 
 demo: .venv/.installed .venv/.group-demo
@@ -35,6 +36,22 @@ test-%: .venv/.library .venv/.group-slow
 
 $(PLAIN_SUITES): test-%: .venv/.library .venv/.group-test
 	MEMWATCH_REQUIRE_BROWSER=1 MEMWATCH_REQUIRE_COMPILER=1 $(BIN)/pytest tests_slow/$* $(ARGS)
+
+# On a machine with a card. It installs nothing, so PYTHON needs torch, pytest, ipykernel and our dependencies.
+GPU_SUITE := -m pytest --confcutdir tests_slow/gpu tests_slow/gpu
+
+test-gpu:
+	PATH="$(PLAIN_PATH)" $(PYTHON) $(GPU_SUITE) $(ARGS)
+
+# The same suite with no card, on the CUDA build of torch over a stand-in for the runtime. It takes 6 GB of disk.
+test-cuda-double: .venv-cuda/.installed
+	MEMWATCH_CUDA_DOUBLE=1 .venv-cuda/bin/python $(GPU_SUITE) $(ARGS)
+
+.venv-cuda/.installed: pyproject.toml | $(BIN)/uv
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/pip install --quiet torch==2.14.1
+	$(BIN)/uv pip install --quiet --python .venv-cuda -r pyproject.toml --group cuda
+	touch $@
 
 test-pythons: other-pythons
 

@@ -137,6 +137,7 @@ class Forecast:
 
     edits: tuple[int, ...]  # their indexes, in order
     cell_peaks: tuple[int, ...]  # for each of the plan's cells
+    vram: int | None = None  # the notebook's peak on its fullest GPU
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ class Plan:
 
     recorded_peak: int
     expected_peak: int
+    recorded_vram: int | None = None  # on the fullest GPU; None if none was used
+    expected_vram: int | None = None
     may_stay: int = 0  # freed memory that the allocator may keep, and so add to any expected peak
     edits: tuple[PlannedEdit, ...] = ()
     forecasts: tuple[Forecast, ...] = ()  # in a long plan, only for the likely subsets

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 FORMAT = 1
+RAM = "ram"  # as the name of a memory; a GPU goes by its UUID
 NO_VRAM = "No VRAM figures"  # starts the problem which says that there may be a GPU, and we can't read it
 FLOAT64, INT64, TEXT, GRAPH = "float64", "int64", "text", "graph"  # the parts of memory that can shrink
 NEAR_LIMIT = 2  # a chart draws a limit up to this many times its top; a further one would flatten the curve
@@ -19,6 +20,7 @@ NEAR_LIMIT = 2  # a chart draws a limit up to this many times its top; a further
 Figure = TypeVar("Figure")
 CellStatus = Literal["ok", "error", "interrupted", "running", "killed"]
 RunKind = Literal["fit", "evaluate", "predict"]
+Phase = Literal["forward", "backward", "optimizer"]
 NearLimit = Literal["off", "stop", "disk"]  # nothing, the guard, or overflow
 
 
@@ -47,6 +49,7 @@ class Vram:
     device: Span | None = None  # everything on the card
     process: Span | None = None  # the kernel and its children
     live: Span | None = None  # tensors that the frameworks have in use
+    sampled: bool = private(True)  # the peak of `own` is a lower bound
 
     @property
     def own(self) -> Span | None:
@@ -85,16 +88,28 @@ class GpuReading:
     live: int | None = None
     free: int | None = None
     reserved: int | None = None  # the frameworks' pools, `live` included; TensorFlow doesn't report its own
+    fragments: int = 0  # the free part of the pools that can't be given back
+    limit: int | None = None  # the framework's own cap
 
     @property
     def cached(self) -> int:
-        """What the frameworks' pools have room for. Unless they say, all that the process holds is pool."""
+        """What the pools could give back. Unless the frameworks say, all that the process holds is pool."""
         pool = self.process if self.reserved is None else self.reserved
-        return 0 if pool is None or self.live is None else max(0, pool - self.live)
+        return 0 if pool is None or self.live is None else max(0, pool - self.live - self.fragments)
 
     @property
     def headroom(self) -> int | None:
-        return None if self.free is None else self.free + self.cached
+        if self.free is None:
+            return None
+        room = self.free + self.cached
+        return (
+            room if self.limit is None else max(0, min(room, self.limit - (self.live or 0) - self.fragments))
+        )
+
+    @property
+    def capacity(self) -> int | None:
+        """The most that could be live, with no fragments."""
+        return None if self.headroom is None else (self.live or 0) + self.fragments + self.headroom
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,15 +162,6 @@ class Epoch:
     children: int | None = private(None)
 
 
-@dataclass(frozen=True)
-class Run:
-    """One call of a model. evaluate and predict have a single epoch."""
-
-    kind: RunKind
-    epochs: tuple[Epoch, ...]
-    framework: str | None = None  # such as "lightning"; None where an earlier release wrote it
-
-
 @dataclass(frozen=True, kw_only=True)
 class CodeLine:
     """A line of the user's code, in a cell or in a file."""
@@ -166,6 +172,45 @@ class CodeLine:
     file: str | None = None
     line: int
     source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    """One moment of a training step: its peak. With `other` and `unsplit`, the parts add up to that."""
+
+    memory: str  # RAM, or a GPU's UUID
+    weights: int | None = None
+    gradients: int | None = None
+    optimizer: int | None = None
+    activations: int | None = None  # with the batch
+    temporaries: int | None = None
+    other: int = private(0)  # what is there beside the training, such as data
+    unsplit: int = private(0)  # the parts that are None, together
+    peak: int = private(0)
+    estimated: bool = private(False)  # no counter gave the peak, so the temporaries are an estimate
+    phase: Phase | None = private(None)
+    at: CodeLine | None = private(None)
+    # The kernel holds these on top of the peak.
+    cache: int | None = private(None)
+    fragments: int | None = private(None)
+    context: int | None = private(None)  # CUDA's own, and that of other libraries
+
+    def accounts_for(self, ram: Span) -> bool:
+        """Tell whether this step is what took a stretch of time to its peak. malloc keeps more as steps go by."""
+        top = self.peak + (self.cache or 0)
+        return self.memory == RAM and self.phase is not None and ram.peak - top <= (top - self.other) / 2
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of a model. evaluate and predict have a single epoch."""
+
+    kind: RunKind
+    epochs: tuple[Epoch, ...]
+    framework: str | None = None  # such as "lightning"; None where an earlier release wrote it
+    batch_size: int | None = None  # of the step that `parts` describes
+    parts: Parts | None = None
+    largest_batch: int | None = None  # that would fit, with a margin; None until two sizes were seen
 
 
 @dataclass(frozen=True)
@@ -297,6 +342,7 @@ class Cell:
     serial: int = private(0)  # counts this journal's cells from 1; execution counts can be missing
     title: str = private("")  # the first line of code
     peak_source: str | None = private(None)  # the text of the peak line
+    vram_peak_at: PeakAt | None = private(None)  # its sizes are on the GPU that rose most
     # These three describe a cell that is running, or was killed.
     line: int | None = private(None)  # the statement in progress
     line_source: str | None = private(None)
@@ -317,6 +363,21 @@ class Cell:
         """The most that the kernel held, over all GPUs."""
         peaks = [vram.own.peak for vram in self.vram.values() if vram.own]
         return sum(peaks) if peaks else None
+
+    @derived
+    def vram_sampled(self) -> bool:
+        return any(vram.sampled for vram in self.vram.values() if vram.own)
+
+    @derived
+    def peaked_in_training(self) -> bool:
+        """Its RAM peak is that of a training step, whose parts say more than `peak_at`."""
+        return any(run.parts and run.parts.accounts_for(self.ram) for run in self.runs)
+
+    @property
+    def training(self) -> Run | None:
+        """The run whose step peaked highest, if any was measured."""
+        measured = (run for run in self.runs if run.parts)
+        return max(measured, key=lambda run: run.parts.peak if run.parts else 0, default=None)
 
     @property
     def need(self) -> int:
@@ -350,6 +411,7 @@ class Variable:
     cluster_bytes: int | None = None  # what it keeps on a cluster's workers; None with no cluster
     detail: str = private("")  # such as "float64 (60000, 784)"
     gpu_bytes: int = private(0)
+    mapped: int = private(0)  # the part of `bytes` that is a model's weights in a mapped file
     is_partial: bool = private(False)  # the scan didn't finish it, so it holds at least this much
     convertible: bool = private(False)  # it holds float64, which `%memwatch float32` may convert
     origin: Origin | None = private(None)
@@ -405,6 +467,7 @@ class Finding:
     remedies: tuple[Remedy, ...] = ()
     cause: str = private("")  # the message without the place, for a view that has named the place
     peaked_in: int | None = private(None)  # the serial of the cell whose peak it explains
+    parts: Parts | None = private(None)  # of the training step that it is about
     failed_in: str | None = private(None)  # the id of the cell that was stopped, or ran out of memory
     in_hindsight: str = private("")  # the message for a crash record, if it speaks of what is under way
     caution: str = private("")  # what its fix would do to the values; the message has it too

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         one.add_argument("path", type=Path, metavar="NOTEBOOK")
         one.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     run.add_argument("--budget-total", metavar="SIZE", help="the same, with the kernel's child processes")
+    run.add_argument("--budget-vram", metavar="SIZE", help="the same, for the live tensors on any one GPU")
     run.add_argument("--overflow", action="store_true", help="put what doesn't fit in RAM on disk")
     run.add_argument("--overflow-dir", metavar="DIR", help="the same, on this folder's disk")
     run.add_argument("--output", type=Path, metavar="FILE", help="save the executed notebook")

@@ -19,6 +19,7 @@ from jupyter_memwatch.model import Cell, Command, Snapshot
 from jupyter_memwatch.near_limit import no_overflow
 from jupyter_memwatch.overflow import library
 from jupyter_memwatch.overflow.folder import choose_folder
+from jupyter_memwatch.peaks.words import describe_line
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.crash import crash_card
@@ -30,7 +31,7 @@ from jupyter_memwatch.text import format_size, overflow_command, parse_size
 
 FAILED, OVER_BUDGET = 1, 3
 
-_LEAST_BUDGET = 10**6
+_LEAST_BUDGET, _ANY_CARD = 10**6, 10**12
 
 
 def run(
@@ -39,11 +40,14 @@ def run(
     report: Path | None,
     *,
     budget_total: str | None = None,
+    budget_vram: str | None = None,
     overflow: bool = False,
     overflow_dir: str | None = None,
     output: Path | None = None,
 ) -> int:
     own_budget, total_budget = parse_budget(budget), parse_budget(budget_total)
+    if budget_vram is not None:
+        parse_size(budget_vram, _ANY_CARD)  # so that a slip shows before the run
     path, notebook = read_notebook(path)
     report = report and files.check_destination(report, path)
     output = output and files.check_destination(output, path, suffixes=[".ipynb"])
@@ -74,12 +78,14 @@ def run(
         if history.status == "dead" or is_offered:
             offer_overflow(path, "If it ran out of memory, this finishes it as it is", is_on=wants_disk)
         return FAILED
-    if (own_budget or total_budget) and not execution.watched_throughout:
+    if (own_budget or total_budget or budget_vram) and not execution.watched_throughout:
         cause = "The notebook turns watching off, so the budget can't be checked"
         raise Refusal(f"{cause}. Remove `%memwatch off`.")
     sizes = [cell.overflow.peak for cell in history.cells if cell.overflow]
     sizes += (sample.overflow or 0 for sample in history.samples)  # these have the workers' too
-    return _judge(snapshot, max(sizes, default=0), own_budget, total_budget)
+    return max(
+        _judge(snapshot, max(sizes, default=0), own_budget, total_budget), _judge_vram(snapshot, budget_vram)
+    )
 
 
 def _overflow(folder: str | None, budget: int | None) -> Overflow:
@@ -145,6 +151,33 @@ def _judge(snapshot: Snapshot, in_overflow: int, budget: int | None, total_budge
         print(f"{sentence}.")
     is_over = (budget is not None and own > budget) or (total_budget is not None and total > total_budget)
     return OVER_BUDGET if is_over else 0
+
+
+def _judge_vram(snapshot: Snapshot, budget: str | None) -> int:
+    """Judge live tensors, since a framework's pool grows with the card. A share is of each card's own size."""
+    verdicts = []
+    for gpu in snapshot.gpus:
+        spans = [(vram, cell) for cell in snapshot.cells if (vram := cell.vram.get(gpu.uuid)) and vram.live]
+        peaks = [vram.live.peak for vram, _ in spans if vram.live]
+        if not any(peaks):
+            continue
+        peak, allowed = max(peaks), None if budget is None else parse_size(budget, gpu.total)
+        vram, cell = next(pair for pair, size in zip(spans, peaks, strict=True) if size >= 0.99 * peak)
+        line = f" ({describe_line(cell.vram_peak_at)})" if cell.vram_peak_at else ""
+        size, verdict = (
+            "at least " * vram.sampled + format_size(peak),
+            budget_verdict(peak, allowed, "VRAM budget"),
+        )
+        print(
+            printable(
+                f"The peak on GPU {gpu.index} was {size}, in cell {tables.cell_label(cell)}{line}{verdict}."
+            )
+        )
+        verdicts.append(allowed is not None and peak > allowed)
+    if budget is not None and not verdicts:
+        cause = "torch, TensorFlow, JAX and CuPy had nothing on one" if snapshot.gpus else "none was found"
+        raise Refusal(f"No GPU was read, so the VRAM budget can't be checked: {cause}.")
+    return OVER_BUDGET if any(verdicts) else 0
 
 
 def _highest(cells: Sequence[Cell]) -> tuple[int, str]:

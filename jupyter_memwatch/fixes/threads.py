@@ -21,10 +21,10 @@ import xxhash
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.buffers import SharedBuffer
+from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.heap.ownership import ancestors
 from jupyter_memwatch.heap.scan import Namespace, is_library_object
 from jupyter_memwatch.libraries.numpy import is_dense
-from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.source.later import names_used_by
 from jupyter_memwatch.source.names import EVERY_NAME
 

@@ -51,6 +51,7 @@ class Buffer(NamedTuple):
     pool: Pool | None = None
     sharers: int | None = None  # how many arrays use it, where the library counts them
     estimated: bool = False
+    may_be_mapped: bool = False  # from a file
 
 
 class Form(NamedTuple):
@@ -72,6 +73,7 @@ class Adapter:
 
     role = Role.OBJECT
     is_dull = False  # it rarely leads to data, so it is read last
+    claim = 0  # on memory that it shares with another library's object; the higher one lists it
     is_dataset = False  # a library's object that is data all the same, and so can be a leftover
     is_whole = False  # findings name it, and not the arrays inside it
     counts_sharers = False  # its buffers say how many arrays use them
@@ -179,6 +181,14 @@ class Adapter:
         """Write statements that convert the object. Override this where an expression is not enough."""
         expression = self.as_float32(obj, name, kept)
         return expression and f"{name} = {expression}"
+
+
+class Weights(Adapter):
+    """A model or an optimizer. Its tensors differ so much in size that no sample can stand for them."""
+
+    def __init__(self, claim: int) -> None:
+        super().__init__()
+        self.claim = claim
 
 
 OBJECT, RECORD, OPAQUE = Adapter(), Adapter(Role.RECORD), Adapter(Role.OPAQUE)

@@ -28,12 +28,12 @@ class Usage(NamedTuple):
 def read_usage() -> Usage:
     """Read the figures, in milliseconds for a large process. An allocator that won't say has none idle."""
     malloc, (in_arenas, small_objects) = read_malloc(), read_arenas() or (0, 0)
-    idle = in_arenas - small_objects + (_resident_free(malloc) if malloc else 0)
+    idle = in_arenas - small_objects + (resident_free(malloc) if malloc else 0)
     memory = own_memory()
     return Usage(memory.firm + memory.overflow, idle, small_objects)
 
 
-def _resident_free(malloc: Malloc) -> int:
+def resident_free(malloc: Malloc) -> int:
     """Ask the page map, since malloc goes on counting free blocks whose pages it has given back."""
     if malloc.free < _WORTH_CHECKING:
         return malloc.free

@@ -26,7 +26,7 @@ def opaque_objects(root: Node) -> list[Node]:
 
     def is_native(node: Node) -> bool:
         cls = type(node.obj)
-        if node.adapter is not OBJECT or node.buffer:
+        if not _is_plain(node) or node.buffer:
             return False
         if id(cls) not in verdicts:
             verdicts[id(cls)] = any(map(_is_native_class, safe.bases(cls)))
@@ -36,7 +36,7 @@ def opaque_objects(root: Node) -> list[Node]:
         return not (node.adapter.is_array or node.adapter.is_whole or node.adapter.is_dull)
 
     outermost = descendants([root], lambda node: is_walkable(node) and not is_library_object(node))
-    objects = (node for node in outermost if node.adapter is OBJECT)
+    objects = (node for node in outermost if _is_plain(node))
     return [node for node in objects if any(map(is_native, descendants([node], is_walkable)))]
 
 
@@ -50,3 +50,7 @@ def _is_native_class(cls: type) -> bool:
         return False
     members = list(safe.class_dict(cls).values())
     return any(safe.class_name(type(member)) in _NATIVE_METHODS for member in members)
+
+
+def _is_plain(node: Node) -> bool:
+    return node.adapter is OBJECT or node.adapter.claim > 0

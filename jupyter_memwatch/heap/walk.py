@@ -22,6 +22,7 @@ from jupyter_memwatch.heap.pages import PageMap
 _ATOMS = frozenset(map(id, (int, float, complex, str, bytes, bool, type(None))))
 _LARGE_ATOM = 4096  # a string of this size is a node of its own
 _MAPPED = 2**17  # from here up, malloc may hand out pages that nothing has touched
+_MOST_WEIGHTS = 4096
 _TURN = 40  # nodes read for one root before the next has its turn
 _OUR_REFERENCES = 2  # the list or node that we keep an object in, and getrefcount's argument
 
@@ -142,7 +143,7 @@ class Graph:
             self._link_buffer(node, buffer)
         length = adapter.length(obj)
         in_sample = node.weight > 1
-        if length <= (16 if in_sample else 48):
+        if length <= (16 if in_sample else 48) or (length <= _MOST_WEIGHTS and _lists_weights(node)):
             self._link(node, adapter.references(obj), node.weight, queue)
             return
         sample_size = 16 if in_sample else effort.sample_size
@@ -252,6 +253,16 @@ class Graph:
             # The code that is reporting an error holds it for a moment longer.
             if node.outside and node.roots and all(root.kind == "traceback" for root in node.roots):
                 node.outside = False
+
+
+def _lists_weights(container: Node) -> bool:
+    """Tell whether it is one of a model's or an optimizer's own containers."""
+    finder = container.finder
+    for _ in range(4):
+        if finder is None or finder.adapter.claim:
+            break
+        finder = finder.finder
+    return container.weight == 1 and finder is not None and finder.adapter.claim > 0
 
 
 def _combine(node: Node, other: Buffer) -> None:

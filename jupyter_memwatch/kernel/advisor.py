@@ -35,6 +35,7 @@ from jupyter_memwatch.overflow.family import total_overflow
 from jupyter_memwatch.overflow.ranges import Place
 from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.plan.planner import Planner
+from jupyter_memwatch.probes import allocators
 from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.probes.process import own_need
 from jupyter_memwatch.recorder.notebooks import present_path
@@ -50,6 +51,7 @@ from jupyter_memwatch.source.later import LaterCells
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.source.names import EVERY_NAME
 from jupyter_memwatch.source.statements import MAX_PARSED_LENGTH
+from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.runs import Event
 
 _SECONDS_AFTER_CELL, _SECONDS_ON_DEMAND = 0.004, 0.25  # for the rules, after the walk
@@ -63,7 +65,14 @@ _REPLAYED_CELLS = 300
 class Advisor:
     """The session's half that gives advice. The session holds its lock around each call but `run`."""
 
-    def __init__(self, shell: InteractiveShell, config: MemWatch, readings: Readings, faults: Faults) -> None:
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        config: MemWatch,
+        readings: Readings,
+        training: TrainingLog,
+        faults: Faults,
+    ) -> None:
         self.lineage = Lineage()
         self._cells_since = CellsSince()
         self.later = LaterCells(notebook_path(shell), partial(present_path, kernel_id(shell)))
@@ -75,7 +84,7 @@ class Advisor:
         self.clusters: Clusters | None = None
         self.overflow_in_use: Callable[[], Mapping[str, Sequence[Place]]] = dict
         self._shell, self._settings, self._readings, self._faults = shell, config, readings, faults
-        self._namespace = ShellNamespace(shell)
+        self._namespace, self._training = ShellNamespace(shell), training
         self._source: Source | None = None
         self._verdicts: dict[int, Verdict] = {}
         self._scanned_at: int | None = None  # RAM and overflow then
@@ -98,7 +107,7 @@ class Advisor:
         if self._source and cell.status == "ok":
             self.later.note_run(self._source.text, cell.cell_id)
         has_changed = self._has_changed(cell, self._settings.min_bytes)
-        is_quiet = cell.seconds < _QUIET and cell.status == "ok" and not has_changed
+        is_quiet = cell.seconds < _QUIET and cell.status == "ok" and not (has_changed or cell.training)
         is_quiet = is_quiet and self.lineage.touched.isdisjoint(self.variables.identities)
         is_quiet = is_quiet and not (self.clusters and self.clusters.facts().clusters)
         if is_quiet and not (cell.vram or self.findings.minds(self._source.text if self._source else "")):
@@ -162,10 +171,13 @@ class Advisor:
 
     def run_clicked(self, offer: Offer) -> Outcome:
         arguments = Arguments(list(map(parse_name, offer.action.arguments)))
-        before = own_need()
+        before = self._held()
         outcome = fixes.run(self._workspace(offer), offer.action.name, arguments)
-        self.planner.history.add_fix(own_need() - before if arguments.names else 0)
+        self.planner.history.add_fix(self._held() - before if arguments.names else 0)
         return replace(outcome, action=offer.action)
+
+    def _held(self) -> int:
+        return own_need() + sum(usage.live for usage in allocators.read())
 
     def _workspace(self, clicked: Offer | None = None) -> Workspace:
         return Workspace(
@@ -208,6 +220,7 @@ class Advisor:
             later=self.later,
             planner=self.planner,
             readings=self._readings,
+            training=self._training,
             variables=self.variables,
             variables_before=self._variables_before,
             clusters=self.clusters.facts() if self.clusters else NO_CLUSTERS,

@@ -45,7 +45,7 @@ class _Costs(dict[CodeType, dict[int, LineCost]]):
         """The tracer calls this when `line` has run."""
         span = self.end()
         if line is not None:
-            self[code].setdefault(line, LineCost(line, "")).add(span.ram, sampled=not span.exact)
+            self[code].setdefault(line, LineCost(line, "")).add(span)
         self.begin()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import linecache
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -14,9 +14,11 @@ from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.kernel.roots import ShellNamespace, fences
 from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks.cell_lines import CellLines
+from jupyter_memwatch.peaks.on_gpu import vram_peak
 from jupyter_memwatch.peaks.step_log import StepLog
 from jupyter_memwatch.peaks.tracker import PeakTracker
 from jupyter_memwatch.recorder.recorder import Recorder
+from jupyter_memwatch.training.log import Trained
 
 
 class ShellPeaks(PeakTracker):
@@ -44,6 +46,13 @@ class ShellPeaks(PeakTracker):
         if peak is not None:
             self._recorder.note_peak(_for_the_journal(peak))
         return peak
+
+    def note_vram_peak(self, trained: Sequence[Trained]) -> None:
+        steps = [step for step in self._steps.history.running.steps if step.vram]
+        if steps:
+            self._recorder.note_vram_peak(
+                vram_peak(steps, self._steps.at_start, trained, self.lines.in_running_cell)
+            )
 
     def _changed(self, peak: PeakAt) -> None:
         self._recorder.note_peak(_for_the_journal(peak), at_once=True)

@@ -66,7 +66,7 @@ def _measured(session: Session, cost: LineCost) -> Iterator[None]:
         with session.measure() as span:
             yield
     finally:
-        cost.add(span.ram, sampled=not span.exact)
+        cost.add(span)
 
 
 def _line_trace(session: Session) -> LineTrace:

@@ -33,6 +33,7 @@ from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.cards import findings_card, notice, warning_text
 from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.runs import ClusterChanged, Event, Runs, Tick
 from jupyter_memwatch.unpatched import os
 
@@ -58,7 +59,8 @@ class Session:
         self.kernel_id, self.notebook = identity.kernel_id(shell), identity.notebook_path(shell)
         self.faults = Faults()
         self.recorder = Recorder(kernel_id=self.kernel_id, notebook=self.notebook)
-        self.advisor = Advisor(shell, self.settings, self.recorder, self.faults)
+        self.training = TrainingLog(self.recorder)
+        self.advisor = Advisor(shell, self.settings, self.recorder, self.training, self.faults)
         namespace = ShellNamespace(shell)
         changed = partial(self._progress, ClusterChanged())
         self.clusters = Clusters(namespace, self.settings, self.recorder, self.faults, changed)
@@ -76,9 +78,11 @@ class Session:
         # One lock for the advisor, the runs and publishing. Take it before the recorder's, never after.
         self._lock = threading.RLock()
         progress = self.faults.shielded(self._progress)
-        self._runs = Runs(self.recorder, shell.user_ns, progress, self._lock, self.faults)
+        self._runs = Runs(self.recorder, self.training, shell.user_ns, progress, self._lock, self.faults)
         self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
         self.advisor.overflow_in_use = self.peaks.overflow_in_use
+        self.training.locate = self.peaks.lines.place
+        self.training.call_in = partial(libraries.call_in, namespace=shell.user_ns)
         # Our thread may hold it at that moment, and is not copied.
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.RLock()))
 
@@ -188,7 +192,7 @@ class Session:
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
         with self._lock:
             self.faults.shield(self.advisor.begin_cell, source, execution_count, cell_id)
-        self._runs.cut_short = False
+        self.faults.shield(self._runs.begin_cell)
         self.clusters.begin_cell()
         self.recorder.begin_cell(execution_count=execution_count, cell_id=cell_id, source=source.text)
         self.steps.begin_cell(source, execution_count, cell_id)
@@ -211,6 +215,7 @@ class Session:
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peak = self.faults.shield(self.peaks.close_cell, error)
+        self.faults.shield(self.peaks.note_vram_peak, self.training.in_cell)
         cell = self.recorder.end_cell(status)
         self.faults.shield(self.steps.end_cell, error, peak)
         if cell is None:  # in a forked child, or if an interrupt kept the cell from being begun

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Mapping
 from functools import partial
 from pkgutil import resolve_name
+from typing import Any
 
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts
 from jupyter_memwatch.heap import safe
@@ -13,6 +15,8 @@ from jupyter_memwatch.heap.adapter import OBJECT, RECORD, Adapter, Role
 from jupyter_memwatch.libraries.base import Failure, Library
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage, find_shortage
 from jupyter_memwatch.libraries.python import Container
+from jupyter_memwatch.training.calls import Call
+from jupyter_memwatch.training.log import Trace
 
 # An error's text is tried against the forms in this order: TensorFlow can wrap numpy's words.
 _NAMES = """
@@ -59,6 +63,10 @@ def shortage_in(error: BaseException) -> Shortage | None:
 def worker_failure(error: BaseException, facts: ClusterFacts) -> Failure | None:
     shortage = find_shortage(error, error_forms())
     return next(filter(None, (library.failure(error, shortage, facts) for library in LIBRARIES)), None)
+
+
+def call_in(trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
+    return next(filter(None, (library.call_in(trace, namespace) for library in LIBRARIES)), None)
 
 
 def is_unsafe_to_walk() -> bool:

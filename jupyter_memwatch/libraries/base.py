@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.clusters.pins import ClusterFacts
@@ -13,10 +12,10 @@ from jupyter_memwatch.heap.adapter import Adapter
 from jupyter_memwatch.libraries.errors import ErrorForm, Shortage
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.training.calls import Call
+from jupyter_memwatch.training.log import Trace
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs
 
-Trace = Sequence[tuple[FrameType, int]]  # a traceback's frames and lines, outermost first
 _POOLED = frozenset(("tensorflow", "tf_keras", "jax", "jaxlib", "polars", "pyarrow"))
 
 
@@ -32,6 +31,10 @@ class GpuUse:
     grow_code: str | None = None  # makes it take memory only as needed
     cap_code: Callable[[int, int], str] | None = None  # from a cap and the card's size
     release_code: str | None = None  # gives its cache back, with no restart
+    splitters: Callable[[Mapping[str, Any], int], dict[str, int]] | None = (
+        None  # variables that pin fragments
+    )
+    defragment: Remedy | None = None
 
 
 class Failure(NamedTuple):
@@ -57,6 +60,10 @@ class Library:
         """Empties its allocators' caches, and returns the bytes of VRAM that this gave up."""
         return 0
 
+    def idle_bytes(self) -> int:
+        """The RAM that its own allocator has freed and kept, if it can say so exactly."""
+        return 0
+
     def idle_pool_note(self, min_bytes: int) -> str | None:
         """What its pool keeps that no command can give back."""
         return None
@@ -69,7 +76,7 @@ class Library:
         """None unless it uses a GPU, or will."""
         return None
 
-    def gpu_oom_remedies(self, shortage: Shortage) -> list[Remedy]:
+    def gpu_oom_remedies(self) -> list[Remedy]:
         """For its own error in a training loop that the user wrote."""
         return []
 
@@ -77,8 +84,8 @@ class Library:
         """The methods to watch, whose listeners tell `runs` of calls and epochs."""
         return []
 
-    def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
-        """The call of a model that an error passed through."""
+    def call_in(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
+        """The call of a model that a traceback, or a running step's stack, passes through."""
         return None
 
     def failure(self, error: BaseException, shortage: Shortage | None, facts: ClusterFacts) -> Failure | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import math
 import re
 import traceback
@@ -15,7 +16,7 @@ from jupyter_memwatch.text import format_size
 
 MAX_MESSAGE_LENGTH = 64_000  # of a longer message, half of this is read from each end
 # "either" is for XLA and TensorFlow errors that name no device.
-Where = Literal["ram", "vram", "either", "unified", "shm"]
+Where = Literal["ram", "vram", "either", "unified", "shm", "pinned"]
 # A limit that is reached with memory still free: Metal's on one buffer, or Windows's on all that is promised.
 OtherLimit = Literal["buffer", "commit"]
 _NUMBER = r"\d[\d,]{0,30}(?:\.\d{0,6})?"
@@ -47,6 +48,7 @@ class Shortage:
     total: int | None = None  # this and the next two are as the message gives them
     free: int | None = None
     cached: int | None = None  # reserved by torch, and unused
+    allowed: int | None = None  # torch's own cap
     op: str | None = None
     whole_input: bool = False  # a whole array was on its way to the GPU
     too_big: bool = False  # more than an address can count
@@ -64,7 +66,7 @@ def find_shortage(error: BaseException, forms: Sequence[tuple[str, ErrorForm]]) 
     """Read `error` and its causes. `forms` pairs each with its library's name, and the first match wins."""
     for _ in range(_MAX_CHAIN):
         if found := _shortage(error, forms):
-            return found
+            return replace(found, where="pinned") if _was_pinning(found, error) else found
         # Not __context__: an error in an `except MemoryError` block is a different problem.
         if (error := _field(error, "__cause__")) is None:
             break
@@ -122,7 +124,17 @@ def _with_details(shortage: Shortage, text: str) -> Shortage:
     if total and (taken := re.findall(rf"(?:MPS allocated|other allocations): ({SIZE})", text)):
         free = max(0, total - sum(_bytes(size) or 0 for size in taken))
     index, op = int(gpu) if gpu and where == "vram" else None, find(r"\[Op:(\w{1,80})\]")
+    shortage = replace(shortage, allowed=_bytes(find(rf"({SIZE}) allowed;")))
     return replace(shortage, where=where, gpu=index, total=total, free=free, cached=cached, op=op)
+
+
+def _was_pinning(shortage: Shortage, error: BaseException) -> bool:
+    """CUDA has one error for the device's memory and for pinned RAM. Only the first comes with a size."""
+    if shortage.where != "vram" or shortage.size is not None:
+        return False
+    lines = [linecache.getline(frame.f_code.co_filename, line) for frame, line in trace_of(error)[-1:]]
+    texts = [one[:MAX_MESSAGE_LENGTH] for one in _field(error, "args")[:1] if type(one) is str]
+    return any(re.search(r"pin_memory(?! *= *False)|pin memory thread", text) for text in lines + texts)
 
 
 def _bytes(text: str | None) -> int | None:

@@ -76,11 +76,12 @@ class Jax(Library):
 
 def _cap_code(cap: int, total: int) -> str:
     share = math.ceil(100 * cap / total) / 100
-    return f'import os\n\nos.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "{share}"'
+    return f'import os\n\nos.environ["XLA_CLIENT_MEM_FRACTION"] = "{share}"'
 
 
 def _is_restrained() -> bool:
     if os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0"):
         return True
-    caps = {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_ALLOCATOR"}
-    return not caps.isdisjoint(os.environ)
+    if os.environ.get("XLA_PYTHON_CLIENT_ALLOCATOR", "default").lower() not in ("default", "bfc"):
+        return True
+    return "XLA_CLIENT_MEM_FRACTION" in os.environ or "XLA_PYTHON_CLIENT_MEM_FRACTION" in os.environ

@@ -9,10 +9,13 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.libraries.base import Library, Trace
-from jupyter_memwatch.libraries.torch_steps import MIXED_PRECISION, TorchStep, loader_fields
-from jupyter_memwatch.model import Remedy, RunKind
+from jupyter_memwatch.heap.frame_locals import read_locals
+from jupyter_memwatch.libraries.base import Library
+from jupyter_memwatch.libraries.torch.trainers import TorchTrainer, loader_fields
+from jupyter_memwatch.model import RunKind
+from jupyter_memwatch.training.advice import Way
 from jupyter_memwatch.training.calls import Call, name_of
+from jupyter_memwatch.training.log import Trace
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style
 
@@ -23,26 +26,29 @@ _KINDS |= {"_validate_impl": "evaluate", "_test_impl": "evaluate"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class LightningStep(TorchStep):
+class LightningTrainer(TorchTrainer):
     trainer: str | None
     package: str
     accumulates: int
     is_mixed: bool
 
-    def smaller_batches(self) -> list[Remedy]:
-        setting = f"accumulate_grad_batches={2 * self.accumulates}"
-        text = "To train as before, add up the gradients of twice as many batches"
-        return [*super().smaller_batches(), self._remedy(text, setting)]
+    def smaller_batch(self, size: int, times: int) -> Way | None:
+        way, resized = (
+            self._way(f"accumulate_grad_batches={times * self.accumulates}"),
+            self.resized_loader(size),
+        )
+        # Accumulating with batches of the old size would raise the peak.
+        return way._replace(code=resized and way.code and f"{way.code}\n{resized}")
 
-    def mixed_precision(self, device: str) -> list[Remedy]:
-        return [] if self.is_mixed else [self._remedy(MIXED_PRECISION, 'precision="bf16-mixed"')]
+    def mixed_precision(self) -> Way | None:
+        return None if self.is_mixed else self._way('precision="bf16-mixed"')
 
-    def _remedy(self, text: str, setting: str) -> Remedy:
+    def _way(self, setting: str) -> Way:
         code = self.trainer and (
             f"from {self.package} import Trainer\n\n"
             f"{self.trainer} = Trainer({setting}, max_epochs={self.trainer}.max_epochs)"
         )
-        return Remedy(f"{text}: add {setting} to the Trainer's settings.", code)
+        return Way(code, f"Add {setting} to the Trainer's settings.")
 
 
 class Lightning(Library):
@@ -53,6 +59,7 @@ class Lightning(Library):
             ("trainer.trainer", "Trainer", "_run", _begin),
             ("loops.fit_loop", "_FitLoop", "on_advance_start", _next_epoch),
             ("trainer.trainer", "Trainer", "_teardown", _end),
+            ("plugins.precision.precision", "Precision", "_after_closure", _update),
         ]
         return [
             Target(f"{package}.{module}", owner, method, partial(listener, runs))
@@ -60,21 +67,21 @@ class Lightning(Library):
             for module, owner, method, listener in methods
         ]
 
-    def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
+    def call_in(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
         ours = {one.f_code.co_name: one for one, _ in trace if safe.frame_module(one).startswith(_PACKAGES)}
-        if "_fit_impl" not in ours or not ours.keys() & {"training_step", "backward"}:
+        if "_fit_impl" not in ours or not ours.keys() & {"training_step", "backward", "optimizer_step"}:
             return None
         fit = ours["_fit_impl"]
-        trainer = fit.f_locals.get("self")
+        given = read_locals(fit)
+        trainer = given.get("self")
         precision = safe.attribute(safe.attribute(trainer, "strategy"), "_precision_plugin")
-        return LightningStep(
+        return LightningTrainer(
             kind="fit",
-            model=name_of(fit.f_locals.get("model"), namespace),
             trainer=name_of(trainer, namespace),
             package=safe.frame_module(fit).removesuffix(".trainer.trainer"),
             accumulates=safe.attribute(trainer, "accumulate_grad_batches") or 1,
             is_mixed="16" in str(safe.attribute(precision, "precision")),
-            **loader_fields(fit.f_locals.get("train_dataloaders"), namespace),
+            **loader_fields(given.get("train_dataloaders"), namespace),
         )
 
 
@@ -87,6 +94,11 @@ def _next_epoch(runs: Runs, loop: Any, caller: FrameType) -> None:
     if run := runs.run_of(safe.attribute(loop, "trainer")):
         progress = safe.attribute(safe.attribute(loop, "epoch_progress"), "current")
         runs.next_epoch(run, safe.attribute(progress, "processed"))
+
+
+def _update(runs: Runs, plugin: Any, caller: FrameType) -> None:
+    """The optimizer's step calls the forward and backward passes, so its own hook comes too early."""
+    runs.on_update(read_locals(caller).get("optimizer"), caller)
 
 
 def _end(runs: Runs, trainer: Any, caller: FrameType) -> None:

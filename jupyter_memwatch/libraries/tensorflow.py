@@ -26,6 +26,10 @@ _POOL = Pool(
     "set TF_ONEDNN_USE_SYSTEM_ALLOCATOR=true before importing it to do without the pool.",
 )
 _EACH_GPU = 'import tensorflow as tf\n\nfor gpu in tf.config.list_physical_devices("GPU"):\n    '
+_GROW = f"{_EACH_GPU}tf.config.experimental.set_memory_growth(gpu, True)"
+# Only "true" and "false" count, in lower case, and either overrides set_memory_growth.
+_FORCE_GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
+_FORCE = f'import os\n\nos.environ["{_FORCE_GROWTH}"] = "true"'
 
 
 def _host_pool() -> Pool | None:
@@ -125,7 +129,7 @@ class TensorFlow(Library):
 
     def idle_pool_note(self, min_bytes: int) -> str | None:
         try:
-            idle = sum(usage.peak - usage.live for usage in allocators.read_tensorflow("CPU"))
+            idle = sum((usage.peak or 0) - usage.live for usage in allocators.read_tensorflow("CPU"))
         except ValueError:  # without oneDNN there is no pool, and no figure
             return None
         return _POOL.note.format(size=format_size(idle)) if idle >= min_bytes else None
@@ -141,7 +145,7 @@ class TensorFlow(Library):
             started=started,
             restrained=_is_restrained(),
             share_at_start="nearly all",
-            grow_code=f"{_EACH_GPU}tf.config.experimental.set_memory_growth(gpu, True)",
+            grow_code=_FORCE if os.environ.get(_FORCE_GROWTH) == "false" else _GROW,
             cap_code=_cap_code,
         )
 
@@ -157,7 +161,7 @@ def _cap_code(cap: int, total: int) -> str:
 
 
 def _is_restrained() -> bool:
-    if os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH", "").lower() == "true":
+    if (forced := os.environ.get(_FORCE_GROWTH)) == "true":
         return True
     context = sys.modules["tensorflow.python.eager.context"].context_safe()
     settings = vars(context) if context else {}
@@ -166,4 +170,4 @@ def _is_restrained() -> bool:
         return False
     gpus = [device for device in settings["_visible_device_list"] if device.device_type == "GPU"]
     growing, capped = settings["_memory_growth_map"], settings["_virtual_device_map"]
-    return all(growing.get(gpu) or gpu in capped for gpu in gpus)
+    return all((growing.get(gpu) and forced != "false") or gpu in capped for gpu in gpus)

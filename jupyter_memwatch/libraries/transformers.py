@@ -9,45 +9,67 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.libraries.base import Library, Trace
-from jupyter_memwatch.libraries.torch_steps import CHECKPOINTING, MIXED_PRECISION, TorchStep
-from jupyter_memwatch.model import Remedy, RunKind
+from jupyter_memwatch.heap.frame_locals import read_locals
+from jupyter_memwatch.libraries.base import Library
+from jupyter_memwatch.libraries.torch.models import is_module, own_checkpointing
+from jupyter_memwatch.libraries.torch.passes import phase_of
+from jupyter_memwatch.libraries.torch.trainers import OLD_CARDS, TRIM_PADDING, TorchTrainer
+from jupyter_memwatch.model import RunKind
+from jupyter_memwatch.training.advice import Way
 from jupyter_memwatch.training.calls import name_of
+from jupyter_memwatch.training.log import Trace
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style
 
 _STYLE = Style(frees_each_step=True)
 _EVALUATIONS: dict[str, RunKind] = {"evaluate": "evaluate", "predict": "predict"}
-_CHECKPOINT_SETTINGS = ("activation_checkpointing", "gradient_checkpointing")  # its name now, and before
+_TRAINER = "transformers.trainer"
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainerStep(TorchStep):
+class HuggingFaceTrainer(TorchTrainer):
+    trainer: str | None  # the notebook's name for it
     target: str  # the notebook's name for the TrainingArguments, or one to give them
     source: str | None  # code that reads them
     accumulates: int
     is_mixed: bool
     checkpoint_setting: str | None  # None if it is on, or the model has no such thing
 
-    def smaller_batches(self) -> list[Remedy]:
-        text = "Halve the batch size, and add up the gradients of twice as many batches"
-        half = max(1, (self.batch_size or 2) // 2)
-        settings = f"per_device_train_batch_size={half}, gradient_accumulation_steps={2 * self.accumulates}"
-        return [self._remedy(text, settings)]
+    def smaller_batch(self, size: int, times: int) -> Way | None:
+        return self._way(
+            f"per_device_train_batch_size={size}, gradient_accumulation_steps={times * self.accumulates}"
+        )
 
-    def mixed_precision(self, device: str) -> list[Remedy]:
-        text = f"{MIXED_PRECISION} (on an older GPU, with fp16=True)"
-        return [] if self.is_mixed else [self._remedy(text, "bf16=True")]
+    def mixed_precision(self) -> Way | None:
+        caution = f" {OLD_CARDS}: fp16=True." if self.device == "cuda" else ""
+        way = self._way("bf16=True")
+        return None if self.is_mixed else way._replace(how=way.how + caution)
 
-    def checkpointing(self) -> list[Remedy]:
-        setting = self.checkpoint_setting
-        return [self._remedy(CHECKPOINTING, f"{setting}=True")] if setting else []
+    def checkpointing(self) -> Way | None:
+        return (
+            self._way(f"{self.checkpoint_setting}=True")
+            if self.checkpoint_setting
+            else super().checkpointing()
+        )
 
-    def _remedy(self, text: str, settings: str) -> Remedy:
+    def less_padding(self) -> Way | None:
+        return (
+            Way(TRIM_PADDING.format(f"{self.trainer}.data_collator"))
+            if self.trainer
+            else super().less_padding()
+        )
+
+    def fused_optimizer(self) -> Way | None:
+        return super().fused_optimizer() if self.optimizer else self._way('optim="adamw_torch_fused"')
+
+    def lighter_optimizer(self) -> Way | None:
+        return super().lighter_optimizer() if self.optimizer else self._way('optim="adafactor"')
+
+    def _way(self, settings: str) -> Way:
         if self.source is None:
-            return Remedy(f"{text}: give TrainingArguments {settings}.")
+            return Way(how=f"Give TrainingArguments {settings}.")
         code = f"from dataclasses import replace\n\n{self.target} = replace({self.source}, {settings})"
-        return Remedy(f"{text}. Then make the Trainer again, with {self.target}.", code)
+        return Way(code, f"Then make the Trainer again, with {self.target}.")
 
 
 class Transformers(Library):
@@ -76,29 +98,28 @@ class Transformers(Library):
             Target(*tracker, "stop_and_update_metrics", runs.end_run_of),
         ]
 
-    def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> TrainerStep | None:
-        if not any(safe.frame_module(frame) == "transformers.trainer" for frame, _ in trace):
+    def call_in(self, trace: Trace, namespace: Mapping[str, Any]) -> HuggingFaceTrainer | None:
+        if not any(safe.frame_module(frame) == _TRAINER for frame, _ in trace):
             return None
-        steps = (frame.f_locals.get("self") for frame, _ in trace if frame.f_code.co_name == "training_step")
-        trainer = next(steps, None)
+        # The loop alone is on the stack while the optimizer steps.
+        names = {frame.f_code.co_name for frame, _ in trace}
+        if "training_step" not in names and phase_of(trace) != "optimizer":
+            return None
+        trainer = next(
+            read_locals(one).get("self") for one, _ in trace[::-1] if safe.frame_module(one) == _TRAINER
+        )
         if (arguments := safe.attribute(trainer, "args")) is None:
             return None
         settings, model = safe.attributes(arguments), safe.attribute(trainer, "model")
         name, trainer_name = name_of(arguments, namespace), name_of(trainer, namespace)
-        return TrainerStep(
+        setting = own_checkpointing(model) if is_module(model) else None
+        return HuggingFaceTrainer(
             kind="fit",
             batch_size=settings.get("per_device_train_batch_size"),
+            trainer=trainer_name,
             target=name or "training_args",
             source=name or (trainer_name and f"{trainer_name}.args"),
             accumulates=settings.get("gradient_accumulation_steps", 1),
             is_mixed=bool(settings.get("bf16") or settings.get("fp16")),
-            checkpoint_setting=_checkpoint_setting(settings, model),
+            checkpoint_setting=setting if setting in settings else None,
         )
-
-
-def _checkpoint_setting(settings: Mapping[str, Any], model: object) -> str | None:
-    classes = [safe.class_dict(base) for base in safe.bases(type(model))]
-    flags = (one.get(f"supports_{name}") for one in classes for name in _CHECKPOINT_SETTINGS)
-    if not any(flag is True for flag in flags) or any(map(settings.get, _CHECKPOINT_SETTINGS)):
-        return None
-    return next((name for name in _CHECKPOINT_SETTINGS if name in settings), None)

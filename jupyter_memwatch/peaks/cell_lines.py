@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from types import CodeType
 
@@ -12,7 +13,7 @@ from jupyter_memwatch.model import CodeLine
 from jupyter_memwatch.source.cell import Source
 
 _MAGIC_FILES = ("<timed exec>", "<timed eval>", "<magic-timeit>")  # every cell's body gets the same name
-_MAX_CELLS = 10_000
+_MAX_CELLS, _MAX_SOURCE = 10_000, 300
 
 Cell = tuple[Source, int | None, str | None]
 
@@ -32,6 +33,13 @@ class CellLines:
         self._cell_ids[execution_count] = cell_id
         if len(self._cell_ids) > _MAX_CELLS:
             del self._cell_ids[next(iter(self._cell_ids))]
+
+    def place(self, code: CodeType, line: int) -> CodeLine | None:
+        """Return None for code that has no source, as from `exec`: the line that ran it stands in."""
+        at, file = self.locate(code, line), code.co_filename
+        if at is None and not file.startswith("<"):
+            at = CodeLine(file=file, line=line, source=linecache.getline(file, line).strip())
+        return at and replace(at, source=at.source[:_MAX_SOURCE])
 
     def locate(self, code: CodeType, line: int) -> CodeLine | None:
         """None unless the code is from a cell."""

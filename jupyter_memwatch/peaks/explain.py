@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 from collections import Counter
 from dataclasses import replace
@@ -19,7 +18,6 @@ from jupyter_memwatch.peaks.stack import COMPREHENSIONS, FrameInfo, Stack
 from jupyter_memwatch.peaks.variables import LARGE, Look
 
 MAX_OTHERS = 3
-_MAX_SOURCE = 300
 _MAX_CALLERS = 20
 
 
@@ -82,14 +80,8 @@ class Explainer:
         return tuple(lines) or (self._lines.in_running_cell(charges.line),)
 
     def _place(self, frame: FrameInfo, line: int) -> CodeLine | None:
-        """Return None for code that has no source, as from `exec`: the line that ran it stands in."""
-        at = self._lines.locate(frame.code, line)
-        if at is None:
-            file = frame.code.co_filename
-            if file.startswith("<"):
-                return None
-            at = CodeLine(file=file, line=line, source=linecache.getline(file, line).strip())
-        return replace(at, function=frame.function, source=at.source[:_MAX_SOURCE])
+        at = self._lines.place(frame.code, line)
+        return at and replace(at, function=frame.function)
 
     def _with_origin(self, local: Value, frame: FrameInfo) -> Value:
         line = bytecode.assignment_line(frame.code, frame.offset, local.name)

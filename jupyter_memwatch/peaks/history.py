@@ -65,11 +65,12 @@ class History:
             steps.pop()
         size = 0
         if step.heap:
-            size = step.heap.bytes - (self._held or 0)
+            held = step.heap.bytes + sum(holding.gpu_bytes for holding in step.heap.holdings)
+            size = held - (self._held or 0)
             if self._held is None:  # the variables may be from before watching began
-                size = min(size, step.ram.end - step.ram.start)
-            self._held = step.heap.bytes
+                size = min(size, sum(span.end - span.start for span in step.spans.values()))
+            self._held = held
         self.changes.append(Change(step.started_at, size, step.execution_count))
         if len(steps) == _MAX_STEPS:
-            steps.remove(min(steps, key=lambda one: one.rise))
+            steps.remove(min(steps, key=lambda one: one.most_rise))
         steps.append(step)

@@ -10,10 +10,10 @@ from typing import Any
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
+from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.libraries import adapter_for
 from jupyter_memwatch.libraries.python import Container
 from jupyter_memwatch.model import Bulk, Setting
-from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.peaks.settings import settings_of
 from jupyter_memwatch.peaks.stack import Position, frame_info
 

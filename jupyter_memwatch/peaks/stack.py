@@ -10,8 +10,8 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.peaks.bytecode import Filling, Instruction
-from jupyter_memwatch.peaks.frame_locals import read_locals
 
 MADE_WITH_THE_GIL = (bytes, bytearray, str, list, tuple)
 

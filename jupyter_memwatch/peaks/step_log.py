@@ -9,10 +9,10 @@ from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.heap.nodes import AFTER_CELL, ON_DEMAND
 from jupyter_memwatch.heap.scan import Namespace
 from jupyter_memwatch.heap.walk import walk
-from jupyter_memwatch.model import PeakAt, Span
+from jupyter_memwatch.model import RAM, PeakAt, Span
 from jupyter_memwatch.peaks.history import History
 from jupyter_memwatch.peaks.narrowing import ValueReader
-from jupyter_memwatch.peaks.steps import DEEP, LARGE, RAM, Heap, Step
+from jupyter_memwatch.peaks.steps import DEEP, LARGE, Heap, Step
 from jupyter_memwatch.peaks.survey import DeepLook, Surveyor
 from jupyter_memwatch.probes.limits import ROOM_FOR_NUMPY, ROOM_TO_WALK, address_space
 from jupyter_memwatch.probes.process import Memory
@@ -42,6 +42,7 @@ class StepLog:
         self._surveyed_at = 0  # the resident size then
         self._largest_rise = 0
         self._surveyor = Surveyor()
+        self.at_start = Heap()  # of the running cell
         self._log: int | None = None
         self._surveys = True
         self._is_running = False  # a statement, and there is a log
@@ -52,7 +53,7 @@ class StepLog:
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND)
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
-        self._line = 0
+        self._line, self.at_start = 0, self._surveyor.latest
         self.history.begin_cell(source.text, execution_count, cell_id)
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
@@ -74,6 +75,7 @@ class StepLog:
         span, self._is_running = self._span, False
         rise = span.need.peak - span.first.need
         has_moved = peak is not None or max(rise, abs(span.last.need - self._surveyed_at)) >= LARGE
+        has_moved |= any(one.peak - min(one.start, one.end) >= LARGE for one in _live(span).values())
         if has_moved or self._log is not None or span.seconds >= _LONG:
             self._largest_rise = max(self._largest_rise, rise)
             return self._survey_and_keep(self._step(peak), has_moved=has_moved)
@@ -85,6 +87,7 @@ class StepLog:
         shortage = libraries.shortage_in(error) if error is not None else None
         if shortage:
             step = replace(self._step(peak), ran_out=shortage.where != "vram", asked=shortage.size or 0)
+            step = replace(step, ran_out_on_gpu=shortage.where == "vram")
             self._keep(replace(step, asked_shape=shortage.shape, asked_dtype=shortage.dtype or ""))
 
     def _survey_and_keep(self, step: Step, *, has_moved: bool) -> Step:
@@ -104,7 +107,7 @@ class StepLog:
             ordinal=self._ordinal,
             started_at=self._span.started_at,
             seconds=self._span.seconds,
-            spans={RAM: self._span.need},
+            spans={RAM: self._span.need, **_live(self._span)},
             peak_at=peak,
         )
 
@@ -114,7 +117,7 @@ class StepLog:
         in_depth, can_read = self._log is not None, room >= ROOM_FOR_NUMPY
         budget = min(max(AFTER_CELL.seconds, step.seconds * _WALK_SHARE), ON_DEMAND.seconds)
         # A model has enough objects to use up any budget, so walk for long only where there is much to find.
-        moved = step.ram.peak - min(step.ram.start, step.ram.end)
+        moved = max(span.peak - min(span.start, span.end) for span in step.spans.values())
         to_walk = min(max(AFTER_CELL.seconds, moved / _WALK_RATE), budget)
         effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else to_walk, arrays=_ARRAYS)
         named = dict.fromkeys(WORD.findall(self.history.running.source[:20_000]))
@@ -131,3 +134,7 @@ class StepLog:
     def _write(self, step: Step) -> None:
         if self._log is not None:
             os.write(self._log, f"{dumps(step)}\n".encode())
+
+
+def _live(span: OpenSpan) -> dict[str, Span]:
+    return {uuid: vram.live for uuid, vram in span.vram.items() if vram.live}

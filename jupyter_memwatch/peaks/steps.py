@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jupyter_memwatch.messages import Sample
-from jupyter_memwatch.model import PeakAt, Span, Value
+from jupyter_memwatch.model import RAM, PeakAt, Span, Value
 
 LARGE = 8 * 2**20  # smaller changes are not recorded, and smaller values are not edited
 DEEP = 64 * 2**20  # a rise that is worth a look inside the call, and inside what it made
@@ -15,8 +15,6 @@ UNKNOWN_HOLDER = "?"
 
 ARRAY, FRAME = "numpy.ndarray", "pandas.DataFrame"
 CONTAINERS = ("list", "tuple", "dict", "set")
-
-RAM = "ram"  # as the name of a memory; a GPU goes by its UUID
 
 _WORKERS_LAG = 2.5  # seconds
 
@@ -28,6 +26,7 @@ class Holding:
     holders: tuple[str, ...]  # names, outputs such as Out[3], and UNKNOWN_HOLDER
     bytes: int
     parts: Mapping[str, int] = field(default_factory=dict, hash=False)
+    gpu_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Step:
     heap: Heap | None = None  # when it ended; None if memory did not move
     peak_at: PeakAt | None = None  # None unless it spiked or grew
     ran_out: bool = False  # of memory, so its true peak is unknown
+    ran_out_on_gpu: bool = False
     asked: int = 0  # the size of the allocation that failed, where the error gives it
     asked_shape: tuple[int, ...] | None = None
     asked_dtype: str = ""
@@ -62,6 +62,14 @@ class Step:
     @property
     def ram(self) -> Span:
         return self.spans[RAM]
+
+    @property
+    def vram(self) -> dict[str, Span]:
+        """Return the live tensors on each GPU."""
+        return {memory: span for memory, span in self.spans.items() if memory != RAM}
+
+    def covers(self, moment: float) -> bool:
+        return self.started_at <= moment <= self.started_at + self.seconds
 
     @property
     def call(self) -> str:
@@ -75,6 +83,11 @@ class Step:
     @property
     def rise(self) -> int:
         return self.ram.peak - self.ram.start
+
+    @property
+    def most_rise(self) -> int:
+        """In any one memory."""
+        return max(span.peak - span.start for span in self.spans.values())
 
 
 def with_workers(steps: Iterable[Step], samples: Sequence[Sample]) -> list[Step]:

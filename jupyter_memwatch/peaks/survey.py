@@ -66,14 +66,14 @@ class Surveyor:
         ownership = Ownership(graph)
         parts = _parts(graph, ownership)
         holdings = [
-            Holding(_holders(ownership, mask), int(tally.ram), dict(parts[mask]))
+            Holding(_holders(ownership, mask), int(tally.ram), dict(parts[mask]), int(tally.gpu))
             for mask, tally in ownership.tallies.items()
-            if tally.ram >= _SMALLEST_HOLDING
+            if tally.ram + tally.gpu >= _SMALLEST_HOLDING
         ]
         values: dict[str, Value] = {}
         seen, self._seen = self._seen, {}
         for root, bit in ownership.bits.items():
-            size = int(ownership.reached(bit).ram)
+            size = int((reached := ownership.reached(bit)).ram + reached.gpu)
             if root.kind == "variable" and size >= _SMALLEST_VALUE and len(values) < _MAX_VALUES:
                 own_parts = sum((parts[mask] for mask in ownership.masks_with(bit)), Counter[str]())
                 key = root.label, id(graph.roots[root].obj), size // _SMALLEST_HOLDING

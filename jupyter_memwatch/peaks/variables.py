@@ -11,9 +11,9 @@ from typing import Any
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.model import Value
 from jupyter_memwatch.peaks.bytecode import assignment_line
-from jupyter_memwatch.peaks.frame_locals import read_locals
 from jupyter_memwatch.peaks.inside import MAX_HELD, Inside, read_library
 from jupyter_memwatch.peaks.sizes import Key, measure, outline
 from jupyter_memwatch.peaks.stack import FrameInfo, Position, frame_info

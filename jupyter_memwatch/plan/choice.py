@@ -17,7 +17,7 @@ NOISE = 16 * 2**20
 _COMPARED = 16  # edits at a time, the most promising first, so that a long notebook is planned quickly
 _MOST_ALIKE, _BUNDLES = 12, 4
 _NORM = 24  # the higher, the less the second highest step counts
-_FREE_KINDS = ("del", "display")  # they never cost memory, and may help only together
+FREE_KINDS = ("del", "display")  # they never cost memory, and may help only together
 
 
 def worthwhile(peak: float) -> float:
@@ -35,8 +35,8 @@ def choose(evidence: Evidence, proposed: Edits) -> list[Suggestion]:
     if not evidence.steps:
         return []
     proposed = list(_bundled(proposed))
-    free = [edit for edit in proposed if edit.kind in _FREE_KINDS]
-    others = [edit for edit in proposed if edit.kind not in _FREE_KINDS]
+    free = [edit for edit in proposed if edit.kind in FREE_KINDS]
+    others = [edit for edit in proposed if edit.kind not in FREE_KINDS]
     # The exact edits can be applied without the others, so those that help by themselves stay.
     chosen = _add_what_helps(evidence, _up_to(Safety.EXACT, free), _up_to(Safety.EXACT, others))
     alone = _without_idle(evidence, chosen)
@@ -109,7 +109,7 @@ def _without_idle(evidence: Evidence, chosen: list[Suggestion], keep: Edits = ()
     if max(forecast(evidence, [])) - lowest < worthwhile(lowest):
         return []
     optional = (edit for edit in chosen if edit not in keep)
-    for edit in sorted(optional, key=lambda one: (-one.safety, one.kind in _FREE_KINDS, -one.at.position)):
+    for edit in sorted(optional, key=lambda one: (-one.safety, one.kind in FREE_KINDS, -one.at.position)):
         rest = [one for one in chosen if one is not edit]
         allowed = worthwhile(lowest) / (1 if edit.safety is Safety.CHANGES_VALUES else 2)
         peak = max(forecast(evidence, rest))

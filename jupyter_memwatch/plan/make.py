@@ -15,6 +15,7 @@ from jupyter_memwatch.model import Finding
 from jupyter_memwatch.plan.advice import advice
 from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import levels
+from jupyter_memwatch.plan.on_gpu import GpuPlan
 from jupyter_memwatch.source.script import CellText, CodeCell
 
 _FEW_EDITS = 6  # up to this many, every subset gets a forecast
@@ -32,6 +33,8 @@ def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Seque
     if not evidence.steps:
         return Plan(recorded_peak=0, expected_peak=0, notes=("No cell has moved much memory while watched.",))
     edits = choose(evidence, propose(evidence))
+    if gpu := GpuPlan.of(evidence):
+        edits = sorted([*edits, *gpu.edits(edits)], key=lambda edit: not edit.exact)
     ran = [cell for cell in evidence.script.cells if cell.cell.execution_count and not cell.cell.is_fixed]
     recorded = _cell_peaks(evidence, ran, [])
     forecasts = {some: _cell_peaks(evidence, ran, [edits[at] for at in some]) for some in _subsets(edits)}
@@ -45,7 +48,12 @@ def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Seque
         recorded_peak=max(recorded),
         expected_peak=max(final),
         edits=tuple(_planned(cells, edit, max(peaks)) for edit, peaks in zip(edits, expected, strict=True)),
-        forecasts=tuple(Forecast(subset, peaks) for subset, peaks in forecasts.items()),
+        forecasts=tuple(
+            Forecast(some, peaks, gpu.peak([edits[at] for at in some]) if gpu else None)
+            for some, peaks in forecasts.items()
+        ),
+        recorded_vram=gpu.peak([]) if gpu else None,
+        expected_vram=gpu.peak(edits) if gpu else None,
         cells=tuple(CellPeak(one.cell.cell_id, one.cell.label, *pair) for one, *pair in peaks),
         advice=advice(evidence, edits, findings),
         notes=tuple(notes),

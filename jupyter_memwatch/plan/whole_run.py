@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from jupyter_memwatch.model import Span
+from jupyter_memwatch.model import RAM, Span
 from jupyter_memwatch.peaks.history import CellRun, History
-from jupyter_memwatch.peaks.steps import RAM, Step
+from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.plan.choice import NOISE
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.names import Function, stored, words
@@ -42,7 +42,8 @@ def whole_run(history: History, cells: Sequence[CodeCell], latest: Runs) -> Runs
 
 def _has_moved(run: CellRun) -> bool:
     """Tell whether a run took or freed memory. One that was merely slow has steps too."""
-    return any(max(step.rise, step.ram.start - step.ram.end) >= NOISE for step in run.steps)
+    spans = (span for step in run.steps for span in step.spans.values())
+    return any(max(span.peak - span.start, span.start - span.end) >= NOISE for span in spans)
 
 
 def _without_late_levels(history: History, runs: Runs) -> Runs:
@@ -74,7 +75,7 @@ def _out_of_order(runs: Sequence[CellRun]) -> str | None:
 def _disturbed(history: History, runs: Sequence[CellRun]) -> str | None:
     """Look for a step that took memory after other runs or clicks had changed the variables."""
     counts = {run.execution_count for run in runs}
-    rose = {step.started_at for run in runs for step in run.steps if step.rise >= NOISE}
+    rose = {step.started_at for run in runs for step in run.steps if step.most_rise >= NOISE}
     by_others = accumulate(0 if one.execution_count in counts else one.size for one in history.changes)
     pairs = zip(history.changes, by_others, strict=True)
     if any(one.at in rose and abs(size) >= NOISE for one, size in pairs):

@@ -11,6 +11,20 @@ from jupyter_memwatch.unpatched import os
 
 _DEVICES = ("/nvidia-uvm", "/dxg")  # CUDA keeps one of these open; the second is WSL's
 
+_was_seen = False
+
+
+def is_started() -> bool:
+    """Tell whether this process has started CUDA's driver."""
+    global _was_seen
+    _was_seen = has_device_open(os.getpid()) or is_loaded_on_windows()
+    return _was_seen
+
+
+def was_seen_started() -> bool:
+    """Repeat the last answer of `is_started`, at no cost."""
+    return _was_seen
+
 
 def has_device_open(pid: int) -> bool:
     """On Linux. It costs a system call for each of the process's open files."""

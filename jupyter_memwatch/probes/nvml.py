@@ -60,6 +60,9 @@ class Driver:
             self.close()
             return []
 
+    def knows(self, uuids: Collection[str]) -> bool:
+        return {gpu.uuid for gpu in self._gpus}.issuperset(uuids)
+
     def order_is_a_guess(self) -> bool:
         """CUDA numbers unlike cards fastest first, and NVML does not know which that is."""
         unlike = len({gpu.name for gpu in self._gpus if gpu.handle is not None}) > 1
@@ -137,11 +140,14 @@ class Driver:
         return card._replace(processes=self._processes(device))
 
     def _processes(self, device: Device) -> dict[int, int]:
-        # The unversioned function raises a plain Exception on a driver that lacks version 3.
-        listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v3", device.handle)
-        if listed is None:
-            listed = self._ask("nvmlDeviceGetComputeRunningProcesses_v2", device.handle)
-        return {entry.pid: entry.usedGpuMemory for entry in listed or () if entry.usedGpuMemory}
+        sizes: dict[int, int] = {}
+        for kind in ("Compute", "MPSCompute"):  # the clients of an MPS server are listed apart
+            # The unversioned function raises a plain Exception on a driver that lacks version 3.
+            listed = self._ask(f"nvmlDeviceGet{kind}RunningProcesses_v3", device.handle)
+            if listed is None:
+                listed = self._ask(f"nvmlDeviceGet{kind}RunningProcesses_v2", device.handle)
+            sizes |= {entry.pid: entry.usedGpuMemory for entry in listed or () if entry.usedGpuMemory}
+        return sizes
 
 
 def process_tree(pid: int) -> set[int]:

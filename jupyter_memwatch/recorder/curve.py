@@ -22,7 +22,7 @@ _FINEST = 2**20
 _RETRY_SECONDS = 5
 _FIRST_WIDTH = 8  # the columns that every release has written
 
-GpuFigures = Sequence[int | None]  # device, process, live, free
+GpuFigures = Sequence[Any]  # device, process, live, free
 ClusterFigures = Sequence[Any]  # used, limit, spilled, unmanaged
 
 

@@ -15,6 +15,8 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.model import NO_VRAM, Gpu, GpuReading
 from jupyter_memwatch.probes import allocators, cuda, nvml
 from jupyter_memwatch.recorder.curve import GpuFigures, Row
+from jupyter_memwatch.recorder.live_vram import PeakBounds, added_up, peak_between
+from jupyter_memwatch.recorder.visible_devices import VisibleDevices
 from jupyter_memwatch.unpatched import os
 
 CELL_WAIT = 0.1  # the most that a cell waits for the driver, and it waits only for one known to be quick
@@ -38,8 +40,9 @@ class GpuWatch:
         self._newest: tuple[float, dict[str, GpuReading]] = (0.0, {})
         self._requested: tuple[float, dict[str, GpuReading]] = (0.0, {})  # `_newest`, were the GPU in use
         self.live: dict[str, GpuReading] = {}  # what the frameworks said last
-        self._peaks: dict[tuple[str, int], int] = {}
-        self._visible_devices: str | None = None
+        self._usages: dict[int, list[allocators.Usage]] = {}  # by CUDA's index
+        self.visible = VisibleDevices()
+        self._has_asked_torch = self._knows_order = False
         self._asked_for: str | None = None
         self.in_use = False  # the kernel or a child has used a GPU
         self.keep_open = False
@@ -55,16 +58,9 @@ class GpuWatch:
         return allocators.torch_mps_started() and not self.live
 
     @property
-    def visible_devices(self) -> str | None:
-        """Users set it in a cell, but CUDA reads it once."""
-        if not self._peaks:
-            self._visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return self._visible_devices
-
-    @property
     def is_outdated(self) -> bool:
         """Whether the list of GPUs is yet to come, or has changed."""
-        return not self._newest[0] or self.visible_devices != self._asked_for
+        return not self._newest[0] or self.visible.setting != self._asked_for
 
     def refresh(self, wait: float, *, on_request: bool = False) -> None:
         """Ask the driver. A reading that is not in by then still counts when it comes."""
@@ -79,32 +75,38 @@ class GpuWatch:
 
     def close(self) -> None:
         self.keep_open = False  # so a reading that outlasts our wait closes the driver itself
+        allocators.release_counters()
         self._join()
         if self._driver.is_open and self._answered.is_set():
             self._ask(self._driver.close)
             self._join()
 
-    def read_live(self) -> dict[str, GpuReading]:
-        """Ask the frameworks. Returns any peaks that their counters have set since the last call."""
+    def read_live(self, *, reset: bool = False) -> dict[str, PeakBounds]:
+        """Ask the frameworks. Return each card's peak since the last call, or since the last with `reset`."""
         if not self._cards and allocators.torch_mps_started():
             self._cards = [nvml.Card(_MPS, "Apple GPU", allocators.mps_size(), None, None, {}, unified=True)]
-        cards, by_card, peaks = self._cards, dict[str, list[allocators.Usage]](), dict[str, int]()
-        if not cards:
-            return {}
-        self._visible_devices = self.visible_devices  # the last look, if a framework has now started
-        for usage in allocators.read():
-            key = usage.framework, usage.index
-            # Any change counts as a new peak, since the user may have reset the counter.
-            peak = usage.peak if usage.peak != self._peaks.get(key, 0) else usage.live
-            self._peaks[key] = usage.peak
-            if usage.index < len(cards):
-                uuid = cards[usage.index].uuid
-                by_card.setdefault(uuid, []).append(usage)
-                peaks[uuid] = peaks.get(uuid, 0) + peak
-        self.live = {uuid: _added_up(uuid, usages) for uuid, usages in by_card.items()}
-        if not self.in_use and (by_card or cuda.is_loaded_on_windows()):
+        if reset:
+            allocators.take_over_counters()
+        before, self._usages = self._usages, {}
+        # The library that we ask may open the device too, and that starts nothing.
+        self.visible.look(is_started=bool(before), may_check=self.in_use or not self._driver.is_open)
+        for usage in allocators.read(reset=reset):
+            self._usages.setdefault(usage.index, []).append(usage)
+        if self._usages and self._cards and not self._has_asked_torch and allocators.torch_cuda_started():
+            self._has_asked_torch, uuids = True, allocators.torch_uuids()
+            self._knows_order = bool(uuids) and self._driver.knows(uuids)
+            if self._knows_order and uuids != [card.uuid for card in self._cards]:
+                self.visible.correct(uuids)
+        cards = {index: card.uuid for index, card in enumerate(self._cards) if index in self._usages}
+        self.live = {uuid: added_up(self._usages[index]) for index, uuid in cards.items()}
+        if own := self.live.get(_MPS):  # Metal's figure is the whole process's, and we have no other
+            self.live[_MPS] = replace(own, process=own.reserved)
+        if not self.in_use and (self.live or cuda.is_loaded_on_windows()):
             self.in_use = True
-        return {uuid: GpuReading(live=peak) for uuid, peak in peaks.items()}
+        return {uuid: peak_between(before.get(at, ()), self._usages[at]) for at, uuid in cards.items()}
+
+    def is_read_since(self, moment: float) -> bool:
+        return self._newest[0] >= moment
 
     def for_sampler(self) -> dict[str, GpuFigures] | None:
         return {uuid: astuple(own) for uuid, own in self.live.items()} if self.in_use else None
@@ -119,7 +121,8 @@ class GpuWatch:
         is_recent = on_request and not self.in_use and clock.now() - self._requested[0] < _RECENT_SECONDS
         readings = dict(self._requested[1] if is_recent else self._newest[1])
         for uuid, own in self.live.items():
-            readings[uuid] = replace(readings.get(uuid, own), live=own.live, reserved=own.reserved)
+            driver = readings.get(uuid, own)
+            readings[uuid] = replace(own, device=driver.device, process=driver.process, free=driver.free)
         return readings
 
     def gpus(self, *, on_request: bool = False) -> tuple[Gpu, ...]:
@@ -143,7 +146,7 @@ class GpuWatch:
         problems = [f"{card.name} ({card.uuid}) no longer answers its driver." for card in lost]
         if self._driver.problem:
             problems.append(f"{NO_VRAM}: {self._driver.problem}.")
-        if self._driver.order_is_a_guess():
+        if self._driver.order_is_a_guess() and not self._knows_order:
             problems.append(
                 "The GPUs are of different models, so CUDA may number them otherwise than shown. "
                 "Set CUDA_DEVICE_ORDER=PCI_BUS_ID before importing a framework."
@@ -166,7 +169,7 @@ class GpuWatch:
                 self._thread = nvml.in_background(run)
 
     def _read(self, *, on_request: bool) -> None:
-        asked, visible_devices, was_open = clock.now(), self.visible_devices, self._driver.is_open
+        asked, visible_devices, was_open = clock.now(), self.visible.setting, self._driver.is_open
         if not self.in_use and cuda.has_device_open(os.getpid()):
             self.in_use = True
         if not (self.in_use or on_request or self.is_outdated):
@@ -190,13 +193,3 @@ class GpuWatch:
     def _join(self) -> None:
         if thread := self._thread:
             thread.join(ON_DEMAND_WAIT)
-
-
-def _added_up(uuid: str, usages: list[allocators.Usage]) -> GpuReading:
-    """Of the frameworks on one card."""
-    reserved = None
-    if not any(usage.framework == "tensorflow" and usage.peak for usage in usages):
-        reserved = sum(usage.reserved or usage.live for usage in usages)
-    # Metal's figure is the whole process's, and no driver of ours gives another.
-    process = reserved if uuid == _MPS else None
-    return GpuReading(process=process, live=sum(usage.live for usage in usages), reserved=reserved)

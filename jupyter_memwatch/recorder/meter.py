@@ -22,7 +22,7 @@ _FRESH_SECONDS = 0.0005  # too short to take or to free more than a megabyte or 
 
 
 class Meter:
-    """There is one high-water mark, so it is folded into every open span before a reset. Not thread-safe."""
+    """Each memory has one peak counter, which is folded into every open span before a reset. Not thread-safe."""
 
     def __init__(self, journal: Journal, gpus: GpuWatch) -> None:
         self._journal, self._gpus = journal, gpus
@@ -37,12 +37,12 @@ class Meter:
         self.reset_peak = True
         self.exact = False  # the high-water mark can be reset
 
-    def begin(self, *, vram: bool = False, may_share: bool = False) -> OpenSpan:
-        """Open a span. With `may_share`, a fresh reading serves as its start."""
-        if has_gpu := vram and not self._gpus.absent:
-            if self._gpus.is_outdated:
+    def begin(self, *, asks_driver: bool = False, may_share: bool = False) -> OpenSpan:
+        """Open a span. With `may_share`, a fresh reading of RAM serves as its start."""
+        if has_gpu := not self._gpus.absent:
+            if asks_driver and self._gpus.is_outdated:
                 self._gpus.refresh(CELL_WAIT)
-            self._update_gpus()
+            self._update_gpus(reset=self.reset_peak)
         self._read(may_share=may_share)
         has_overflowed = self.latest.overflow_peak
         if self._process and Family.current:
@@ -50,35 +50,40 @@ class Meter:
         if self._process and self.exact and (has_overflowed or self.latest.high_water != self.latest.rss):
             self.exact = self._process.reset_peak(self.latest)
             self.latest = self.latest._replace(high_water=self.latest.rss) if self.exact else self.latest
-        span = OpenSpan(self.latest, exact=self.exact, has_vram=vram)
+        span = OpenSpan(self.latest, exact=self.exact)
         if has_gpu:
-            span.see_gpus(self._gpus.readings())
+            span.see_gpus(self._gpus.readings(), {})
         self._open.add(weakref.ref(span, self._open.discard))
         return span
 
-    def update(self, *, vram: bool = False, may_share: bool = False) -> None:
+    def update(self, *, may_share: bool = False) -> None:
         self._read(may_share=may_share)
-        if vram and not self._gpus.absent:
+        if not self._gpus.absent:
             self._update_gpus()
         elif not self.exact:
             self._follow_if_due()
 
-    def end(self, span: OpenSpan, *, thrift: int = 0, may_share: bool = False) -> None:
-        """Close a span. With `may_share`, a fresh reading serves as its end.
+    def end(
+        self, span: OpenSpan, *, asks_driver: bool = False, thrift: int = 0, may_share: bool = False
+    ) -> None:
+        """Close a span. With `may_share`, a fresh reading of RAM serves as its end.
 
         The GPU's driver is asked only if the span lasted `thrift` times as long as asking takes.
         """
-        if span.has_vram and not self._gpus.absent:
-            live = self._gpus.live
-            self._update_gpus()
+        self.update(may_share=may_share)
+        if asks_driver and not self._gpus.absent:
+            lives = filter(None, (one.live for one in span.vram.values()))
+            has_moved = any(live.peak > min(live.start, live.end) for live in lives)
             if (
                 clock.now() - span.started_at >= max(_TRIVIAL_SECONDS, thrift * self._gpus.cost)
-                or (live != self._gpus.live and not thrift)
+                or (has_moved and not thrift)
                 or self._gpus.is_outdated
             ):
                 self._gpus.refresh(CELL_WAIT)
                 self._update_gpus()
-        self.update(may_share=may_share)
+        self.forget(span)
+
+    def forget(self, span: OpenSpan) -> None:
         self._open.discard(weakref.ref(span))
 
     def rows(self, since: float = 0.0) -> list[Row]:
@@ -92,7 +97,7 @@ class Meter:
     def add_own_row(self, available: int | None) -> None:
         """Take a sample in the kernel, for when the sampler's samples don't arrive."""
         rss, file = self.latest[:2]
-        gpus = {uuid: astuple(now) for uuid, now in self._gpus.readings().items()}
+        gpus = {uuid: astuple(now)[:5] for uuid, now in self._gpus.readings().items()}
         self._rows.append(
             Row(clock.now(), rss, file, None, available, 0.0, gpus or None, overflow=total_overflow() or None)
         )
@@ -123,13 +128,11 @@ class Meter:
         for span in self._spans():
             span.see(self.latest, known)
 
-    def _update_gpus(self) -> None:
+    def _update_gpus(self, *, reset: bool = False) -> None:
         self._follow_if_due()
-        peaks, readings = self._gpus.read_live(), self._gpus.readings()
+        peaks, readings = self._gpus.read_live(reset=reset), self._gpus.readings()
         for span in self._spans():
-            if span.has_vram:
-                span.see_gpus(readings)
-                span.see_gpu_peaks(peaks)
+            span.see_gpus(readings, peaks)
 
     def _follow_if_due(self) -> None:
         if clock.monotonic() - self._followed_at >= _FOLLOW_SECONDS:
@@ -153,4 +156,4 @@ class Meter:
                 if row.t >= span.started_at and not span.exact:
                     span.peak = max(span.peak, row.rss)
                 if row.gpus and row.gpus_t >= span.started_at:
-                    span.see_gpu_peaks(row.readings())
+                    span.see_driver(row.readings())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.model import Cell, CellStatus, Epoch, PeakAt, Run, RunKind, Span
+from jupyter_memwatch.model import Cell, CellStatus, Epoch, Parts, PeakAt, Run, RunKind, Span
 from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.recorder import retention
 from jupyter_memwatch.recorder.meter import Meter
@@ -32,6 +32,7 @@ class OpenCell:
         self.run_count = 0
         self.total: Span | None = None  # known once it has ended
         self.peak_at: PeakAt | None = None
+        self.vram_peak_at: PeakAt | None = None
 
     @property
     def is_our_own(self) -> bool:
@@ -72,6 +73,7 @@ class OpenCell:
             runs=retention.shorten(runs, retention.MAX_CELL_EPOCHS) if runs else (),
             total=self.total,
             peak_at=self.peak_at,
+            vram_peak_at=self.vram_peak_at,
             serial=self.serial,
             title=self._title[:MAX_SOURCE_LENGTH],
             peak_source=self._text(self._peak_line),
@@ -102,19 +104,20 @@ class MeasuredRun:
         self._meter, self._children = meter, children
         self._epochs: list[Epoch] = []
         self._epoch: tuple[int, OpenSpan] | None = None
+        self.step: tuple[int | None, Parts | None, int | None] = None, None, None  # as a Run has it
 
     def record(self) -> Run:
-        return Run(self.kind, tuple(self._epochs), self._framework)
+        return Run(self.kind, tuple(self._epochs), self._framework, *self.step)
 
     def begin_epoch(self, number: int) -> None:
         self.end_epoch()
-        self._epoch = number, self._meter.begin(vram=True)
+        self._epoch = number, self._meter.begin(asks_driver=True)
 
     def end_epoch(self) -> Epoch | None:
         if self._epoch is None:
             return None
         (number, span), self._epoch = self._epoch, None
-        self._meter.end(span, thrift=_THRIFT)
+        self._meter.end(span, asks_driver=True, thrift=_THRIFT)
         children = self._children()
         epoch = Epoch(epoch=number, ram=span.ram, vram=span.vram, children=children.pss if children else None)
         retention.keep(self._epochs, epoch, retention.MAX_EPOCHS, retention.ram_peak)

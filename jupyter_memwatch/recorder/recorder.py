@@ -17,6 +17,8 @@ from jupyter_memwatch.model import (
     ClusterUse,
     Epoch,
     Gpu,
+    GpuReading,
+    Parts,
     PeakAt,
     Ram,
     RunKind,
@@ -27,7 +29,7 @@ from jupyter_memwatch.overflow.family import Family
 from jupyter_memwatch.probes.children import ChildMemory, Children, may_have_children
 from jupyter_memwatch.probes.limits import Limits, read_ram
 from jupyter_memwatch.recorder import curve, reader
-from jupyter_memwatch.recorder.gpus import ON_DEMAND_WAIT, GpuWatch
+from jupyter_memwatch.recorder.gpus import CELL_WAIT, ON_DEMAND_WAIT, GpuWatch
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.open_cell import MeasuredRun, OpenCell
 from jupyter_memwatch.recorder.protection import Protection
@@ -105,7 +107,7 @@ class Recorder:
                 self.end_cell("interrupted")
             self._serial += 1
             self._totals.begin_cell()
-            span = self._meter.begin(vram=True)
+            span = self._meter.begin(asks_driver=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
             was_busy, self._is_busy, self.protection.message = self._is_busy, True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
@@ -144,7 +146,7 @@ class Recorder:
                     self._send_settings(may_guard=False)  # first, to call off the guard
                 self.end_run()
                 self.end_statement()
-                self._meter.end(cell.span, may_share=True)
+                self._meter.end(cell.span, asks_driver=True, may_share=True)
                 cell.total = self._totals.end_cell(cell.span)
             finally:
                 self._cell = None
@@ -166,6 +168,25 @@ class Recorder:
                 if at_once:
                     self._meter.update()
                     self._write_progress()
+
+    def note_vram_peak(self, peak: PeakAt | None) -> None:
+        with self._lock:
+            if self._cell:
+                self._cell.vram_peak_at = peak
+
+    def note_step(self, batch_size: int | None, parts: Parts, largest_batch: int | None) -> None:
+        """Describe the open run's highest step."""
+        with self._lock:
+            if self._run:
+                self._run.step = batch_size, parts, largest_batch
+
+    def next_phase(self, ending: OpenSpan | None) -> OpenSpan:
+        """End one phase of a training step, if any, and open the next. A span that is dropped ends too."""
+        with self._lock:
+            span = self._meter.begin()  # which brings every open span up to date
+            if ending:
+                self._meter.forget(ending)
+            return span
 
     def note_clusters(self, clusters: Sequence[Cluster]) -> None:
         """The sampler adds these figures to the curve until it gets newer ones."""
@@ -242,11 +263,27 @@ class Recorder:
             self._gpus.refresh(ON_DEMAND_WAIT, on_request=fresh)
             with self._lock:
                 if self._started:
-                    self._meter.update(vram=True)
+                    self._meter.update()
                     self._send_settings()  # a fix may have freed tensors
                 else:
                     self._gpus.read_live()
         return self._gpus.gpus(on_request=fresh)
+
+    def gpu_now(self, uuid: str) -> GpuReading:
+        """Return figures from one moment. The driver's are left out if it is slow to answer."""
+        asked = clock.now()
+        self._gpus.refresh(CELL_WAIT)
+        with self._lock:
+            self._meter.update()
+            reading = self._gpus.readings().get(uuid, GpuReading())
+        return reading if self._gpus.is_read_since(asked) else replace(reading, process=None, free=None)
+
+    def uuid_of(self, index: int) -> str | None:
+        return next((gpu.uuid for gpu in self._gpus.gpus() if gpu.index == index), None)
+
+    @property
+    def ignored_devices(self) -> tuple[str | None, str | None] | None:
+        return self._gpus.visible.ignored
 
     def samples(self, since: float = 0.0) -> tuple[Sample, ...]:
         with self._lock:
@@ -264,7 +301,7 @@ class Recorder:
     def tick(self) -> None:
         with self._lock:
             if self._started:
-                self._meter.update(vram=True)
+                self._meter.update()
                 self._send_settings()
                 self.protection.refresh()
                 self._sample_if_needed()
@@ -330,7 +367,7 @@ class Recorder:
             family=Family.current_id,
             overflows=self.protection.mode == "disk",
             mem_limit=os.environ.get("MEM_LIMIT"),
-            visible_devices=self._gpus.visible_devices,
+            visible_devices=self._gpus.visible.setting,
             live=self._gpus.for_sampler(),
         )
         cell = self._cell if may_guard and self.protection.size else None

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.model import GpuReading, Span, Vram
 from jupyter_memwatch.probes.process import Memory
+from jupyter_memwatch.recorder.live_vram import PeakBounds
 
 _NOISE = 2**20
 
 
 class OpenSpan:
-    def __init__(self, first: Memory, *, exact: bool, has_vram: bool = False) -> None:
+    def __init__(self, first: Memory, *, exact: bool) -> None:
         self.started_at, self._began = clock.now(), clock.monotonic()
         self.seconds = 0.0  # up to the last reading
         self.first = self.last = first
         self.peak, self._overflow_peak, self._need_peak = first.rss, first.overflow, first.need
         self.exact = exact  # the peak is the system's own high-water mark
-        self.has_vram = has_vram
+        self._vram_at_most: dict[str, float] = {}
         self.vram: Mapping[str, Vram] = {}  # by UUID; replaced at each change, since records share it
 
     @property
@@ -52,23 +54,33 @@ class OpenSpan:
             self._overflow_peak = max(self._overflow_peak, reading.overflow_peak)
             self._need_peak = max(self._need_peak, reading.need_peak)
 
-    def see_gpus(self, readings: Mapping[str, GpuReading]) -> None:
-        """Move the ends to these readings, which cover every visible GPU."""
+    def see_gpus(self, readings: Mapping[str, GpuReading], peaks: Mapping[str, PeakBounds]) -> None:
+        """Move the ends to these readings, which cover every visible GPU. `peaks` are of live tensors."""
         vram = {}
         for uuid, reading in readings.items():
             known = self.vram.get(uuid, Vram())
             # A process or framework that first shows up on a GPU that we knew of had nothing there.
             first = 0 if uuid in self.vram else None
-            vram[uuid] = Vram(
+            least, most = peaks.get(uuid, (0, 0))
+            if first is None and uuid in peaks:  # the driver was slow to list it, so a peak may have gone by
+                most = math.inf
+            most = self._vram_at_most[uuid] = max(most, self._vram_at_most.get(uuid, 0))
+            live = _raised(_extend(known.live, reading.live, first), least)
+            device, process = (
                 _extend(known.device, reading.device, None),
                 _extend(known.process, reading.process, first),
-                _extend(known.live, reading.live, first),
             )
+            vram[uuid] = Vram(device, process, live, sampled=live is None or live.peak < most)
         self.vram = vram
 
-    def see_gpu_peaks(self, readings: Mapping[str, GpuReading]) -> None:
-        """Raise the peaks to readings from some moment of the span."""
-        self.vram = {uuid: _raised(known, readings.get(uuid)) for uuid, known in self.vram.items()}
+    def see_driver(self, readings: Mapping[str, GpuReading]) -> None:
+        """Raise the driver's peaks to readings from some moment of the span."""
+        vram = dict(self.vram)
+        for uuid in vram.keys() & readings.keys():
+            known, now = vram[uuid], readings[uuid]
+            device, process = _raised(known.device, now.device), _raised(known.process, now.process)
+            vram[uuid] = Vram(device, process, known.live, known.sampled)
+        self.vram = vram
 
 
 def is_new_peak(peak: int, *, over: int, start: int) -> bool:
@@ -76,11 +88,8 @@ def is_new_peak(peak: int, *, over: int, start: int) -> bool:
     return peak - over > max(_NOISE, (over - start) // 50)
 
 
-def _raised(vram: Vram, reading: GpuReading | None) -> Vram:
-    if reading is None:
-        return vram
-    pairs = (vram.device, reading.device), (vram.process, reading.process), (vram.live, reading.live)
-    return Vram(*(span and Span(span.start, span.end, max(span.peak, value or 0)) for span, value in pairs))
+def _raised(span: Span | None, value: int | None) -> Span | None:
+    return Span(span.start, span.end, value) if span and value and value > span.peak else span
 
 
 def _extend(span: Span | None, value: int | None, first: int | None) -> Span | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from jupyter_memwatch.messages import Outcome
 from jupyter_memwatch.model import Cell, Cluster, Finding, Gpu, Ram, Snapshot
 from jupyter_memwatch.report.markup import Rendered, boxed, code, paragraph, printable, stack
+from jupyter_memwatch.report.parts import parts_bar
 from jupyter_memwatch.report.tables import cell_label
 from jupyter_memwatch.text import format_change, format_size
 
@@ -68,7 +69,7 @@ def outcome_text(outcome: Outcome) -> str:
 
 
 def _finding(finding: Finding) -> Rendered:
-    parts = [paragraph(finding.message)]
+    parts = [paragraph(finding.message), parts_bar(finding.parts) if finding.parts else None]
     for fix in finding.fixes:
         gain = f" ({format_change(-fix.bytes)})" if fix.bytes else ""
         parts += [paragraph(f"{fix.label}{gain}:", indent="  "), code(fix.command)]

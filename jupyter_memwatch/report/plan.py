@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from jupyter_memwatch.messages import Advice, CellChange, CellPeak, Plan, PlannedEdit
+from jupyter_memwatch.plan.choice import NOISE
 from jupyter_memwatch.report.markup import Rendered, code, escape, paragraph, stack
 from jupyter_memwatch.text import format_size
 
@@ -14,10 +15,13 @@ _TINTS = {"+": "#2da44e33", "-": "#cf222e33"}  # see-through, so that they suit 
 
 def plan_card(plan: Plan) -> Rendered:
     parts = [paragraph(_headline(plan), strong=True)] if plan.cells else []
-    parts += [_edit_card(number, edit) for number, edit in enumerate(plan.edits, 1)]
+    vram = {one.edits: one.vram for one in plan.forecasts if _lowers_vram(plan)}
+    parts += [_edit_card(at, edit, vram.get(tuple(range(at)))) for at, edit in enumerate(plan.edits, 1)]
     if plan.edits:
         proving = "Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE"
-        parts += [_curve(plan.cells), paragraph(proving)]
+        parts += (
+            [_curve(plan.cells), paragraph(proving)] if _lowers_ram(plan) else [paragraph("Nothing was run.")]
+        )
     return stack(*parts, advice_card(plan.advice), *map(paragraph, plan.notes), gap="\n\n")
 
 
@@ -34,10 +38,11 @@ def advice_card(advice: Sequence[Advice]) -> Rendered | None:
     return stack(paragraph("For your judgement:", strong=True), *_advice(advice)) if advice else None
 
 
-def _edit_card(number: int, edit: PlannedEdit) -> Rendered:
+def _edit_card(number: int, edit: PlannedEdit, vram: int | None) -> Rendered:
     peak = "Peak" if number == 1 else "Peak with the edits above"
+    size = format_size(edit.expected_peak) + ("" if vram is None else f" of RAM, {format_size(vram)} of VRAM")
     return stack(
-        paragraph(f"{number}. {edit.summary} ({edit.safety}). {peak}: {format_size(edit.expected_peak)}"),
+        paragraph(f"{number}. {edit.summary} ({edit.safety}). {peak}: {size}"),
         paragraph(edit.caution, indent="  ") if edit.caution else None,
         *map(diff_card, edit.changes),
     )
@@ -58,9 +63,20 @@ def _headline(plan: Plan) -> str:
         most = format_size(plan.expected_peak + plan.may_stay)
         expected += f", or up to {most} in a run where the allocator can't reuse what they free"
     if not plan.edits:
-        return f"No edit that is known to be safe would lower the peak of {recorded}."
+        on_gpu = f" in RAM, or of {format_size(plan.recorded_vram)} in VRAM" if plan.recorded_vram else ""
+        return f"No edit that is known to be safe would lower the peak of {recorded}{on_gpu}."
     edits = "This edit" if len(plan.edits) == 1 else f"These {len(plan.edits)} edits"
-    return f"{edits} should lower the next run's peak from {recorded} to about {expected}."
+    vram = f"VRAM peak from {format_size(plan.recorded_vram)} to about {format_size(plan.expected_vram)}"
+    peaks = [f"peak from {recorded} to about {expected}"] * _lowers_ram(plan) + [vram] * _lowers_vram(plan)
+    return f"{edits} should lower the next run's {', and its '.join(peaks)}."
+
+
+def _lowers_vram(plan: Plan) -> bool:
+    return (plan.expected_vram or 0) < (plan.recorded_vram or 0)
+
+
+def _lowers_ram(plan: Plan) -> bool:
+    return plan.expected_peak < plan.recorded_peak - NOISE or not _lowers_vram(plan)
 
 
 def _curve(cells: Sequence[CellPeak]) -> Rendered:

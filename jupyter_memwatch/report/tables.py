@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jupyter_memwatch.model import Account, Cell, Snapshot, Span, Value, Variable
+from jupyter_memwatch.model import Account, Cell, Snapshot, Value, Variable
+from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.markup import Rendered, paragraph, shorten, stack, table
 from jupyter_memwatch.text import format_change, format_size
 
@@ -26,13 +27,20 @@ class LineCost:
     rise: int = 0  # the most that one run of it added at its peak
     peak: int = 0
     sampled: bool = False
+    vram_peak: int = 0
+    vram_rise: int = 0
+    vram_sampled: bool = False
 
-    def add(self, ram: Span, *, sampled: bool) -> None:
+    def add(self, span: OpenSpan) -> None:
+        ram, lives = span.ram, [one.live for one in span.vram.values() if one.live]
+        self.vram_peak = max(self.vram_peak, sum(live.peak for live in lives))
+        self.vram_rise = max(self.vram_rise, sum(live.peak - live.start for live in lives))
+        self.vram_sampled |= any(one.sampled for one in span.vram.values() if one.live)
         self.hits += 1
         self.change += ram.end - ram.start
         self.rise = max(self.rise, ram.peak - ram.start)
         self.peak = max(self.peak, ram.peak)
-        self.sampled |= sampled
+        self.sampled |= not span.exact
 
 
 def cell_label(cell: Cell) -> str:
@@ -59,7 +67,7 @@ def cells(snapshot: Snapshot) -> Rendered:
     header = ("Cell", "Time", *figures, "Note", "Peak line")
     return stack(
         table(header, [_cell_row(cell) for cell in shown], left={"Cell", "Note", "Peak line"}),
-        _sampling_note(any(cell.peak_sampled for cell in shown)),
+        _sampling_note(any(cell.peak_sampled or cell.vram_sampled for cell in shown)),
         _omission_note(len(finished) - len(shown), "cells that moved less"),
     )
 
@@ -80,12 +88,17 @@ def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
 
 def lines(costs: Sequence[LineCost], *, title: str | None = None) -> Rendered:
     """Tabulate statements, or with a title the lines of a function."""
-    header = ("Line", "Runs", "Change", "Peak", "Peak over start", "Code")
+    header = ("Line", "Runs", "Change", "Peak", "Peak over start", "VRAM peak", "Over start", "Code")
     rows = [
         (
             str(cost.line),
             str(cost.hits) if title and cost.hits else "",
             *(_figures(cost.change, cost.peak, cost.rise, cost.sampled) if cost.hits else ("", "", "")),
+            *(
+                _figures(0, cost.vram_peak, cost.vram_rise, cost.vram_sampled)[1:]
+                if cost.vram_peak
+                else ("", "")
+            ),
             shorten(cost.source, _CODE_WIDTH + 20),
         )
         for cost in costs
@@ -93,7 +106,7 @@ def lines(costs: Sequence[LineCost], *, title: str | None = None) -> Rendered:
     return stack(
         paragraph(title, strong=True) if title else None,
         table(header, rows, left={"Code"}),
-        _sampling_note(any(cost.sampled for cost in costs)),
+        _sampling_note(any(cost.sampled or cost.vram_sampled for cost in costs)),
     )
 
 
@@ -108,6 +121,8 @@ def _cell_row(cell: Cell) -> tuple[str, ...]:
     ram = cell.ram
     peaked = cell.peak_line is not None and (cell.overflow or ram.peak - ram.start >= _NOISE)
     source = f"{cell.peak_line}: {cell.peak_source or ''}" if peaked else cell.title
+    if (on_gpu := cell.vram_peak_at) and on_gpu.rise > ram.peak - ram.start:
+        source = f"{on_gpu.line}: {on_gpu.source}"
     status = [] if cell.status == "ok" else [cell.status]
     return (
         cell_label(cell),
@@ -124,7 +139,7 @@ def _cell_row(cell: Cell) -> tuple[str, ...]:
 def _vram_peak(cell: Cell) -> str:
     if cell.vram_peak is not None:
         is_live = all(vram.live or not vram.process for vram in cell.vram.values())
-        return f"{format_size(cell.vram_peak)} {'live' if is_live else 'held'}"
+        return f"{'≥' * cell.vram_sampled}{format_size(cell.vram_peak)} {'live' if is_live else 'held'}"
     return "unknown" if cell.vram else ""
 
 

@@ -22,6 +22,7 @@ from jupyter_memwatch.source.later import LaterCells
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.text import format_size, listing
 from jupyter_memwatch.training.calls import Call, names_of
+from jupyter_memwatch.training.log import TrainingLog
 
 
 class Readings(Protocol):
@@ -29,6 +30,8 @@ class Readings(Protocol):
 
     protection: Protection
 
+    @property
+    def ignored_devices(self) -> tuple[str | None, str | None] | None: ...
     def ram(self) -> Ram: ...
     def gpus(self, *, fresh: bool = True) -> tuple[Gpu, ...]: ...
     def cells(self) -> tuple[Cell, ...]: ...
@@ -45,6 +48,7 @@ class Facts:
     later: LaterCells
     planner: Planner
     readings: Readings
+    training: TrainingLog
     variables: Variables  # as of the latest scan
     variables_before: Variables  # when the latest cell began
     clusters: ClusterFacts = NO_CLUSTERS

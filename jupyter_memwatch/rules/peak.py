@@ -9,6 +9,7 @@ from dataclasses import replace
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.mistakes.base import Blame
 from jupyter_memwatch.model import Cell, Command, PeakAt, Remedy
+from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.peaks.words import describe_place
 from jupyter_memwatch.plan.cards import MORE_TO_TRY, Explanation
 from jupyter_memwatch.rules.base import (
@@ -49,13 +50,20 @@ class Peak(Rule):
                 explanation = facts.explain(step)
                 is_much = 3 * step.rise >= cell.ram.peak or explanation.diagnosis.kind == "sparse"
                 is_notable = explanation.is_notable and is_much and not _trains(cell)
-                if is_spike or is_notable or explanation.diagnosis.blame is Blame.WASTE:
+                is_unexplained = (is_spike or is_notable) and not _is_a_training_step(facts, step)
+                if is_unexplained or explanation.diagnosis.blame is Blame.WASTE:
                     yield _claim(facts, cell, peak, explanation)
 
 
 def _trains(cell: Cell) -> bool:
     """A framework's first steps take much memory whatever the data, and have findings of their own."""
     return any(run.kind == "fit" and run.framework != "sklearn" for run in cell.runs)
+
+
+def _is_a_training_step(facts: Facts, step: Step) -> bool:
+    """Such a peak has a card of its own, with its parts."""
+    inside = (one.parts for one in facts.training.in_cell if step.covers(one.at))
+    return any(parts.accounts_for(step.ram) for parts in inside)
 
 
 def _ways_on(facts: Facts, explanation: Explanation) -> list[Remedy]:

@@ -11,17 +11,18 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Role
 from jupyter_memwatch.heap.names import parse_name
 from jupyter_memwatch.heap.nodes import Node, Root
-from jupyter_memwatch.heap.ownership import Tally
+from jupyter_memwatch.heap.ownership import Tally, descendants
 from jupyter_memwatch.heap.prices import price_deletion
-from jupyter_memwatch.heap.scan import HeapScan, describe, is_library_object
+from jupyter_memwatch.heap.scan import HeapScan, describe, graph_of, is_library_object
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.model import Variable
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.source.lineage import Lineage
+from jupyter_memwatch.text import format_size
 
 MAX_VARIABLES = 100
 
-_SMALL = 2**16
+_SMALL, _MAX_OUTPUTS = 2**16, 16
 _CODE = (Role.FUNCTION, Role.CLASS, Role.MODULE)
 
 
@@ -89,18 +90,50 @@ def token_of(name: str, namespace: Mapping[str, Any], lineage: Lineage) -> str:
 def _variable(heap: HeapScan, root: Root, held: Tally, lineage: Lineage) -> Variable:
     node = heap.graph.roots[root]
     deletion = price_deletion(heap.ownership, heap.ownership.bits[root], [node])
+    held, mapped = _own_share(heap, root) or held, _mapped(node)
     return Variable(
         name=root.label,
         type=safe.type_name(node.obj),
         estimated=held.estimated,
-        bytes=int(held.ram + held.shared),
+        bytes=int(held.ram + held.shared) + mapped,
+        mapped=mapped,
         reclaimable=deletion.reclaimable,
-        detail=describe(node),
+        detail=describe(node)
+        or (f"with {format_size(mapped)} mapped from a file" if mapped >= _SMALL else ""),
         gpu_bytes=int(held.gpu),
         is_partial=bool(held.unread),
         convertible=_is_convertible(node),
         origin=lineage.origin(root.label),
         token=token_of(root.label, root.place, lineage),
+    )
+
+
+def _own_share(heap: HeapScan, root: Root) -> Tally | None:
+    """List weights under their model alone, and not under its optimizer, its trainer or a loss too."""
+    node, ownership = heap.graph.roots[root], heap.ownership
+    if not (is_library_object(node) or _has_graph(node)):
+        return None
+    higher = ownership.mask(
+        one
+        for one in ownership.bits
+        if one.kind == "variable" and heap.graph.roots[one].adapter.claim > node.adapter.claim
+    )
+    return ownership.reached(ownership.bits[root], lambda mask: not mask & higher) if higher else None
+
+
+def _has_graph(node: Node) -> bool:
+    return any(graph_of(one) for one in (node, *node.children[:_MAX_OUTPUTS]))
+
+
+def _mapped(node: Node) -> int:
+    """Count a model's weights that are still their file's pages, which its first use reads in."""
+    inside = descendants([node]) if node.adapter.claim > 1 else ()
+    return int(
+        sum(
+            one.buffer.size * one.weight - one.size
+            for one in inside
+            if one.buffer and one.buffer.may_be_mapped
+        )
     )
 
 

@@ -11,8 +11,8 @@ from nbformat import NotebookNode
 
 from jupyter_memwatch.codec import from_plain
 from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import Finding
-from jupyter_memwatch.peaks.steps import RAM, Step, with_workers
+from jupyter_memwatch.model import RAM, Finding
+from jupyter_memwatch.peaks.steps import Step, with_workers
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.execution import Execution
 from jupyter_memwatch.runner.inside.lines import Lines

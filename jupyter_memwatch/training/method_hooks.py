@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from jupyter_memwatch.errors import Faults
@@ -19,6 +19,9 @@ class Target:
     owner: str
     method: str
     listener: Listener  # given the instance, and the frame that is about to call the method
+    prepare: Callable[[CodeType], bool] | None = (
+        None  # given the hook's code; False to leave the method alone
+    )
 
 
 class _MethodHook:
@@ -75,7 +78,9 @@ class MethodHooks:
             if target in self._placed or (module := sys.modules.get(target.module)) is None:
                 continue
             owner = vars(module).get(target.owner)
-            if isinstance(owner, type) and target.method in vars(owner):
+            if not (isinstance(owner, type) and target.method in vars(owner)):
+                continue
+            if target.prepare is None or target.prepare(_MethodHook.__get__.__code__):
                 hook = _MethodHook(vars(owner)[target.method], target.listener, self._faults)
                 self._placed[target] = (owner, hook)
                 setattr(owner, target.method, hook)

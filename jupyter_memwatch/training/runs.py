@@ -16,6 +16,7 @@ from jupyter_memwatch.model import Epoch, RunKind
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.training.allowance import Allowance
 from jupyter_memwatch.training.calls import Array, Call
+from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.method_hooks import MethodHooks, Target
 from jupyter_memwatch.unpatched import os
 
@@ -125,6 +126,7 @@ class Runs:
     def __init__(
         self,
         recorder: Recorder,
+        log: TrainingLog,
         namespace: Mapping[str, Any],
         listener: Callable[[Event], object],
         lock: AbstractContextManager[object],
@@ -132,7 +134,11 @@ class Runs:
     ) -> None:
         self.namespace, self.faults = namespace, faults
         self.cut_short = False  # the latest run began its batches and never finished them
-        self._recorder, self._listener, self._lock = recorder, listener, lock
+        self.recorder, self._listener, self._lock = recorder, listener, lock
+        self.log = log
+        # The library that measures steps sets these. A trainer calls the second if its optimizer can't.
+        self.on_cell_begin: Callable[[], None] = lambda: None
+        self.on_update: Callable[[Any, FrameType], None] = lambda *_: None
         self._process: int | None = None  # None while stopped; a forked child must record nothing
         self.current: OpenRun | None = None
         self._measured_runs = 0  # in this statement
@@ -170,6 +176,11 @@ class Runs:
             self._process = None
             self._close()
 
+    def begin_cell(self) -> None:
+        self.cut_short = False
+        self.log.begin_cell()
+        self.on_cell_begin()
+
     def announce(self, event: CallBegins | SlicingBegins) -> None:
         if self.is_on:
             self.cut_short = False
@@ -202,7 +213,7 @@ class Runs:
             self._measured_runs += 1
             with self._allowance.spending():
                 self.current, self.cut_short = run, True
-                self._recorder.begin_run(run.kind, run.framework)
+                self.recorder.begin_run(run.kind, run.framework)
                 if run.kind != "fit":
                     self.begin_epoch(run, 0)
                 self._listener(RunBegins(run.kind, run.style))
@@ -211,11 +222,13 @@ class Runs:
         if self.is_open(run):
             run.epoch = run.measured_from = number
             run.next_due = 4 * number if number >= _FIRST_EPOCHS else 0  # so at least 10, 40, 160, ...
-            self._recorder.begin_epoch(number)
+            self.recorder.begin_epoch(number)
 
-    def end_epoch(self, run: OpenRun) -> None:
-        if self.is_open(run) and (epoch := self._recorder.end_epoch()):
-            self._listener(EpochEnds(run.kind, epoch, run.epoch - run.measured_from + 1))
+    def end_epoch(self, run: OpenRun) -> Epoch | None:
+        if not (self.is_open(run) and (epoch := self.recorder.end_epoch())):
+            return None
+        self._listener(EpochEnds(run.kind, epoch, run.epoch - run.measured_from + 1))
+        return epoch
 
     def next_epoch(self, run: OpenRun, number: int | None = None) -> None:
         """End one epoch and begin another, so that each includes the evaluation that follows it."""
@@ -270,7 +283,7 @@ class Runs:
     def _close(self) -> None:
         if self.current:
             self.current = None
-            self._recorder.end_run()
+            self.recorder.end_run()
 
 
 def _contains(outer: OpenRun, run: OpenRun) -> bool:

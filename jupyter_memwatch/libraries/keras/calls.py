@@ -11,7 +11,6 @@ from types import FrameType
 from typing import Any
 
 from jupyter_memwatch.heap import safe
-from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage
 from jupyter_memwatch.libraries.keras.feeding import arguments_of, leaves_of, through_batches, with_arguments
 from jupyter_memwatch.libraries.keras.remedies import (
@@ -29,6 +28,7 @@ from jupyter_memwatch.source.replace import excerpt
 from jupyter_memwatch.source.script import CodeCell, Script, Statement
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Array, Call, arrays_in, name_of
+from jupyter_memwatch.training.log import Trace
 
 _TRAINERS = (".trainer", ".training")  # the ends of their modules' names
 _KINDS: dict[str, RunKind] = {"fit": "fit", "evaluate": "evaluate", "predict": "predict"}

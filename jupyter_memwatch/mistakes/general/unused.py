@@ -26,7 +26,18 @@ EXAMPLES = [
     Example("def f():\n  X = load()\n  work()  # peak\n  return eval('X.sum()')\nf()", None, X=FLOATS),
 ]
 
-_DATA_PACKAGES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "xarray", "anndata", "PIL", "geopandas")
+_DATA_PACKAGES = (
+    "numpy",
+    "cupy",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "scipy",
+    "xarray",
+    "anndata",
+    "PIL",
+    "geopandas",
+)
 _DATA_TYPES = ("torch.Tensor", "tensorflow.EagerTensor", "jaxlib.ArrayImpl", "str", "bytes", "bytearray")
 _ITEM_TYPES = ("", "int", "float", *CONTAINERS)
 

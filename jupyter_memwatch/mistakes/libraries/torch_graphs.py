@@ -26,7 +26,7 @@ from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import GRAPH
 from jupyter_memwatch.peaks.steps import LARGE
 from jupyter_memwatch.source.liveness import may_change
-from jupyter_memwatch.source.names import Function
+from jupyter_memwatch.source.names import Function, calls_in
 from jupyter_memwatch.source.replace import Replacement, as_operand, inserting, replacing
 from jupyter_memwatch.source.script import Statement, blocks_of
 from jupyter_memwatch.text import format_size
@@ -104,12 +104,24 @@ def _suspects(evidence: Evidence) -> Iterator[tuple[PlacedStep, Statement, float
         if any(_is_switched_off(line) for line, _ in placed.stack):
             continue
         graph = max((value.graph_bytes for _, values in placed.stack for value in values.values()), default=0)
-        is_forward = placed.step.call.startswith("torch.nn") and placed.rise >= LARGE
+        is_forward = _is_forward(placed.step.call) and placed.rise >= LARGE
         for line, values in placed.stack if graph >= LARGE or is_forward else ():
-            yield placed, line, graph
+            # Beside a backward pass, the graph is the training's own, unless this line keeps it.
+            is_training = any(calls_in(one.node, "backward") for one in line.ancestors)
+            if not is_training or any(
+                values[name].graph_bytes for name in may_change(line.node) & values.keys()
+            ):
+                yield placed, line, graph
             for name, value in values.items():
                 if line.scope and value.graph_bytes >= LARGE:
                     yield from ((placed, one, graph) for one in _changing(evidence, line.scope, name))
+
+
+def _is_forward(call: str) -> bool:
+    """Making a layer takes memory in torch.nn too."""
+    return call.startswith("torch.nn.") and (
+        call.endswith((".__call__", ".forward")) or ".functional." in call
+    )
 
 
 def _changing(evidence: Evidence, outer: Statement, name: str) -> Iterator[Statement]:

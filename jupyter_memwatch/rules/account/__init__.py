@@ -17,6 +17,7 @@ from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.idle import Usage, read_usage
 from jupyter_memwatch.heap.ownership import Tally
 from jupyter_memwatch.heap.walk import MEASURED
+from jupyter_memwatch.libraries import LIBRARIES
 from jupyter_memwatch.libraries.arrow import read_arrow_pool
 from jupyter_memwatch.libraries.base import has_own_pool
 from jupyter_memwatch.model import Account
@@ -89,8 +90,8 @@ class Accountant:
         bound = (namespace.get(name) for move in self.moves.pending for name in move.binds)
         if usage is None or not (graph.has_first or all(map(graph.node_of, bound))):
             return False  # the statements wait for a scan that comes to what they made
-        self._idle, moves = usage.idle, self.moves.take()
-        sizes = {one.name: one.bytes for one in variables.listed}
+        self._idle, moves = usage.idle + sum(one.idle_bytes() for one in LIBRARIES), self.moves.take()
+        sizes = {one.name: one.bytes - one.mapped for one in variables.listed}
         kept = _less_what_was_walked(moves, sizes, self._sizes)
         if self._at_start:
             self._open(usage, found, since=sum(kept))
@@ -107,7 +108,7 @@ class Accountant:
 
     def note_sizes(self, variables: Variables) -> None:
         """With the new estimates in them."""
-        self._sizes = {one.name: one.bytes for one in variables.listed}
+        self._sizes = {one.name: one.bytes - one.mapped for one in variables.listed}
 
     def _has_filled_an_object(self, scan: Scan, namespace: Namespace) -> bool:
         moves = self.moves.of_latest_cell(least=scan.min_bytes)
@@ -176,7 +177,11 @@ def _missed(scan: Scan, variables: Variables, unread: set[str]) -> int:
         root.label: ownership.reached(bit) for root, bit in ownership.bits.items() if root.label in unread
     }
     seen = {name: int(tally.ram + tally.shared) for name, tally in found.items()}
-    return sum(max(0, one.bytes - seen.get(one.name, 0)) for one in variables.listed if one.name in unread)
+    return sum(
+        max(0, one.bytes - one.mapped - seen.get(one.name, 0))
+        for one in variables.listed
+        if one.name in unread
+    )
 
 
 def _less_what_was_walked(moves: list[Move], sizes: dict[str, int], before: dict[str, int]) -> list[int]:

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.tf_data import shuffle_bytes
-from jupyter_memwatch.model import Cell, Finding, Remedy
+from jupyter_memwatch.model import RAM, Cell, Finding, Remedy
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.rules.base import Claim, Holds, Rule, rise_in, until_rerun
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.growth.culprit import find_culprit, large_holders
-from jupyter_memwatch.rules.growth.levels import RAM, WORKERS, Allocated, after_epoch, floors
+from jupyter_memwatch.rules.growth.levels import WORKERS, Allocated, after_epoch, floors
 from jupyter_memwatch.rules.growth.series import CellSeries, Series, is_short, runs_out_soon
 from jupyter_memwatch.rules.growth.trend import PARTS
 from jupyter_memwatch.rules.growth.wording import Rise, leak_remedies, rising, rose, rose_in, worker_remedies

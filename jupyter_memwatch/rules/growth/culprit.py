@@ -16,9 +16,9 @@ from jupyter_memwatch.heap.ownership import descendants
 from jupyter_memwatch.heap.paths import is_instance_dict, without_instance_dicts
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.slots import resolve
-from jupyter_memwatch.model import Variable
+from jupyter_memwatch.model import RAM, Variable
 from jupyter_memwatch.rules.facts import Facts
-from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
+from jupyter_memwatch.rules.growth.levels import WORKERS
 from jupyter_memwatch.rules.growth.trend import PARTS
 
 _COLLECTIONS = (list, dict, deque, set)

@@ -12,14 +12,14 @@ import psutil
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.messages import Sample
-from jupyter_memwatch.model import Epoch
+from jupyter_memwatch.model import RAM, Epoch
 from jupyter_memwatch.probes.children import Children
 from jupyter_memwatch.probes.malloc import read_malloc
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.rules.growth.trend import PARTS
 from jupyter_memwatch.unpatched import os
 
-RAM, WORKERS = "ram", "workers"
+WORKERS = "workers"
 
 _REST_PER_WALK, _REST_AT_FIRST = 40, 8  # times the walk's own cost
 _MALLOC_SHARE, _MALLOC_CREDIT = 0.002, 0.02  # of the time that passes; seconds

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from jupyter_memwatch import clock
+from jupyter_memwatch.model import RAM
 from jupyter_memwatch.rules.facts import Facts
-from jupyter_memwatch.rules.growth.levels import RAM, WORKERS, Workers
+from jupyter_memwatch.rules.growth.levels import WORKERS, Workers
 from jupyter_memwatch.rules.growth.trend import PARTS, Point, steady_rise
 from jupyter_memwatch.rules.growth.wording import Rise
 from jupyter_memwatch.training.runs import Unit

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from jupyter_memwatch.model import Command, Finding, Origin, Remedy
+from jupyter_memwatch.model import RAM, Command, Finding, Origin, Remedy
 from jupyter_memwatch.rules.base import DELETE, card, offer
 from jupyter_memwatch.rules.growth.culprit import Culprit
-from jupyter_memwatch.rules.growth.levels import RAM, WORKERS
+from jupyter_memwatch.rules.growth.levels import WORKERS
 from jupyter_memwatch.rules.growth.trend import Trend
 from jupyter_memwatch.text import format_duration, format_size, in_cell, listing
 from jupyter_memwatch.training.runs import Unit

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.libraries.base import Trace
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
@@ -24,6 +24,8 @@ from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.rules.oom.wording import Scene, explain
 from jupyter_memwatch.rules.others import others_in_ram
 from jupyter_memwatch.text import format_size
+from jupyter_memwatch.training.advice import Ways
+from jupyter_memwatch.training.log import Trace
 from jupyter_memwatch.training.runs import Event, RunEnds
 
 _MAX_PRICED = 3
@@ -54,9 +56,9 @@ class OutOfMemory(Rule):
 
 
 def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
-    on_gpu = shortage.where not in ("ram", "shm")
+    on_gpu = shortage.where not in ("ram", "shm", "pinned")
     ram, gpus = facts.readings.ram(), facts.readings.gpus(fresh=on_gpu)
-    call = next(filter(None, (one.failed_call(trace, facts.namespace) for one in libraries.LIBRARIES)), None)
+    call = libraries.call_in(trace, facts.namespace)
     line, text = next((line for frame, line in trace if frame.f_globals is facts.namespace), 1), ""
     if source := facts.source:
         line = source.typed_line(line)
@@ -75,6 +77,8 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         explanation=explanation,
         functions=frozenset(frame.f_code.co_name for frame, _ in trace),
         call=call,
+        step_in=partial(facts.training.failed_step, trace, call) if isinstance(call, Ways) else None,
+        book=facts.training.book,
         in_batches=facts.run_cut_short,
         copy_remedies=facts.copy_remedies(call) if call and call.arrays else (),
         room_remedies=tuple(_make_room(facts, missing=(shortage.size or 0) - (ram.available or 0))),

@@ -8,16 +8,26 @@ Outside a run, a pass with gradients off is an evaluation.
 from __future__ import annotations
 
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
+from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.libraries.torch.marks import StepMarks
+from jupyter_memwatch.libraries.torch.trainers import batch_size_of
 from jupyter_memwatch.model import RunKind
 from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, statement_frame
 
 _STYLE = Style(has_end=False, is_rationed=True, rank=1, frees_each_step=True)
 _MAX_PASSES = 64
+_SIZED_BY = (
+    "builtins",
+    "numpy",
+    "torch",
+    "torchvision",
+    "datasets",
+)  # their lengths run no code of the user's
 
 
 class _Pass(NamedTuple):
@@ -30,6 +40,7 @@ class _Pass(NamedTuple):
 class Loops:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
+        self._marks = StepMarks(runs)
         self._run: OpenRun | None = None
         self._is_hooked = False
         self._passes: dict[int, _Pass] = {}  # by the iterator's id
@@ -37,49 +48,82 @@ class Loops:
         self._feeding = _Pass()  # it gave the latest batch
         self._training = _Pass()  # it is the latest epoch
         self._has_stepped = False  # in the latest epoch
+        self._size: int | None = None  # of the latest training batches
+        self._last_batch: int | None = None  # its number, if it is short
         # Most batches and steps change nothing here, and a small model makes thousands a second.
         self._settled_iterator: int | None = None
         self._settled_run: OpenRun | Literal[False] | None = False
 
     def targets(self) -> list[Target]:
         self._runs.faults.shield(self._hook_steps)
+        self._runs.on_cell_begin = self._marks.begin_cell
+        self._runs.on_update = self._marks.on_update
         return [
             Target("torch.optim.optimizer", "Optimizer", "__init__", self._on_new_optimizer),
             Target("torch.utils.data.dataloader", "_BaseDataLoaderIter", "__next__", self._on_batch),
+            Target("torch._tensor", "Tensor", "backward", self._marks.on_backward, _keep_dynamo_out),
         ]
 
     def _hook_steps(self) -> None:
         module = sys.modules.get("torch.optim.optimizer")
-        register = safe.attribute(module, "register_optimizer_step_post_hook")
+        register = [
+            safe.attribute(module, f"register_optimizer_step_{when}_hook") for when in ("pre", "post")
+        ]
         is_compiling = safe.attribute(sys.modules.get("torch.compiler"), "is_compiling")
-        if self._is_hooked or register is None or is_compiling is None:
+        if self._is_hooked or None in register or is_compiling is None:
             return
-        on_step = self._runs.faults.shielded(self._on_step)
+        runs, marks, allowance = self._runs, self._marks, self._marks.allowance
+        on_update, on_step = runs.faults.shielded(marks.on_update), runs.faults.shielded(self._on_step)
 
-        def hook(*_: object) -> None:
-            # torch.compile would trace our code along with the user's.
-            if not is_compiling() and self._runs.current is not self._settled_run:
-                on_step()
+        # torch.compile would trace our code along with the user's.
+        def before(optimizer: Any, *_: object) -> None:
+            if not is_compiling() and marks.step:
+                on_update(optimizer, sys._getframe(1))
+
+        def after(optimizer: Any, *_: object) -> None:
+            if is_compiling():
+                return
+            if (
+                marks.step
+                or runs.current is not self._settled_run
+                or clock.monotonic() >= allowance.spent_until
+            ):
+                on_step(optimizer)
 
         self._is_hooked = True
-        self._runs.on_stop.callback(register(hook).remove)
+        for add, hook in zip(register, (before, after), strict=True):
+            _keep_dynamo_out(hook.__code__)
+            runs.on_stop.callback(add(hook).remove)
 
     def _on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
         self._hook_steps()
         self._runs.end(self._run)
+        self._marks.on_new_optimizer(optimizer, caller)
 
     def _on_batch(self, iterator: Any, caller: FrameType) -> None:
-        if id(iterator) == self._settled_iterator and iterator._num_yielded:
+        is_settled = id(iterator) == self._settled_iterator and 0 < iterator._num_yielded != self._last_batch
+        if is_settled and not self._marks.step:
             return
         state = safe.attributes(iterator)
-        taken = state.get("_num_yielded")
+        taken, size = state.get("_num_yielded"), batch_size_of(state.get("_index_sampler"))
         self._settled_iterator, self._settled_run = id(iterator) if taken else None, False
         if taken == 0:
             self._begin_pass(id(iterator), (id(state.get("_dataset")), id(caller.f_code), caller.f_lasti))
         self._feeding = self._passes.get(id(iterator), self._feeding)
-        # A first batch alone may be only a look, as in next(iter(loader)).
-        if taken == 1 and not sys.modules["torch"].is_grad_enabled() and not self._is_in("fit"):
-            self._begin("evaluate")
+        if not sys.modules["torch"].is_grad_enabled():
+            # A first batch alone may be only a look, as in next(iter(loader)).
+            if taken == 1 and not self._is_in("fit"):
+                self._begin("evaluate")
+            return
+        if taken == 0:
+            rows = _length(state.get("_dataset"))
+            is_short = rows and size and rows % size and not state.get("_drop_last")
+            self._last_batch = (rows or 0) // (size or 1) if is_short else None
+        has_new_size = taken == 0 and size != self._size
+        if has_new_size or (taken == self._last_batch and self._marks.wants_another_size()):
+            self._marks.ask_for(2)  # a trainer may fetch one batch ahead
+        self._size = size
+        self._marks.on_batch(size)
 
     def _begin_pass(self, iterator: int, loop: object) -> None:
         if len(self._passes) > _MAX_PASSES:
@@ -91,7 +135,12 @@ class Loops:
         elif self._has_stepped and loop == self._training.loop and sys.modules["torch"].is_grad_enabled():
             self._next_epoch()  # the same loop again, so there is no need to wait for its first step
 
-    def _on_step(self) -> None:
+    def _on_step(self, optimizer: Any) -> None:
+        if self._runs.current is not self._settled_run:
+            self._follow_epochs()
+        self._marks.on_step_end(optimizer)
+
+    def _follow_epochs(self) -> None:
         if not self._is_in("fit"):
             self._begin("fit")
         elif self._has_stepped and self._feeding.number > self._training.number:
@@ -115,3 +164,20 @@ class Loops:
 
     def _is_in(self, kind: RunKind) -> bool:
         return self._run is not None and self._run.kind == kind and self._runs.is_open(self._run)
+
+
+def _length(dataset: Any) -> int | None:
+    owner = next((one for one in safe.bases(type(dataset)) if "__len__" in safe.class_dict(one)), None)
+    is_streamed = safe.is_a(dataset, sys.modules["torch.utils.data"].IterableDataset)
+    return len(dataset) if owner and not is_streamed and safe.package_of(owner) in _SIZED_BY else None
+
+
+def _keep_dynamo_out(code: CodeType) -> bool:
+    """Have torch.compile run a hook of ours as it is, where a compiled function calls it between two graphs."""
+    frames = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
+    if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
+        return False
+    assert frames
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    return True

@@ -4,22 +4,15 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.adapter import Adapter, Buffer, Form, Role
-from jupyter_memwatch.libraries.base import GpuUse, Library, Trace
-from jupyter_memwatch.libraries.errors import ASKED, ErrorForm, Shortage
-from jupyter_memwatch.libraries.torch_loops import Loops
-from jupyter_memwatch.libraries.torch_steps import defragment, own_step
-from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.probes import allocators
-from jupyter_memwatch.training.calls import Call
-from jupyter_memwatch.training.method_hooks import Target
-from jupyter_memwatch.training.runs import Runs
 
 _MAX_STEPS = 100_000
+_WORTH_ASKING = 2**17  # whether a tensor is pinned
 _BY_ENTRY = ("_indices", "_values")
 _BY_ROW, _BY_COLUMN = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 # The dense tensors inside a sparse one, by its layout.
@@ -27,7 +20,7 @@ _KINDS = {"coo": _BY_ENTRY, "csr": _BY_ROW, "bsr": _BY_ROW, "csc": _BY_COLUMN, "
 _SPARSE_PARTS = {f"torch.sparse_{layout}": parts for layout, parts in _KINDS.items()}
 
 
-def _field(tensor: Any, name: str) -> Any:
+def field_of(tensor: Any, name: str) -> Any:
     """The C++ class's attribute, or the result of its method, past subclasses and `__torch_function__`."""
     native = sys.modules["torch"]._C
     member = getattr(native._TensorBase, name)
@@ -36,7 +29,7 @@ def _field(tensor: Any, name: str) -> Any:
 
 
 def _is_dense(tensor: Any) -> bool:
-    return _field(tensor, "layout") is sys.modules["torch"].strided
+    return field_of(tensor, "layout") is sys.modules["torch"].strided
 
 
 def _is_wrapper(tensor: Any) -> bool:
@@ -45,20 +38,20 @@ def _is_wrapper(tensor: Any) -> bool:
     if type(tensor) is torch.Tensor or not _is_dense(tensor):
         return False
     try:
-        return not _field(tensor, "untyped_storage").data_ptr()
+        return not field_of(tensor, "untyped_storage").data_ptr()
     except RuntimeError:  # newer releases refuse to give the null address
         return True
 
 
-def _storages(tensor: Any) -> list[Any]:
-    if _is_wrapper(tensor) or _field(tensor, "device").type == "meta":
+def storages(tensor: Any) -> list[Any]:
+    if _is_wrapper(tensor) or field_of(tensor, "device").type == "meta":
         return []
     if _is_dense(tensor):
-        return [_field(tensor, "untyped_storage")]
+        return [field_of(tensor, "untyped_storage")]
     # Past `__torch_dispatch__`, and without adding a step to the tensor's graph.
     with sys.modules["torch"]._C._DisableTorchDispatch(), sys.modules["torch"].no_grad():
-        parts = _SPARSE_PARTS.get(str(_field(tensor, "layout")), ())
-        return [_field(_field(tensor, part), "untyped_storage") for part in parts]
+        parts = _SPARSE_PARTS.get(str(field_of(tensor, "layout")), ())
+        return [field_of(field_of(tensor, part), "untyped_storage") for part in parts]
 
 
 @functools.cache
@@ -79,55 +72,62 @@ class TorchTensor(Adapter):
     float32_template = "{0}.float()"
 
     def references(self, obj: Any) -> list[Any]:
-        gradient = _field(obj, "grad") if _field(obj, "is_leaf") else None
-        native = (_field(obj, "_base"), _field(obj, "grad_fn"), gradient)
+        gradient = field_of(obj, "grad") if field_of(obj, "is_leaf") else None
+        native = (field_of(obj, "_base"), field_of(obj, "grad_fn"), gradient)
         return super().references(obj) + [item for item in native if item is not None]
 
     def holder_count(self, obj: Any, references: int) -> int:
-        native: int = _field(obj, "_use_count") - 1
+        native: int = field_of(obj, "_use_count") - 1
         return references + native - (_references_from_native_code() if native else 0)
 
     def buffers(self, obj: Any) -> Iterable[Buffer]:
-        torch, device = sys.modules["torch"], _field(obj, "device")
-        for storage in _storages(obj):
+        torch, device = sys.modules["torch"], field_of(obj, "device")
+        for storage in storages(obj):
             sharers = torch._C._storage_Use_Count(storage._cdata) - 1
             if device.type == "cpu":
-                yield Buffer(storage.nbytes(), storage.data_ptr(), sharers=sharers)
+                size = storage.nbytes()
+                if size >= _WORTH_ASKING and allocators.torch_cuda_started() and field_of(obj, "is_pinned"):
+                    # Its pages are shared with the driver, and torch rounds each block up to a power of two.
+                    yield Buffer(1 << (size - 1).bit_length(), key=storage._cdata, sharers=sharers)
+                else:
+                    yield Buffer(
+                        size, storage.data_ptr(), sharers=sharers, may_be_mapped=not storage.resizable()
+                    )
             else:
                 if device.type == "mps":
                     allocators.note_mps_tensor()
                 yield Buffer(storage.nbytes(), key=storage._cdata, on_gpu=True, sharers=sharers)
 
     def is_view_of(self, obj: Any, held: Any) -> bool:
-        return _field(obj, "_base") is held
+        return field_of(obj, "_base") is held
 
     def visible_bytes(self, obj: Any) -> int:
         if not _is_dense(obj):
-            return sum(storage.nbytes() for storage in _storages(obj))
-        return _field(obj, "numel") * _field(obj, "element_size")  # type: ignore[no-any-return]
+            return sum(storage.nbytes() for storage in storages(obj))
+        return field_of(obj, "numel") * field_of(obj, "element_size")  # type: ignore[no-any-return]
 
     def dtype(self, obj: Any) -> str:
-        return str(_field(obj, "dtype")).removeprefix("torch.")
+        return str(field_of(obj, "dtype")).removeprefix("torch.")
 
     def values(self, obj: Any) -> Any:
-        if "numpy" not in sys.modules or _field(obj, "device").type != "cpu":
+        if "numpy" not in sys.modules or field_of(obj, "device").type != "cpu":
             return None
         if _is_wrapper(obj) or not _is_dense(obj):
             return None
         # Tensor.numpy() would leave the storage marked as not resizable, for good.
-        return sys.modules["numpy"].from_dlpack(_field(obj, "detach"))
+        return sys.modules["numpy"].from_dlpack(field_of(obj, "detach"))
 
     def form(self, obj: Any) -> Form:
-        return Form(self.dtype(obj), tuple(_field(obj, "shape")))
+        return Form(self.dtype(obj), tuple(field_of(obj, "shape")))
 
     def describe(self, obj: Any) -> str:
-        device = _field(obj, "device")
-        sparse = ", sparse" if str(_field(obj, "layout")) in _SPARSE_PARTS else ""
+        device = field_of(obj, "device")
+        sparse = ", sparse" if str(field_of(obj, "layout")) in _SPARSE_PARTS else ""
         place = "" if device.type == "cpu" else f" on {device}"
         return super().describe(obj) + sparse + place
 
     def graph_steps(self, obj: Any) -> int:
-        step, additions = _field(obj, "grad_fn"), 0
+        step, additions = field_of(obj, "grad_fn"), 0
         if step is None:
             return 0
         while additions < _MAX_STEPS and type(step).__name__ == "AddBackward0":  # as in `total += loss`
@@ -136,7 +136,7 @@ class TorchTensor(Adapter):
 
     def can_copy(self, obj: Any) -> bool:
         is_exact = type(obj) is sys.modules["torch"].Tensor and _is_dense(obj)
-        return is_exact and not _field(obj, "requires_grad") and not safe.attributes(obj)
+        return is_exact and not field_of(obj, "requires_grad") and not safe.attributes(obj)
 
     def copy(self, obj: Any) -> Any:
         return obj.clone()
@@ -164,8 +164,8 @@ class GraphStep(Adapter):
     def references(self, obj: Any) -> list[Any]:
         held = [step for step, _ in obj.next_functions if step is not None]
         cls: type = type(obj)
-        for name in _holding_fields(cls):
-            held += [obj.variable] if name == "variable" else _saved(obj, name)
+        for name in holding_fields(cls):
+            held += [obj.variable] if name == "variable" else saved_by(obj, name)
         return held
 
     def holder_count(self, obj: Any, references: int) -> int:
@@ -173,12 +173,13 @@ class GraphStep(Adapter):
 
 
 @functools.cache
-def _holding_fields(cls: type) -> list[str]:
+def holding_fields(cls: type) -> list[str]:
     # The _saved_* fields would run the user's unpack hooks.
-    return [name for name in vars(cls) if name == "variable" or name.startswith("_raw_saved_")]
+    names = (name for base in safe.bases(cls) for name in safe.class_dict(base))
+    return [name for name in names if name == "variable" or name.startswith("_raw_saved_")]
 
 
-def _saved(step: Any, name: str) -> list[Any]:
+def saved_by(step: Any, name: str) -> list[Any]:
     try:
         saved = getattr(step, name)
         return [one.data for one in (saved if type(saved) is tuple else [saved])]
@@ -186,65 +187,4 @@ def _saved(step: Any, name: str) -> list[Any]:
         return []
 
 
-_GRAPH_STEP = GraphStep()
-
-
-class Torch(Library):
-    name = "torch"
-    unsafe_calls = ("torch.autograd.backward", "torch.autograd.grad")
-    adapters = {"torch.Tensor": TorchTensor()}
-    plain_bases = ("torch.Dataset", "torch.IterableDataset", "torch.TensorDataset")
-    error_forms = (
-        ErrorForm(rf"DefaultCPUAllocator: [^:]{{1,40}}: you tried to allocate {ASKED}", "ram"),
-        ErrorForm(rf"(?:CUDA|HIP) out of memory\. Tried to allocate {ASKED}", "vram"),
-        ErrorForm(r"(?:CUDA|HIP) (?:(?:driver )?error: )?out of memory", "vram"),
-        ErrorForm(r"CU(?:BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED", "vram"),
-        ErrorForm(r"DataLoader worker .{0,200}out of shared memory", "shm"),
-        ErrorForm(r"unable to (?:allocate shared memory\(shm\) for|write to) file\s</torch_", "shm"),
-        ErrorForm(rf"MPS backend out of memory.{{0,200}}?Tried to allocate {ASKED}", "unified"),
-        ErrorForm(r"Invalid buffer size: (?P<size>\d{1,12}\.\d\d Gi?B)", "unified", limit="buffer"),
-        ErrorForm(
-            r"paging file is too small|(?:WinError |os error |error code: <)1455\b", "ram", limit="commit"
-        ),
-    )
-
-    def match(self, cls: type) -> Adapter | None:
-        """The built-in steps of a graph have no base class in common."""
-        is_step = safe.module_of(cls) == "builtins" and "next_functions" in safe.class_dict(cls)
-        return _GRAPH_STEP if is_step else None
-
-    def release_caches(self) -> int:
-        if (backend := _started_backend()) is None:
-            return 0
-        before = _reserved()
-        sys.modules[backend].empty_cache()
-        return before - _reserved()
-
-    def gpu_use(self) -> GpuUse | None:
-        if (backend := _started_backend()) is None:
-            return None
-        release = f"import torch\n\n{backend}.empty_cache()"
-        return GpuUse(name="torch", title="torch", started=True, release_code=release)
-
-    def training_hooks(self, runs: Runs) -> list[Target]:
-        return Loops(runs).targets()
-
-    def failed_call(self, trace: Trace, namespace: Mapping[str, Any]) -> Call | None:
-        return own_step(trace, namespace)
-
-    def gpu_oom_remedies(self, shortage: Shortage) -> list[Remedy]:
-        return [
-            *defragment(shortage),
-            Remedy("Run the forward pass under torch.autocast, and validation under torch.no_grad()."),
-            Remedy("Keep loss.item(), not loss: the tensor holds its whole graph."),
-        ]
-
-
-def _started_backend() -> str | None:
-    if allocators.torch_cuda_started():
-        return "torch.cuda"
-    return "torch.mps" if allocators.torch_mps_started() else None
-
-
-def _reserved() -> int:
-    return sum(usage.reserved or 0 for usage in allocators.read() if usage.framework == "torch")
+GRAPH_STEP = GraphStep()
