@@ -13,7 +13,7 @@ from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.torch.models import is_module, own_checkpointing
 from jupyter_memwatch.libraries.torch.passes import phase_of
-from jupyter_memwatch.libraries.torch.trainers import OLD_CARDS, TRIM_PADDING, TorchTrainer
+from jupyter_memwatch.libraries.torch.trainers import OLD_CARDS, OLD_PROCESSORS, TRIM_PADDING, TorchTrainer
 from jupyter_memwatch.model import RunKind
 from jupyter_memwatch.training.advice import Way
 from jupyter_memwatch.training.calls import name_of
@@ -41,7 +41,7 @@ class HuggingFaceTrainer(TorchTrainer):
         )
 
     def mixed_precision(self) -> Way | None:
-        caution = f" {OLD_CARDS}: fp16=True." if self.device == "cuda" else ""
+        caution = f" {OLD_CARDS}: fp16=True." if self.device == "cuda" else f" {OLD_PROCESSORS}"
         way = self._way("bf16=True")
         return None if self.is_mixed else way._replace(how=way.how + caution)
 
@@ -117,6 +117,7 @@ class Transformers(Library):
             kind="fit",
             batch_size=settings.get("per_device_train_batch_size"),
             trainer=trainer_name,
+            adafactor_copies=3,
             target=name or "training_args",
             source=name or (trainer_name and f"{trainer_name}.args"),
             accumulates=settings.get("gradient_accumulation_steps", 1),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jupyter_memwatch.model import Cell, Finding, Origin
+from jupyter_memwatch.model import RAM, Cell, Finding, Origin
 from jupyter_memwatch.peaks.training_words import describe_fit, describe_padding, describe_step, named_parts
 from jupyter_memwatch.rules.base import Claim, Rule, card, until_rerun
 from jupyter_memwatch.rules.facts import Facts
@@ -48,7 +48,8 @@ def _finding(facts: Facts, cell: Cell, trained: Trained) -> Finding:
     ]
     cause = " ".join(filter(None, sentences))
     headline = describe_step(parts, step.batch_size, facts.readings.gpus(fresh=False))
-    remedies = advise(step, trained.capacity) if step.is_split else ()
+    kept = (parts.cache or 0) if parts.memory == RAM else 0
+    remedies = advise(step, trained.capacity, kept) if step.is_split else ()
     is_in_cell = at is not None and at.file is None
     origin = Origin(at.execution_count, at.cell_id, at.line, at.source) if at and is_in_cell else None
     finding = card(f"step:{cell.serial}", f"{headline}\n{cause}", *remedies, origin=origin, gain=size / 2)

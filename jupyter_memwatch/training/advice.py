@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.probes.malloc import read_malloc
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.footprint import Footprint
@@ -14,7 +15,7 @@ from jupyter_memwatch.training.steps import TrainingStep, margin
 
 _LEAST_SAVING, _LEAST_SHARE = 16 * 2**20, 0.05  # of the step's own memory
 _MUCH_PADDING = 0.25
-_LIGHT_UPDATE = 2  # Adafactor's temporaries, in copies of the largest weight
+_MUCH_KEPT = 0.1  # by malloc, of the step's own memory
 _FREEZE = Remedy(
     "Train fewer weights, by freezing layers or with LoRA. Frozen ones need no gradient or state."
 )
@@ -30,6 +31,8 @@ class Way(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Ways(Call):
     """Each method returns None if the change is not possible, or is made already."""
+
+    adafactor_copies: int = 1  # of the largest weight, which its update takes
 
     def smaller_batch(self, size: int, times: int) -> Way | None:
         return Way()
@@ -56,7 +59,7 @@ class _Change(NamedTuple):
     after: Footprint
 
 
-def advise(step: TrainingStep, capacity: int | None) -> list[Remedy]:
+def advise(step: TrainingStep, capacity: int | None, kept_by_malloc: int = 0) -> list[Remedy]:
     """List first the changes to the part that dominates. `capacity` is the most that the memory can hold."""
     ways = step.call if isinstance(step.call, Ways) else Ways(kind="fit")
     room = None if capacity is None else capacity - step.other - step.weights
@@ -80,9 +83,13 @@ def advise(step: TrainingStep, capacity: int | None) -> list[Remedy]:
         is_worth_it = room is None or steady.state + steady.update_scratch >= _LEAST_SHARE * room
         groups[1] *= is_optimizers or (is_worth_it and steady.state >= _LEAST_SAVING)
     changes = [one for group in (groups[::-1] if is_state_first else groups) for one in group if one.way]
-    remedies = [_remedy(one, steady.peak - one.after.peak if is_priced else None) for one in changes]
-    is_models = is_optimizers or is_hopeless or (is_priced and not remedies)
-    return [*remedies, _FREEZE] if is_models else remedies
+    is_much_kept = kept_by_malloc >= max(4 * _LEAST_SAVING, _MUCH_KEPT * (step.weights + steady.peak))
+    prices = (
+        _price(steady.peak - one.after.peak, " in tensors" * is_much_kept) * is_priced for one in changes
+    )
+    remedies = [_remedy(one, price) for one, price in zip(changes, prices, strict=True)]
+    remedies += [_FREEZE] * (is_optimizers or is_hopeless or (is_priced and not remedies))
+    return [*remedies, *[_return_at_once(kept_by_malloc)] * (is_much_kept and read_malloc() is not None)]
 
 
 def _for_activations(step: TrainingStep, ways: Ways, room: int | None) -> Iterator[_Change]:
@@ -98,7 +105,7 @@ def _for_activations(step: TrainingStep, ways: Ways, room: int | None) -> Iterat
         yield _Change(text, ways.smaller_batch(smaller, times), after)
     if (padding := step.padding) and 1 - padding.longest / padding.length >= _MUCH_PADDING:
         text = f"Pad each batch only to its longest row, which so far has {padding.longest:,} tokens"
-        yield _Change(text, ways.less_padding(), steady.scaled(padding.longest / padding.length))
+        yield _Change(text, ways.less_padding(), steady.shortened(padding.longest / padding.length))
     if step.in_half:
         text = "Train in mixed precision, which changes the last digits of the results"
         yield _Change(text, ways.mixed_precision(), replace(step.in_half, has_state=True))
@@ -123,11 +130,22 @@ def _for_optimizer(step: TrainingStep, ways: Ways) -> Iterator[_Change]:
         yield _Change(text, ways.fused_optimizer(), replace(steady, update_scratch=0))
     if 2 * steady.state > steady.gradients:
         text = f"Use Adafactor, which has next to no state. It learns otherwise than {optimizer.name}, so tune it"
-        after = replace(steady, state=0, update_scratch=_LIGHT_UPDATE * optimizer.largest_weight)
+        after = replace(steady, state=0, update_scratch=ways.adafactor_copies * optimizer.largest_weight)
         yield _Change(text, ways.lighter_optimizer(), after)
 
 
-def _remedy(change: _Change, saving: float | None) -> Remedy:
+def _return_at_once(kept: int) -> Remedy:
+    text = (
+        f"Have malloc return each large block when it is freed{_price(kept)}. That changes no result, "
+        "and takes more time. Restart, and run this first:"
+    )
+    return Remedy(text, "import ctypes\n\nctypes.CDLL(None).mallopt(-3, 2**17)  # M_MMAP_THRESHOLD")
+
+
+def _price(saving: float, where: str = "") -> str:
+    return f" (about {format_size(float(f'{saving:.2g}'))} less{where})"
+
+
+def _remedy(change: _Change, price: str) -> Remedy:
     way = change.way or Way()
-    price = "" if saving is None else f" (about {format_size(float(f'{saving:.2g}'))} less)"
     return Remedy(f"{change.text}{price}. {way.how}".strip(), way.code)

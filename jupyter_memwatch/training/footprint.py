@@ -26,6 +26,7 @@ class Op(NamedTuple):
     spare: int = 0  # of weights that a later operation uses too, until they are added up
     copies: int = 0  # of weights, in a narrower type
     block: int | None = None  # which of the model's repeated blocks it is in
+    squared: float = 0  # the share of its sizes that is attention's scores
 
 
 class Moment(NamedTuple):
@@ -80,14 +81,28 @@ class Footprint:
         sizes = {name: getattr(self, name) * factor for name in ("held", "loose", "forward_scratch")}
         return replace(self, ops=ops, backward_excess=excess, **sizes)
 
+    def shortened(self, factor: float) -> Footprint:
+        """Change the length of the sequences. Attention's scores go with its square."""
+        footprint = self.scaled(factor)
+        ops = [
+            op._replace(saved=op.saved * kept, scratch=op.scratch * kept)
+            for op in footprint.ops
+            for kept in [1 - op.squared * (1 - factor)]
+        ]
+        return replace(footprint, ops=ops)
+
     def checkpointed(self) -> Footprint:
         """Keep only each block's input, and compute the rest again when the backward pass needs it."""
         ops: list[Op] = []
         for block, same in groupby(self.ops, key=lambda op: op.block):
             inside = list(same)
             if block is not None:
-                inside[-1] = inside[-1]._replace(recomputed=sum(op.saved + op.copies for op in inside))
-                inside[0] = inside[0]._replace(saved=inside[0].saved + inside[0].takes)
+                first = inside[0]
+                if first.shares or first.saved < first.takes:  # it doesn't keep its input by itself
+                    inside[0] = first._replace(saved=first.saved + first.takes)
+                inside[-1] = inside[-1]._replace(
+                    recomputed=sum(op.saved + op.copies for op in inside) - first.takes
+                )
             elif ops:  # what it shared with the block before is now its own
                 inside[0] = inside[0]._replace(saved=inside[0].saved + inside[0].shares)
             ops += inside

@@ -101,7 +101,7 @@ def test_the_plan_lowers_the_vram_peak_by_what_it_expects(start):
     ]
     kernel = start(TORCH)
     before = max(peak_of(kernel, cell, cell_id=str(at)) for at, cell in enumerate(cells))
-    live_cells = [{"cell_id": str(at), "source": cell} for at, cell in enumerate(cells)]
+    live_cells = [{"cell_id": str(at), "source": cell, "pending": False} for at, cell in enumerate(cells)]
     plan = kernel.request("plan", cells=live_cells)["plan"]
     (edit,) = plan["edits"]
     assert (edit["summary"], plan["recorded_vram"]) == ("Delete raw after its last use", before)

@@ -130,14 +130,16 @@ def test_a_step_that_fails_in_its_backward_pass_gets_a_batch_that_fits(kernel):
     (card,) = kernel.findings("oom")
     assert "It was in the backward pass of a training step, with a batch of 42,000." in card["message"]
     assert " GB is the framework's own cap" in card["message"]
-    kernel.run("%memwatch free")
+    assert card["remedies"][0]["code"] == "del loss\n%memwatch free"
+    kernel.run(card["remedies"][0]["code"])
     (code,) = [one["code"] for one in card["remedies"] if "batch_size" in (one["code"] or "")]
     kernel.run(code)
     assert live(kernel.last_cell())["peak"] < CAP
 
 
 def test_a_step_that_fails_in_the_optimizer_is_not_told_to_shrink_its_batch(kernel):
-    setup = """forget()
+    setup = """%memwatch free
+forget()
 model = nn.Sequential(*[nn.Linear(4096, 4096, device="cuda") for _ in range(13)])
 opt = torch.optim.AdamW(model.parameters())
 loader = loader_of((4096,), 32, 128)"""
@@ -149,4 +151,4 @@ loader = loader_of((4096,), 32, 128)"""
     assert not [one for one in card["remedies"] if "batch" in one["text"]]
     for word in ("fused", "Adafactor"):
         (code,) = [one["code"] for one in card["remedies"] if word in (one["code"] or "")]
-        kernel.run(f"%memwatch free\n{setup}\n{code}\n{LOOP}")
+        kernel.run(f"{setup}\n{code}\n{LOOP}")

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from jupyter_memwatch.heap import safe
@@ -72,6 +73,7 @@ class Graph:
         for node in sorted(self._found.values(), key=lambda one: (one._sequence_nr() + 1) % 2**64):
             self._nodes[id(node)] = self._read(node)
         self._ops = {key: node for key, node in self._nodes.items() if node.weights is None}
+        self._in_float32 = self._plain_attention()
 
     def __contains__(self, tensor: Any) -> bool:
         return id(field_of(tensor, "grad_fn")) in self._ops
@@ -101,7 +103,8 @@ class Graph:
         for key, node in self._ops.items():
             inputs = [maker for maker, _ in node.edges if maker in self._ops]
             follows = inputs and found.issuperset(inputs) and not _IN_FULL[self.device.type].match(node.name)
-            if _IN_HALF.match(node.name) or follows:
+            is_inside = key in self._in_float32 and not self._in_float32[key]
+            if (_IN_HALF.match(node.name) or follows) and not is_inside:
                 found.add(key)
         return found
 
@@ -114,11 +117,32 @@ class Graph:
         backward = list(self._backward(halves))[::-1]
         in_blocks = _spread(self._blocks(weights, blocks))
         return [
-            Op(activations, scratch, self._input(node, halves), shared, 0, gradients, spare, copies, block)
+            Op(
+                activations,
+                scratch,
+                self._input(node, halves),
+                shared,
+                0,
+                gradients,
+                spare,
+                copies,
+                block,
+                _squared(node),
+            )
             for node, (activations, shared, copies), (scratch, gradients, spare), block in zip(
                 self._ops.values(), saved, backward, in_blocks, strict=True
             )
         ]
+
+    def _plain_attention(self) -> dict[int, bool]:
+        """Find the nodes of attention without a fused kernel, which stays in float32. The last of each is True."""
+        found: dict[int, bool] = {}
+        keys, names = list(self._ops), [node.name for node in self._ops.values()]
+        products = [at for at, name in enumerate(names) if name == "Bmm"]
+        for first, last in pairwise(products):
+            if "SafeSoftmax" in names[first:last]:
+                found |= {keys[at]: at == last for at in range(first, last + 1)}
+        return found
 
     def _is_leaf(self, saved: _Saved) -> bool:
         return any(saved.storage in (node.weights or ()) for node in self._nodes.values())
@@ -157,6 +181,7 @@ class Graph:
     ) -> tuple[int, int, int]:
         """Return the bytes that a node keeps: activations of its own, shared ones, and copies of weights."""
         node, activations, shared, copies = self._ops[key], 0, 0, 0
+        halves = () if key in self._in_float32 else halves
         is_lowered = key in halves and bool(_IN_HALF.match(node.name))
         is_raised = bool(halves) and bool(_IN_FULL[self.device.type].match(node.name))
         for one in node.saved:
@@ -217,6 +242,20 @@ class Graph:
 
     def _weights_of(self, key: int) -> Sizes:
         return (key in self._nodes and self._nodes[key].weights) or {}
+
+
+def _squared(node: _Node) -> float:
+    """Scores are (batch, heads, length, length), or have the first two as one, after a batched product."""
+
+    def is_square(shape: tuple[int, ...]) -> bool:
+        return (len(shape) == 4 or (len(shape) == 3 and node.name == "Bmm")) and shape[-1] == shape[-2]
+
+    whole = sum(one.own.bytes for one in node.saved)
+    return (
+        sum(one.own.bytes for one in node.saved if is_square(one.shape)) / whole
+        if whole
+        else is_square(node.shape)
+    )
 
 
 def _spread(blocks: list[int | None]) -> list[int | None]:

@@ -26,6 +26,7 @@ TRIM_PADDING = """def without_padding(rows, collate={0}):
 
 {0} = without_padding"""
 OLD_CARDS = "A GPU from before Ampere needs float16"
+OLD_PROCESSORS = "It is slow on a processor with no instructions for bfloat16."
 
 _TRAINERS = ("lightning", "pytorch_lightning", "transformers.trainer")
 _IN_A_STEP = {"_call_impl", "backward", "step"}
@@ -91,7 +92,7 @@ class OwnLoop(TorchTrainer):
 
     def mixed_precision(self) -> Way | None:
         code = loop_edits.under_autocast(self.loop.source, self.loop.line, self.models, self.device)
-        how = f"{OLD_CARDS} and a GradScaler." if self.device == "cuda" else ""
+        how = f"{OLD_CARDS} and a GradScaler." if self.device == "cuda" else OLD_PROCESSORS
         return Way(code, how) if code else super().mixed_precision()
 
 

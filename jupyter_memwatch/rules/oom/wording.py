@@ -82,6 +82,7 @@ class Scene:
     functions: frozenset[str] = frozenset()  # the names of those in the traceback
     call: Call | None = None  # the call of a model that failed
     step_in: Callable[[str], TrainingStep | None] | None = None  # describes that call's step, in a memory
+    graph_holders: tuple[str, ...] = ()  # variables that keep its activations
     book: StepBook = field(default_factory=StepBook)
     in_batches: bool = False  # it got past copying its input
     copy_remedies: tuple[Remedy, ...] = ()  # if it was the call's copy that failed
@@ -182,7 +183,15 @@ def _in_a_step(shortage: Shortage, scene: Scene, gpu: Gpu | None) -> tuple[str, 
     capacity = (gpu.now.capacity if gpu else None) if on_gpu else capacity
     largest = scene.book.largest_batch(step, capacity)
     cause = " ".join(filter(None, (describe_failure(step, capacity), describe_fit(largest) * bool(largest))))
-    return cause, [*advise(step, capacity), *[FREE_FAILED_STEP] * on_gpu]
+    return cause, advise(step, capacity)
+
+
+def _let_go(scene: Scene, *, on_gpu: bool) -> list[Remedy]:
+    """No other remedy can work while the failed step's activations are alive."""
+    if names := scene.graph_holders:
+        text = f"First let go of the failed step, which {listing(names)} and the traceback keep. That ends %debug:"
+        return [Remedy(text, f"del {', '.join(names)}\n{FREE_FAILED_STEP.code}")]
+    return [FREE_FAILED_STEP] * on_gpu
 
 
 def _headline(shortage: Shortage, gpu: Gpu | None, total: int | None, free: int | None) -> str:
@@ -241,7 +250,7 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         remedies += scene.copy_remedies or [_FEED_BATCHES]
     elif in_step := _in_a_step(shortage, scene, gpu):
         causes.append(in_step[0])
-        remedies += in_step[1]
+        remedies = [*_let_go(scene, on_gpu=on_gpu), *remedies, *in_step[1]]
     elif call and (on_gpu or not _is_for_all_rows(shortage, scene, call)):
         remedies += call.step_remedies(shortage, free, scene.gpus, gpu)
     elif on_gpu:

@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { Chart } from "./chart/Chart";
+import { hasPeakDetail } from "./history";
 import { Applied } from "./parts/Applied";
 import { NoticeBox } from "./parts/basics";
 import { Cells } from "./parts/Cells";
@@ -45,7 +46,9 @@ function Curve({ store, palette, height }: { store: Store; palette: Palette; hei
   return (
     <>
       <Chart history={store.history} palette={palette} height={height} choose={choose} />
-      {chosen?.peak_at && <PeakCard store={store} cell={chosen} close={() => setSerial(null)} />}
+      {chosen && hasPeakDetail(chosen) && (
+        <PeakCard store={store} cell={chosen} close={() => setSerial(null)} />
+      )}
     </>
   );
 }

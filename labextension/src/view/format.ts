@@ -107,3 +107,7 @@ export function limitPlace({ limit_source }: Ram): string {
 export function overflowPeak({ overflow }: Cell): string | null {
   return overflow && `${size(overflow.peak)} in overflow`;
 }
+
+export function vramPeak({ _view }: Cell): string {
+  return (_view.vram_sampled ? "≥ " : "") + size(_view.vram_peak);
+}

@@ -7,6 +7,7 @@ import type {
   Gpu,
   GpuReading,
   PeakAt,
+  Run,
   Ram,
   Sample,
   Snapshot,
@@ -69,13 +70,23 @@ export function unmasked(known: History, whole: Snapshot): History {
 
 /** Whether a finding is about a line's peak, where the others are about data that is still there. */
 export function isAboutPeak({ kind }: Finding): boolean {
-  return ["peak", "blowup", "sparse", "strings", "oom"].includes(kind);
+  return ["peak", "blowup", "sparse", "strings", "oom", "step"].includes(kind);
+}
+
+/** The run whose training step peaked highest, if any was measured. */
+export function highestStep({ runs }: Cell): Run | undefined {
+  const measured = runs.filter(({ parts }) => parts);
+  return highest(measured, 1, ({ parts }) => parts?._view.peak ?? 0)[0];
+}
+
+export function hasPeakDetail(cell: Cell): boolean {
+  return Boolean(cell.peak_at ?? cell._view.vram_peak_at ?? highestStep(cell));
 }
 
 /** The cell whose peak a finding is about. The origin is the peak's line or, for one in a file, a caller. */
 export function peakBehind({ cells }: History, finding: Finding): Cell | undefined {
   const { origin } = finding;
-  if (!origin || !isAboutPeak(finding)) return undefined;
+  if (!origin || !isAboutPeak(finding) || finding._view.parts) return undefined;
   const isOrigin = (at: CodeLine | PeakAt): boolean =>
     at.execution_count === origin.execution_count && at.line === origin.line;
   const matches = cells.filter(({ peak_at: at }) => at && (isOrigin(at) || at._view.callers.some(isOrigin)));

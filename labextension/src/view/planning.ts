@@ -1,7 +1,7 @@
-import { range } from "./format";
+import { range, size } from "./format";
 import type { History } from "./history";
 import type { Patch, Review, Sources } from "./host";
-import type { NotebookCell, Outcome, Plan, PlannedEdit } from "./records";
+import type { Forecast, NotebookCell, Outcome, Plan, PlannedEdit } from "./records";
 import { areAlike, wholeRun, type WholeRun } from "./runs";
 import { spliced } from "./splices";
 
@@ -73,8 +73,14 @@ export class Planning {
   cellPeaksWith(edits: readonly PlannedEdit[]): readonly number[] | null {
     const { plan } = this;
     if (!plan || edits.length === 0) return plan?.cells.map(({ recorded }) => recorded) ?? null;
-    const wanted = plan.edits.flatMap((edit, index) => (edits.includes(edit) ? [index] : [])).join();
-    return plan.forecasts.find((forecast) => forecast.edits.join() === wanted)?.cell_peaks ?? null;
+    return forecastFor(plan, edits)?.cell_peaks ?? null;
+  }
+
+  /** The expected peak on the fullest GPU, if the plan is to lower that. */
+  vramWith(edits: readonly PlannedEdit[]): number | null {
+    const { plan } = this;
+    if (!plan || !lowersVram(plan)) return null;
+    return edits.length === 0 ? plan.recorded_vram : (forecastFor(plan, edits)?.vram ?? null);
   }
 
   peakWith(edits: readonly PlannedEdit[]): number | null {
@@ -136,6 +142,19 @@ export class Planning {
       return own.length > 0 ? { ...cell, source: spliced(cell.source, own) } : cell;
     });
   }
+}
+
+function forecastFor(plan: Plan, edits: readonly PlannedEdit[]): Forecast | undefined {
+  const wanted = plan.edits.flatMap((edit, index) => (edits.includes(edit) ? [index] : [])).join();
+  return plan.forecasts.find((forecast) => forecast.edits.join() === wanted);
+}
+
+export function lowersVram({ expected_vram, recorded_vram }: Plan): boolean {
+  return (expected_vram ?? 0) < (recorded_vram ?? 0);
+}
+
+export function isOnlyForVram(plan: Plan): boolean {
+  return lowersVram(plan) && size(plan.expected_peak) === size(plan.recorded_peak);
 }
 
 /** The most that an expected peak may come to. What the allocator keeps was in the recorded peak too. */

@@ -9,10 +9,15 @@ export interface Span {
   readonly peak: number;
 }
 
+export interface VramView {
+  readonly sampled: boolean;
+}
+
 export interface Vram {
   readonly device: Span | null;
   readonly process: Span | null;
   readonly live: Span | null;
+  readonly _view: VramView;
 }
 
 export interface Account {
@@ -39,6 +44,8 @@ export interface GpuReading {
   readonly live: number | null;
   readonly free: number | null;
   readonly reserved: number | null;
+  readonly fragments: number;
+  readonly limit: number | null;
 }
 
 export interface GpuView {
@@ -94,12 +101,6 @@ export interface Epoch {
   readonly _view: EpochView;
 }
 
-export interface Run {
-  readonly kind: "fit" | "evaluate" | "predict";
-  readonly epochs: ReadonlyArray<Epoch>;
-  readonly framework: string | null;
-}
-
 export interface CodeLine {
   readonly function: string | null;
   readonly execution_count: number | null;
@@ -107,6 +108,37 @@ export interface CodeLine {
   readonly file: string | null;
   readonly line: number;
   readonly source: string;
+}
+
+export interface PartsView {
+  readonly other: number;
+  readonly unsplit: number;
+  readonly peak: number;
+  readonly estimated: boolean;
+  readonly phase: "forward" | "backward" | "optimizer" | null;
+  readonly at: CodeLine | null;
+  readonly cache: number | null;
+  readonly fragments: number | null;
+  readonly context: number | null;
+}
+
+export interface Parts {
+  readonly memory: string;
+  readonly weights: number | null;
+  readonly gradients: number | null;
+  readonly optimizer: number | null;
+  readonly activations: number | null;
+  readonly temporaries: number | null;
+  readonly _view: PartsView;
+}
+
+export interface Run {
+  readonly kind: "fit" | "evaluate" | "predict";
+  readonly epochs: ReadonlyArray<Epoch>;
+  readonly framework: string | null;
+  readonly batch_size: number | null;
+  readonly parts: Parts | null;
+  readonly largest_batch: number | null;
 }
 
 export interface Column {
@@ -210,12 +242,15 @@ export interface CellView {
   readonly serial: number;
   readonly title: string;
   readonly peak_source: string | null;
+  readonly vram_peak_at: PeakAt | null;
   readonly line: number | null;
   readonly line_source: string | null;
   readonly in_run: boolean;
   readonly swing: number;
   readonly spike: number;
   readonly vram_peak: number | null;
+  readonly vram_sampled: boolean;
+  readonly peaked_in_training: boolean;
 }
 
 export interface Cell {
@@ -247,6 +282,7 @@ export interface Origin {
 export interface VariableView {
   readonly detail: string;
   readonly gpu_bytes: number;
+  readonly mapped: number;
   readonly is_partial: boolean;
   readonly convertible: boolean;
   readonly origin: Origin | null;
@@ -293,6 +329,7 @@ export interface Remedy {
 export interface FindingView {
   readonly cause: string;
   readonly peaked_in: number | null;
+  readonly parts: Parts | null;
   readonly failed_in: string | null;
   readonly in_hindsight: string;
   readonly caution: string;
@@ -422,6 +459,7 @@ export interface PlannedEdit {
 export interface Forecast {
   readonly edits: ReadonlyArray<number>;
   readonly cell_peaks: ReadonlyArray<number>;
+  readonly vram: number | null;
 }
 
 export interface CellPeak {
@@ -439,6 +477,8 @@ export interface Advice {
 export interface Plan {
   readonly recorded_peak: number;
   readonly expected_peak: number;
+  readonly recorded_vram: number | null;
+  readonly expected_vram: number | null;
   readonly may_stay: number;
   readonly edits: ReadonlyArray<PlannedEdit>;
   readonly forecasts: ReadonlyArray<Forecast>;

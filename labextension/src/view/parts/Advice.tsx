@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 
 import { change } from "../format";
-import { isAboutPeak, peakBehind } from "../history";
+import { hasPeakDetail, isAboutPeak, peakBehind } from "../history";
 import type { Finding, Offer } from "../records";
 import { GRACE_MS, type Click, type Store } from "../store";
 import { highest } from "../thin";
@@ -19,6 +19,7 @@ import {
 } from "./basics";
 import { goToPeak, PeakCard, PeakDetail } from "./Peak";
 import { ResultCard, withResults } from "./Results";
+import { PartsBar } from "./StepParts";
 
 const SHOWN_AT_FIRST = 3;
 
@@ -59,7 +60,7 @@ function NoAdvice({ store }: { store: Store }) {
   const { cells, state } = store.history;
   if (cells.length === 0)
     return <p class="mw-empty">Nothing yet. Advice appears once a cell makes large data.</p>;
-  const notable = cells.filter(({ peak_at }) => peak_at);
+  const notable = cells.filter(hasPeakDetail);
   const [top] = highest(notable, 1, (cell) => cell.ram.peak);
   return (
     <>
@@ -114,6 +115,7 @@ function FindingCard({ store, finding, leads }: { store: Store; finding: Finding
     >
       <div class="mw-card-text">
         <Message finding={finding} />
+        {finding._view.parts && <PartsBar parts={finding._view.parts} />}
         {peak && <PeakDetail store={store} peak={peak} />}
         {(leads || open || explained) && !peaked && origin && !finding.message.includes(origin.source) && (
           <Statement store={store} origin={origin} />

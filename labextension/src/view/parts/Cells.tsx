@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
 
 import * as format from "../format";
-import type { Cell, PeakAt } from "../records";
+import { hasPeakDetail, highestStep } from "../history";
+import type { Cell } from "../records";
 import type { Store } from "../store";
 import { CellLink, isPlainClick } from "./basics";
-import { goToPeak, PeakDetail } from "./Peak";
+import { CellPeaks, goToPeak } from "./Peak";
 
 const MOST_ROWS = 100;
 /** Below this a change is the interpreter's own noise, and is shown faintly. */
@@ -60,13 +61,14 @@ export function Cells({ store }: { store: Store }) {
 }
 
 function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: boolean }) {
-  const { ram, status, peak_at, _view } = cell;
+  const { ram, status, _view } = cell;
+  const place = peakPlace(cell);
   const [open, setOpen] = useState(false);
   const change = ram.end - ram.start;
   const total = format.totalPeak(cell);
   const toggle = (): void => {
     if (!open) goToPeak(store, cell);
-    setOpen(Boolean(peak_at) && !open);
+    setOpen(hasPeakDetail(cell) && !open);
   };
   return (
     <>
@@ -84,10 +86,10 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
             {status !== "ok" && <span class={`mw-status-${status}`}>{status}</span>}
             {cell.overflow && <span>{format.overflowPeak(cell)}</span>}
             {cell.runs.length > 0 && <span>{format.runs(cell)}</span>}
-            {peak_at && peak_at.source !== _view.title ? (
+            {place ? (
               <span>
                 <button class="mw-link" aria-expanded={open} onClick={toggle}>
-                  {peakPlace(cell, peak_at)}
+                  {place}
                 </button>
               </span>
             ) : (
@@ -101,12 +103,18 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
           {format.peak(cell)}
           {total && <div class="mw-detail mw-total">{total}</div>}
         </td>
-        {withGpu && <td>{format.size(cell._view.vram_peak)}</td>}
+        {withGpu && (
+          <td title={_view.vram_sampled ? "Sampled: the true peak may be higher" : undefined}>
+            {format.vramPeak(cell)}
+          </td>
+        )}
       </tr>
-      {open && peak_at && (
+      {open && (
         <tr class="mw-why">
           <td colSpan={withGpu ? 5 : 4}>
-            <PeakDetail store={store} peak={peak_at} />
+            <div class="mw-stack">
+              <CellPeaks store={store} cell={cell} />
+            </div>
           </td>
         </tr>
       )}
@@ -114,7 +122,11 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
   );
 }
 
-function peakPlace(cell: Cell, peak: PeakAt): string {
+/** The words of the link that opens a cell's peak. A cell of one line needs none. */
+function peakPlace(cell: Cell): string | null {
+  const peak = cell.peak_at ?? cell._view.vram_peak_at;
+  if (highestStep(cell)) return "parts of a step";
+  if (!peak || peak.source === cell._view.title) return null;
   if (peak.function) return `peak in ${peak.function}`;
   if (peak.file || peak.execution_count !== cell.execution_count) return "show the peak";
   return `peak ${peak._view.uncertain ? "near" : "on"} line ${peak.line}`;

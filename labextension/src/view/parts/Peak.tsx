@@ -1,7 +1,9 @@
 import * as format from "../format";
+import { highestStep } from "../history";
 import type { Cell, CodeLine, Value, PeakAt } from "../records";
 import type { Store } from "../store";
 import { CellLink, IconButton, reveal } from "./basics";
+import { StepDetail } from "./StepParts";
 
 const MOST_LOCALS = 5;
 
@@ -21,7 +23,10 @@ function routeTo(store: Store, at: CodeLine): (() => void) | undefined {
 
 /** Goes to the line of a cell's peak, or to the cell itself where that line is unknown or out of reach. */
 export function goToPeak(store: Store, cell: Cell): void {
-  const route = cell.peak_at ? routeTo(store, lineOf(cell.peak_at)) : undefined;
+  const inStep = cell._view.peaked_in_training ? highestStep(cell)?.parts?._view.at : null;
+  const peak = cell.peak_at ?? cell._view.vram_peak_at;
+  const at = inStep ?? (peak && lineOf(peak));
+  const route = at ? routeTo(store, at) : undefined;
   const { peak_line: line, _view } = cell;
   if (route) route();
   else
@@ -44,8 +49,38 @@ export function PeakCard({ store, cell, close }: { store: Store; cell: Cell; clo
         </p>
         {close && <IconButton icon="close" label="Close the peak" onClick={close} />}
       </header>
-      {cell.peak_at && <PeakDetail store={store} peak={cell.peak_at} />}
+      <CellPeaks store={store} cell={cell} />
     </section>
+  );
+}
+
+/** All that is known of a cell's peaks. A training step's parts stand in for the line that added most. */
+export function CellPeaks({ store, cell }: { store: Store; cell: Cell }) {
+  const run = highestStep(cell);
+  const { vram_peak_at: onGpu, peaked_in_training } = cell._view;
+  const stepOnGpu = run?.parts && run.parts.memory !== "ram" ? run.parts._view.peak : 0;
+  return (
+    <>
+      {run && <StepDetail run={run} />}
+      {onGpu && stepOnGpu < 0.9 * onGpu._view.top && (
+        <>
+          <p>
+            GPU peak <b>{format.vramPeak(cell)}</b>
+          </p>
+          <PeakDetail store={store} peak={onGpu} />
+        </>
+      )}
+      {cell.peak_at && !peaked_in_training && (
+        <>
+          {(run ?? onGpu) && (
+            <p>
+              RAM peak <b>{format.peak(cell)}</b>
+            </p>
+          )}
+          <PeakDetail store={store} peak={cell.peak_at} />
+        </>
+      )}
+    </>
   );
 }
 

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { change, size } from "../format";
-import { expectedSize, idOf } from "../planning";
+import { expectedSize, idOf, isOnlyForVram, lowersVram } from "../planning";
 import type { CellChange, Plan as PlanRecord, PlannedEdit } from "../records";
 import type { Store } from "../store";
 import { Applied, offersRestart } from "./Applied";
@@ -77,7 +77,9 @@ function Edits({ store, plan, applied }: PlanProps) {
   return (
     <>
       <Headline plan={plan} peakBefore={store.planning.peakBefore} />
-      {hasEdits && <Curve store={store} plan={plan} applied={applied} pointed={pointed} />}
+      {hasEdits && !isOnlyForVram(plan) && (
+        <Curve store={store} plan={plan} applied={applied} pointed={pointed} />
+      )}
       {hasEdits && store.planning.canApply && <Actions store={store} plan={plan} applied={applied} />}
       <ol class="mw-cards" onPointerLeave={() => setPointed(null)}>
         {plan.edits.map((edit, index) => (
@@ -115,9 +117,10 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
       )}
       {edits.length === 0 ? (
         <p class="mw-muted">
-          No edit that is known to be safe would lower the peak of {size(recorded_peak)}.
+          No edit that is known to be safe would lower the peak of {size(recorded_peak)}
+          {plan.recorded_vram !== null && ` in RAM, or of ${size(plan.recorded_vram)} in VRAM`}.
         </p>
-      ) : (
+      ) : isOnlyForVram(plan) ? null : (
         <p class="mw-headline">
           {edits.length === 1 ? "One edit" : `${edits.length} edits together`} should lower the next run's
           peak{" "}
@@ -131,6 +134,12 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
               freed memory.
             </>
           )}
+        </p>
+      )}
+      {lowersVram(plan) && (
+        <p class="mw-headline">
+          The next run's VRAM peak should fall from <b>{size(plan.recorded_vram)}</b> to about{" "}
+          <b>{size(plan.expected_vram)}</b>.
         </p>
       )}
     </>
@@ -176,7 +185,8 @@ function Actions({ store, plan, applied }: PlanProps) {
       <span class="mw-note">
         Takes {hasOthers && "only "}the{" "}
         {exact.length === 1 ? "one exact edit" : `${exact.length} exact edits`}
-        {then !== null && `, for a peak of about ${expectedSize(plan, then)}`}. It runs nothing.
+        {then !== null && !isOnlyForVram(plan) && `, for a peak of about ${expectedSize(plan, then)}`}. It
+        runs nothing.
       </span>
     </div>
   );
@@ -227,6 +237,8 @@ function expectation(
   edit: PlannedEdit,
 ): string {
   const peak = planning.peakWith([...applied, edit]);
+  const vram = planning.vramWith([...applied, edit]);
+  if (vram !== null && size(vram) !== size(planning.vramWith(applied))) return `VRAM peak ≈ ${size(vram)}`;
   if (peak === null) return "";
   return size(peak) === size(planning.peakWith(applied))
     ? "Helps only with other edits"
