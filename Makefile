@@ -20,15 +20,18 @@ NPM_CI := $(BIN)/npm ci --no-audit --no-fund
 # The folders in tests_slow that need no more libraries than `make test` does.
 PLAIN_SUITES := test-frameworks test-hosts test-installs test-lab test-long_use test-pythons test-rescues test-tutorials
 
-.PHONY: demo test test-gpu test-cuda-double $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
+.PHONY: demo test test-thorough test-gpu test-cuda-double $(PLAIN_SUITES) other-pythons lint lint-python lint-front-end bench build
 .PRECIOUS: .venv/.group-%
 
 demo: .venv/.installed .venv/.group-demo
 	$(BIN)/jupyter lab example_notebooks/01_first_fit.ipynb $(ARGS)
 
-# Three workers keep two cores busy, since tests often wait. tests/conftest.py sets the order.
+# tests/conftest.py sets the order.
 test: .venv/.library .venv/.group-test
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not thorough" $(ARGS)
+
+test-thorough: .venv/.library .venv/.group-test
+	$(BIN)/pytest -n 2 --dist loadfile -m thorough $(ARGS)
 
 # One target for each folder in tests_slow, such as test-kills.
 test-%: .venv/.library .venv/.group-slow

@@ -196,7 +196,7 @@ class Parts:
     context: int | None = private(None)  # CUDA's own, and that of other libraries
 
     def accounts_for(self, ram: Span) -> bool:
-        """Tell whether this step is what took a stretch of time to its peak. malloc keeps more as steps go by."""
+        """Tell whether this step made a span's peak. Allow for malloc, which keeps more as steps go by."""
         top = self.peak + (self.cache or 0)
         return self.memory == RAM and self.phase is not None and ram.peak - top <= (top - self.other) / 2
 

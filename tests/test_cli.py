@@ -173,3 +173,11 @@ def test_an_interrupt_that_lands_in_a_finalizer_still_ends_the_run():
         sys.exit(cli.main(["run", "a.ipynb"]))
     """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 130
+
+
+def test_a_budget_for_vram_is_not_passed_without_a_gpu(memwatch):
+    slip = memwatch("run", "é.ipynb", "--budget-vram", "lots", cells=["1"])
+    assert (slip.returncode, slip.stdout) == (2, "")
+    done = memwatch("run", "é.ipynb", "--budget-vram", "90%")
+    assert done.returncode == 2
+    assert "No GPU was read" in done.stderr

@@ -154,7 +154,7 @@ def _judge(snapshot: Snapshot, in_overflow: int, budget: int | None, total_budge
 
 
 def _judge_vram(snapshot: Snapshot, budget: str | None) -> int:
-    """Judge live tensors, since a framework's pool grows with the card. A share is of each card's own size."""
+    """Judge live tensors, since a framework's pool grows with the card."""
     verdicts = []
     for gpu in snapshot.gpus:
         spans = [(vram, cell) for cell in snapshot.cells if (vram := cell.vram.get(gpu.uuid)) and vram.live]

@@ -25,7 +25,7 @@ def named_parts(parts: Parts) -> dict[str, int]:
         "optimizer state": parts.optimizer,
         "activations": parts.activations,
         "temporaries": parts.temporaries,
-        "gradients, activations and temporaries": parts.unsplit,
+        "the rest of the step": parts.unsplit,
         "other": parts.other,
     }
     return {name: size for name, size in sizes.items() if size}

@@ -25,7 +25,7 @@ class CarriedCounter:
         figures: Callable[[Stats], Stats],
         device_of: Callable[[Any], Hashable],
     ) -> None:
-        """Each function takes the device last. We call the first of each kind, and the others may be missing."""
+        """Each function takes the device last. We call the first of each kind; the rest may be missing."""
         self._reads, self._resets = reads, resets
         self._figures, self._device_of = figures, device_of
         self._native: dict[str, Any] = {}  # the namespace of the functions

@@ -89,7 +89,9 @@ class GpuWatch:
             allocators.take_over_counters()
         before, self._usages = self._usages, {}
         # The library that we ask may open the device too, and that starts nothing.
-        self.visible.look(is_started=bool(before), may_check=self.in_use or not self._driver.is_open)
+        has_driver = bool(self._newest[0]) and not self._driver.problem
+        may_check = has_driver and (self.in_use or not self._driver.is_open)
+        self.visible.look(is_started=bool(before), may_check=may_check)
         for usage in allocators.read(reset=reset):
             self._usages.setdefault(usage.index, []).append(usage)
         if self._usages and self._cards and not self._has_asked_torch and allocators.torch_cuda_started():
@@ -101,7 +103,7 @@ class GpuWatch:
         self.live = {uuid: added_up(self._usages[index]) for index, uuid in cards.items()}
         if own := self.live.get(_MPS):  # Metal's figure is the whole process's, and we have no other
             self.live[_MPS] = replace(own, process=own.reserved)
-        if not self.in_use and (self.live or cuda.is_loaded_on_windows()):
+        if not self.in_use and (self.live or (self._cards and cuda.is_loaded_on_windows())):
             self.in_use = True
         return {uuid: peak_between(before.get(at, ()), self._usages[at]) for at, uuid in cards.items()}
 

@@ -22,7 +22,7 @@ _FRESH_SECONDS = 0.0005  # too short to take or to free more than a megabyte or 
 
 
 class Meter:
-    """Each memory has one peak counter, which is folded into every open span before a reset. Not thread-safe."""
+    """Each memory's one peak counter is folded into every open span before a reset. Not thread-safe."""
 
     def __init__(self, journal: Journal, gpus: GpuWatch) -> None:
         self._journal, self._gpus = journal, gpus

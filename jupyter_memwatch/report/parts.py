@@ -7,6 +7,8 @@ from jupyter_memwatch.peaks.training_words import named_parts, parts_beside
 from jupyter_memwatch.report.markup import Rendered, paragraph, stack
 from jupyter_memwatch.text import format_size, listing
 
+_BAR = "display:flex;gap:2px;height:12px;max-width:48em;margin:0.5em 0"
+_KEY = "display:inline-block;margin-right:1.2em"
 _WIDTH = 60  # of the bar in text
 # As in the view. The letter stands for the colour in text.
 _LOOKS = {
@@ -15,7 +17,7 @@ _LOOKS = {
     "optimizer state": ("#b279a2", "O"),
     "activations": ("#f58518", "A"),
     "temporaries": ("#eeca3b", "T"),
-    "gradients, activations and temporaries": ("#f58518", "A"),
+    "the rest of the step": ("#f58518", "A"),
     "other": ("#9d9d9d", "."),
 }
 
@@ -27,11 +29,10 @@ def parts_bar(parts: Parts) -> Rendered:
     labels = {name: f"{name} {format_size(size)}" for name, size in named.items()}
     bar = "".join(f'<i style="flex:{size};background:{_LOOKS[name][0]}"></i>' for name, size in named.items())
     keys = "".join(
-        f'<span style="display:inline-block;margin-right:1.2em"><span style="color:{_LOOKS[name][0]}">■</span> '
-        f"{label}</span>"
+        f'<span style="{_KEY}"><span style="color:{_LOOKS[name][0]}">■</span> {label}</span>'
         for name, label in labels.items()
     )
-    html = f'<div style="display:flex;gap:2px;height:12px;max-width:48em;margin:0.5em 0">{bar}</div><div>{keys}</div>'
+    html = f'<div style="{_BAR}">{bar}</div><div>{keys}</div>'
     on_top = listing([f"{name} {format_size(size)}" for name, size in beside.items()])
     return stack(
         Rendered(f"  [{letters}]\n  {', '.join(labels.values())}", html),

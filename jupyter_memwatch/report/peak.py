@@ -44,7 +44,7 @@ def _vram_card(snapshot: Snapshot, cell: Cell) -> Rendered:
     peak = cell.vram_peak_at
     assert peak
     size = "at least " * cell.vram_sampled + format_size(peak.top)
-    title = f"VRAM peak {size} in cell {cell_label(cell)}, from {format_size(peak.start)} when its statement began."
+    title = f"VRAM peak {size} in cell {cell_label(cell)}, from {format_size(peak.start)} before its line."
     run = cell.training
     is_steps = run and run.parts and run.parts.memory != RAM and run.parts.peak >= 0.9 * peak.top
     return stack(

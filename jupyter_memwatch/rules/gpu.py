@@ -69,8 +69,8 @@ class LateDevices(Rule):
             return
         read, present = ("unset" if one is None else repr(one[:80]) for one in values)
         message = (
-            f"CUDA_VISIBLE_DEVICES is now {present}, but was {read} when CUDA started, and CUDA reads it only once. "
-            "This kernel still uses the GPUs that it saw then."
+            f"CUDA_VISIBLE_DEVICES is now {present}, but was {read} when CUDA started, "
+            "and CUDA reads it only once. This kernel still uses the GPUs that it saw then."
         )
         remedy = Remedy("Restart the kernel, and set it before the first import of a framework.")
         yield Claim(card("gpu:devices", message, remedy), lambda now: now.readings.ignored_devices == values)
@@ -162,7 +162,7 @@ def _holds_too_much(
 
 def _fragmented(message: str, use: GpuUse, usage: Usage, namespace: Mapping[str, Any]) -> Finding:
     message += (
-        f" It can't give back {format_size(usage.fragments)}, since that shares its segments with tensors in use. "
+        f" It can't give back {format_size(usage.fragments)}, which shares its segments with tensors in use. "
         "It can still use it itself, for tensors that fit the gaps."
     )
     sizes = use.splitters(namespace, usage.fragments // 10) if use.splitters else {}

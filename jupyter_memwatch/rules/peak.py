@@ -6,7 +6,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jupyter_memwatch import libraries
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.libraries.errors import trace_of
 from jupyter_memwatch.mistakes.base import Blame
 from jupyter_memwatch.model import Cell, Command, PeakAt, Remedy
 from jupyter_memwatch.peaks.steps import Step
@@ -25,6 +27,7 @@ from jupyter_memwatch.rules.base import (
 )
 from jupyter_memwatch.rules.facts import Facts
 from jupyter_memwatch.text import format_size
+from jupyter_memwatch.training.advice import Ways
 
 _MAX_LINES = 3  # of a cell
 _SPIKE_SHARE = 0.1  # of the cell's peak; a smaller spike would not be what kills the kernel
@@ -35,7 +38,7 @@ _PLAN = Command("plan").remedy("For the edits that lower the notebook's peak:")
 class Peak(Rule):
     def on_cell_end(self, facts: Facts, cell: Cell) -> Iterator[Claim]:
         highest = cell.peak_at
-        if highest is None or highest.failed:
+        if highest is None or highest.failed or _was_stopped_in_a_step(facts):
             return
         available = facts.readings.ram().available
         has_spiked = cell.spike >= _SPIKE_SHARE * cell.ram.peak and facts.matters(cell.spike, available)
@@ -58,6 +61,12 @@ class Peak(Rule):
 def _trains(cell: Cell) -> bool:
     """A framework's first steps take much memory whatever the data, and have findings of their own."""
     return any(run.kind == "fit" and run.framework != "sklearn" for run in cell.runs)
+
+
+def _was_stopped_in_a_step(facts: Facts) -> bool:
+    """The guard's card describes that step."""
+    error = facts.error if facts.readings.protection.message else None
+    return error is not None and isinstance(libraries.call_in(trace_of(error), facts.namespace), Ways)
 
 
 def _is_a_training_step(facts: Facts, step: Step) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.model import Cell, Origin
+from jupyter_memwatch.libraries.errors import trace_of
+from jupyter_memwatch.model import RAM, Cell, Origin
 from jupyter_memwatch.rules.base import (
     DELETE,
     Claim,
@@ -20,6 +21,7 @@ from jupyter_memwatch.rules.base import (
     until_rerun,
 )
 from jupyter_memwatch.rules.facts import Facts
+from jupyter_memwatch.rules.failed_step import failed_step
 from jupyter_memwatch.text import cell_name, format_size
 
 
@@ -55,10 +57,19 @@ class Stopped(Rule):
         key = self._latest = f"guard:{cell.serial}"
         line, source = cell.peak_line or 1, cell.peak_source or cell.title
         message = f"The guard stopped {cell_name(cell.execution_count)}, near the limit."
-        finding = card(key, message, *overflow_remedies(facts), urgent=True)
+        remedies = list(overflow_remedies(facts))
+        # A refused allocation has an error's card, which describes the step.
+        trace = (
+            trace_of(facts.error)
+            if facts.error is not None and not libraries.shortage_in(facts.error)
+            else ()
+        )
+        if step := failed_step(facts, trace, RAM):
+            message, remedies = f"{message} {step.cause}", [*step.let_go, *step.remedies, *remedies]
+        finding = card(key, message, *remedies, urgent=True)
         origin = Origin(cell.execution_count, cell.cell_id, line, source)
         finding = replace(finding, origin=origin, failed_in=cell.cell_id)
-        return Claim(finding, for_a_while(cell, lambda _: self._latest == key))
+        return Claim(finding, for_a_while(cell, lambda _: self._latest == key), show_at_once=step is not None)
 
 
 def _was_stopped(facts: Facts) -> bool:

@@ -129,7 +129,7 @@ def _for_optimizer(step: TrainingStep, ways: Ways) -> Iterator[_Change]:
         text = f"Use the fused {optimizer.name}, which makes no temporaries"
         yield _Change(text, ways.fused_optimizer(), replace(steady, update_scratch=0))
     if 2 * steady.state > steady.gradients:
-        text = f"Use Adafactor, which has next to no state. It learns otherwise than {optimizer.name}, so tune it"
+        text = f"Use Adafactor, which has next to no state. It learns unlike {optimizer.name}, so tune it"
         after = replace(steady, state=0, update_scratch=ways.adafactor_copies * optimizer.largest_weight)
         yield _Change(text, ways.lighter_optimizer(), after)
 

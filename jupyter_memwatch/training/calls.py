@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from jupyter_memwatch.model import Command, Gpu, Remedy, RunKind
+from jupyter_memwatch.model import Command, Gpu, Parts, Remedy, RunKind
 from jupyter_memwatch.text import format_size, listing
 
 IMPORT_BATCHES = "from jupyter_memwatch import batches"
-HALVE_BATCH = "Halve the batch size, which halves the activations."
+_HALVE_BATCH = "Halve the batch size, which halves the activations."
 FREE_FAILED_STEP = Command("free").remedy(
     "The traceback keeps the failed step's tensors on the GPU. Once you are done with %debug:"
 )
@@ -55,11 +55,15 @@ class Call:
         """Say how to feed the inputs a batch at a time."""
         return Remedy("Feed it a batch at a time, which copies nothing else.")
 
+    def lighter_steps(self, parts: Parts) -> list[Remedy]:
+        """Advise on a step that ran, and whose activations are not known apart."""
+        return []
+
     def step_remedies(
         self, shortage: Any, free: int | None, gpus: Sequence[Gpu], full: Gpu | None
     ) -> list[Remedy]:
         """Advise on a step that doesn't fit, though its input did. `full` is the GPU that ran out."""
-        return [Remedy(HALVE_BATCH)]
+        return [Remedy(_HALVE_BATCH)]
 
 
 def names_of(arrays: tuple[Array, ...]) -> tuple[str, ...]:

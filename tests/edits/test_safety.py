@@ -13,6 +13,8 @@ from tests.edits.conftest import STEADY
 from tests.edits.recording import Recording
 from tests.support.kernel import MB
 
+pytestmark = pytest.mark.thorough
+
 EXACT, RUN_ALL, UNSURE, CHANGES_VALUES, *_ = Safety
 
 START = "import numpy as np, pandas as pd\nrng = np.random.default_rng(0)"

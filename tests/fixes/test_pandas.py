@@ -13,6 +13,8 @@ from tests.fixes.kernels import click, finding, is_close, limit_leaving, peak_of
 from tests.heap.notebook import without_headroom
 from tests.support.kernel import MB
 
+pytestmark = pytest.mark.thorough
+
 PRELUDE = """
 import numpy as np, pandas as pd
 rng = np.random.default_rng(0)

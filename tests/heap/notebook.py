@@ -21,6 +21,7 @@ from jupyter_memwatch.model import Cell, Span
 from jupyter_memwatch.probes.process import own_need
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.training.log import TrainingLog
 
 
 class Notebook:
@@ -35,7 +36,9 @@ class Notebook:
         self.shell.execution_count = 1
         self.faults, recorder = Faults(), Recorder(kernel_id=None, notebook=None)
         with mock.patch.dict(os.environ, JPY_SESSION_NAME="notebook.ipynb"):
-            self.advisor = Advisor(self.shell, MemWatch(min_bytes=10**6), recorder, self.faults)
+            self.advisor = Advisor(
+                self.shell, MemWatch(min_bytes=10**6), recorder, TrainingLog(recorder), self.faults
+            )
         self.advisor.later.tell([])
         self.shell.user_ns["np"] = __import__("numpy")
         self.advisor.run("free", "")

@@ -5,6 +5,8 @@ import pytest
 from tests.overflow.test_kernel import on_disk
 from tests.support.kernel import MB, anonymous, highest_anonymous, wait_until
 
+pytestmark = pytest.mark.thorough
+
 
 def test_writes_cross_neither_way_and_leave_ram_again(overflowing):
     with highest_anonymous(overflowing.pid) as sizes:

@@ -8,6 +8,8 @@ from tests.fixes.kernels import click, finding, peak_of, refusal
 from tests.support.kernel import MB, wait_until
 from tests.training.helpers import published
 
+pytestmark = pytest.mark.thorough
+
 PRELUDE = "import time, numpy as np, pandas as pd\nrng = np.random.default_rng(0)"
 PIPELINE = """
 class Pipeline:

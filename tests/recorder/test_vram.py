@@ -76,12 +76,25 @@ def test_trivial_cells_do_not_each_ask_the_driver(kernel, driver):
     assert driver.log.read_text().count(f"{kernel.pid} memory_v2 GPU-a") < 30
 
 
-def test_visible_devices_set_from_a_cell(kernel):
-    assert list(vram_of(kernel, "os.environ['CUDA_VISIBLE_DEVICES'] = '1'")) == ["GPU-b"]
-    assert [(found.uuid, found.index) for found in wait_for_gpus(kernel, 1)] == [("GPU-b", 0)]
-    wait_for_samples(kernel.id, lambda sample: list(sample.gpus) == ["GPU-b"])
-    kernel.run("del os.environ['CUDA_VISIBLE_DEVICES']")
+def test_visible_devices_are_followed_until_cuda_has_read_them(start_kernel, driver, monkeypatch):
+    driver.set(gpu(), B)
+    kernel = start_kernel(env=driver.env)
+    monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(kernel.runtime_dir))
+    kernel.run("import os, time\n%memwatch on")
     wait_for_gpus(kernel, 2)
+    kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = '1'")
+    assert [(found.uuid, found.index) for found in wait_for_gpus(kernel, 1)] == [("GPU-b", 0)]
+    assert kernel.findings("gpu") == []
+    late = f"{OPEN_CUDA}; time.sleep(0.01)\nos.environ['CUDA_VISIBLE_DEVICES'] = '0'"
+    assert list(vram_of(kernel, late)) == ["GPU-b"]
+    wait_for_samples(kernel.id, lambda sample: list(sample.gpus) == ["GPU-b"])
+    (finding,) = kernel.findings("gpu")
+    assert finding["message"].startswith("CUDA_VISIBLE_DEVICES is now '0', but was '1' when CUDA started")
+
+
+def test_a_client_of_mps_has_its_share(kernel, driver):
+    took = vram_of(kernel, driver.code(gpu(used=5 * GB), B, f"proc GPU-a {kernel.pid} {4 * GB} M"))
+    assert took["GPU-a"].process.end == 4 * GB
 
 
 def wait_for_gpus(kernel, count):
@@ -123,7 +136,8 @@ def test_live_tensors_follow_the_framework_to_its_gpu(start_kernel, driver):
     kernel.run(START_TORCH)
     vram = vram_of(kernel, f"allocate({3 * GB}); allocate({GB})")
     assert (vram["GPU-b"].live, vram["GPU-a"].live) == (Span(0, GB, 3 * GB), None)
-    assert vram_of(kernel, f"allocate({2 * GB})")["GPU-b"].live == Span(GB, 2 * GB, 2 * GB)
+    below = vram_of(kernel, f"allocate({2 * GB})")["GPU-b"]
+    assert (below.live, below.sampled, vram["GPU-b"].sampled) == (Span(GB, 2 * GB, 2 * GB), True, False)
     wait_for_samples(kernel.id, lambda sample: sample.gpus and sample.gpus["GPU-b"].live == 2 * GB)
     # CUDA has read the variable by now.
     assert list(vram_of(kernel, "os.environ['CUDA_VISIBLE_DEVICES'] = '0'")) == ["GPU-b", "GPU-a"]

@@ -1,13 +1,16 @@
 """Frameworks that take the whole card, and other processes that hold it or the RAM."""
 
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from jupyter_memwatch.codec import to_plain
-from jupyter_memwatch.libraries import jax, tensorflow, torch
+from jupyter_memwatch.libraries import cupy, jax, tensorflow, torch
 from jupyter_memwatch.model import Gpu, GpuReading, Ram
+from jupyter_memwatch.probes import allocators, cuda
 from jupyter_memwatch.probes.allocators import Usage
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.rules.gpu import find_greedy
@@ -31,7 +34,7 @@ def find(name, reading, *, started=True, restrained=False, peak=None, reserved=N
     ):
         framework = replace(library.gpu_use(), started=started)
     own = [] if peak is None else [Usage(name, 0, reading.now.live, peak, reserved)]
-    return [to_plain(finding) for finding in find_greedy([reading], [framework], [*own, *others])]
+    return [to_plain(finding) for finding in find_greedy([reading], [framework], [*own, *others], {})]
 
 
 def test_a_framework_that_holds_far_more_than_it_uses_needs_a_restart():
@@ -119,3 +122,56 @@ def test_ram_that_others_hold_is_named_when_it_is_short():
 )
 def test_neighbours_are_not_blamed_otherwise(ram):
     assert find_neighbours(ram, [], OTHERS) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_restrained"),
+    [
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", "platform", True),
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", "BFC", False),
+        ("XLA_PYTHON_CLIENT_ALLOCATOR", "default", False),
+        ("XLA_CLIENT_MEM_FRACTION", "0.2", True),
+    ],
+)
+def test_only_a_setting_that_changes_jaxs_pool_restrains_it(monkeypatch, name, value, is_restrained):
+    monkeypatch.setenv(name, value)
+    assert jax._is_restrained() == is_restrained
+
+
+@pytest.mark.parametrize(
+    ("forced", "grows", "is_restrained"),
+    [("true", False, True), ("True", False, False), ("false", True, False)],
+)
+def test_tensorflows_variable_counts_in_lower_case_and_overrides_the_call(
+    monkeypatch, forced, grows, is_restrained
+):
+    device = mock.Mock(device_type="GPU")
+    context = SimpleNamespace(
+        _physical_devices=[device],
+        _visible_device_list=[device],
+        _memory_growth_map={device: grows},
+        _virtual_device_map={},
+        _initialized=True,
+    )
+    monkeypatch.setitem(
+        sys.modules, "tensorflow.python.eager.context", SimpleNamespace(context_safe=lambda: context)
+    )
+    monkeypatch.setenv("TF_FORCE_GPU_ALLOW_GROWTH", forced)
+    use = tensorflow.TensorFlow().gpu_use()
+    assert use.restrained == is_restrained
+    if forced == "false":
+        exec(use.grow_code, {})
+        assert tensorflow.TensorFlow().gpu_use().restrained
+
+
+def test_a_fix_leaves_cupy_alone_until_cuda_has_started(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "cupy", module := mock.MagicMock())
+    assert (cupy.CuPy().release_caches(), allocators.read(), module.mock_calls) == (0, [], [])
+    module.get_default_memory_pool().total_bytes.side_effect = [9, 2, 2]
+    module.get_default_memory_pool().configure_mock(used_bytes=lambda: 1, get_limit=lambda: 0)
+    module.cuda.runtime.getDevice.return_value = 1
+    monkeypatch.setattr(allocators, "_cupy_pools", {})
+    monkeypatch.setattr(cuda, "_was_seen", False)
+    with (tmp_path / "nvidia-uvm").open("w"):
+        assert cupy.CuPy().release_caches() == 7
+        assert allocators.read() == [Usage("cupy", 1, 1, None, 2)]

@@ -5,6 +5,8 @@ import pytest
 from tests.support.kernel import MB, wait_until
 from tests.training.helpers import advice_text, leave_room, published, raised, snippet, tidied
 
+pytestmark = pytest.mark.thorough
+
 SETUP = """
 import gc, os, time, numpy as np, torch
 from torch.utils.data import DataLoader, TensorDataset

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.training.helpers import advice_text, raised, snippet, snippets, tidied
+from tests.training.helpers import advice_text, raised, snippet, tidied
 from tests.training.trainers import (
     LEAK,
     assert_flagged_by_the_fifth_epoch,
@@ -158,6 +158,36 @@ def test_a_compiled_step_is_compiled_no_more_often(kernel):
 
 
 @pytest.mark.parametrize(
+    "compiled",
+    [
+        "model, step",
+        "torch.compile(model, backend='aot_eager'), step",
+        "model, torch.compile(step, backend='aot_eager')",
+        "torch.compile(model), step",
+    ],
+)
+def test_gradients_and_warnings_are_as_unwatched_and_a_compiled_model_has_parts(kernel, compiled):
+    kernel.run(f"""
+        def gradients():
+            torch.compiler.reset(), torch.manual_seed(0)
+            model, optimizer = build()
+            runnable, take_step = {compiled}
+            with warnings.catch_warnings(record=True) as said:
+                warnings.simplefilter("always")
+                for batch in loader:
+                    take_step(runnable, optimizer, *batch)
+            ours = [str(one.message) for one in said if "memwatch" in str(one) or "_getframe" in str(one)]
+            return [saved([one.grad for one in model.parameters()]), *ours]
+    """)
+    kernel.run("with_us = gradients()")
+    if compiled.endswith(", step"):  # an optimizer's step inside a compiled function is not seen
+        (run,) = kernel.last_cell()["runs"]
+        assert (run["batch_size"], run["parts"]["weights"], run["parts"]["optimizer"]) == (8, 232, 480)
+    kernel.run("%memwatch off\nwithout_us = gradients()\n%memwatch on")
+    assert kernel.eval("with_us") == kernel.eval("without_us[:1]")
+
+
+@pytest.mark.parametrize(
     "expression",
     [
         "torch.manual_seed(0) and [saved(part) for part in (*train(), loader)]",
@@ -253,6 +283,7 @@ for step, (x, target) in enumerate(batches):
     loss = nn.functional.cross_entropy(model(x), target)
     loss.backward()
     optimizer.step()
+    optimizer.zero_grad()
 """
 
 
@@ -265,22 +296,20 @@ def test_the_card_for_a_step_that_does_not_fit(kernel):
                     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
                 return x
         seen, batches, take_step = [], DataLoader(data, 8), step
-        model = nn.Sequential(nn.Sequential(nn.Linear(4, 8), Tight(), nn.Linear(8, 2)))
+        first = nn.Sequential(nn.Linear(4, 8), Tight(), nn.Linear(8, 4))
+        model = nn.Sequential(first, nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 2)))
         optimizer = torch.optim.Adam(model.parameters())
     """)
     kernel.run(LOOP, check=False)
     (card,) = kernel.findings("oom")
-    assert len(snippets(card)) == 5
-    assert "Halve the batch size" in advice_text(card)
+    assert "Use batches of 4, and add up the gradients of 2 of them" in advice_text(card)
 
     def after(code):
         kernel.run("seen.clear()\n" + code)
         return kernel.eval("seen")
 
-    assert after(snippet(card, "DataLoader") + LOOP) == [[4, "torch.float32"]] * 8
-    assert after(snippet(card, "autocast").replace("cuda", "cpu")) == [[4, "torch.bfloat16"]]
-    kernel.run("optimizer.state.clear()")
-    after(LOOP.partition("loss.backward")[0] + snippet(card, "step % 2").replace("\n", "\n    "))
-    assert kernel.eval("[int(state['step']) for state in optimizer.state.values()]") == [4] * 4
-    assert len(after(snippet(card, "checkpoint") + LOOP)) == 16  # each block ran again for backward
+    assert after(snippet(card, "batch_size")) == [[4, "torch.float32"]] * 8
+    assert kernel.eval("[int(state['step']) for state in optimizer.state.values()]") == [4] * 8
+    assert after(snippet(card, "autocast").replace("cuda", "cpu")) == [[4, "torch.bfloat16"]] * 8
+    assert len(after(snippet(card, "checkpoint") + LOOP)) == 16  # the block ran again for backward
     kernel.run("step = take_step")

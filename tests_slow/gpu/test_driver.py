@@ -63,7 +63,7 @@ def test_our_figures_are_nvidia_smis(start, figures):
 @pytest.mark.needs("cupy")
 def test_cupys_pool_and_its_error(start):
     kernel = start(
-        f"import cupy\ncupy.get_default_memory_pool().set_limit({3 * GB})\nkept = cupy.ones({2 * GB}, 'uint8')"
+        f"import cupy\ncupy.get_default_memory_pool().set_limit({3 * GB})\nkept = cupy.ones({2 * GB}, 'u1')"
     )
     assert live(kernel.last_cell())["end"] == pytest.approx(2 * GB, rel=0.01)
     assert kernel.run(f"cupy.ones({2 * GB}, 'uint8')", check=False).error == "OutOfMemoryError"
@@ -90,7 +90,7 @@ def test_jaxs_pool_its_cap_and_a_peak_below_its_record(start, figures):
 
 @pytest.mark.card
 def test_a_neighbour_is_named(start):
-    hold = "import torch; x = torch.empty(3 * 10**9, dtype=torch.uint8, device='cuda'); print(flush=True); input()"
+    hold = "import torch; x = torch.empty(3 * 10**9 // 4, device='cuda'); print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as other:
@@ -174,7 +174,8 @@ def test_the_slowdown_of_short_steps_is_recorded(start, figures):
     """
     kernel.run("""
         recorder, marks = get_ipython()._memwatch_session.recorder, []
-        next_phase, recorder.next_phase = recorder.next_phase, lambda span: marks.append(1) or next_phase(span)
+        next_phase = recorder.next_phase
+        recorder.next_phase = lambda span: marks.append(1) or next_phase(span)
     """)
     times = {"on": [], "off": []}
     for state in ("on", "off") * 3:

@@ -17,7 +17,7 @@ CELLS = [
     f"take({3 * GB});",
     f"take({GB});",
     f"take({2 * GB}); torch.cuda.reset_peak_memory_stats()",
-    f"def spike():\n    take({GB})\n    torch.accelerator.reset_peak_memory_stats()\n    take(10**8)\nspike()",
+    f"def spike():\n  take({GB})\n  torch.accelerator.reset_peak_memory_stats()\n  take(10**8)\nspike()",
     f"{TRAIN}\nloader = loader_of(shape, 8192, 20_000)\n{LOOP}",
     LOOP,
     f"loader = loader_of(shape, 2048, 8192)\n{LOOP}",

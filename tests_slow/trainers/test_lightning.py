@@ -140,7 +140,8 @@ def test_the_card_for_a_step_that_does_not_fit(kernel):
                     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
                 return x
         seen, batches, model, trainer = [], DataLoader(loader.dataset, 8), Lit(), make(1)
-        model.body.insert(1, Tight())
+        first = nn.Linear(16, 8), Tight(), nn.Tanh()
+        model.body = nn.Sequential(*first, nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 2))
     """)
     kernel.run("trainer.fit(model, batches)", check=False)
     (card,) = kernel.findings("oom")
@@ -151,8 +152,7 @@ def test_the_card_for_a_step_that_does_not_fit(kernel):
         )
         return kernel.eval("seen")
 
-    assert after("DataLoader") == [[4, "torch.float32"]] * 8
-    after("accumulate_grad_batches")
+    assert after("accumulate_grad_batches") == [[4, "torch.float32"]] * 8
     assert kernel.eval("trainer.global_step") == 4
     assert after("bf16") == [[4, "torch.bfloat16"]] * 8
     assert len(after("checkpoint")) == 16  # each block ran again for backward

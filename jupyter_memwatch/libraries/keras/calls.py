@@ -22,7 +22,7 @@ from jupyter_memwatch.libraries.keras.remedies import (
     smaller_model,
 )
 from jupyter_memwatch.libraries.keras.weights import Weights, measure_weights
-from jupyter_memwatch.model import Gpu, Remedy, RunKind
+from jupyter_memwatch.model import Gpu, Parts, Remedy, RunKind
 from jupyter_memwatch.source.names import calls_in
 from jupyter_memwatch.source.replace import excerpt
 from jupyter_memwatch.source.script import CodeCell, Script, Statement
@@ -97,6 +97,20 @@ class KerasCall(Call):
         idle = [gpu for gpu in gpus if full and gpu is not full and is_idle(gpu)]
         if idle and self.backend == "tensorflow":
             remedies.append(mirror(keras, self.model, idle[0]))
+        return remedies
+
+    def lighter_steps(self, parts: Parts) -> list[Remedy]:
+        # Up to one copy of the weights is gradients, and the optimizer may make another.
+        if (least := parts.unsplit - 2 * (parts.weights or 0)) < parts.unsplit / 2:
+            return []
+        remedies = [mixed_precision("import tf_keras as keras" if self.legacy else "import keras")]
+        if half := (self.batch_size or 0) // 2:
+            saving = f"{format_size(least / 2)} to {format_size(parts.unsplit / 2)} less"
+            smaller = Remedy(
+                f"Use a batch size of {half} ({saving}).",
+                self._with_batch_size(half) if self.arrays else None,
+            )
+            remedies[:0] = [smaller] if self.legacy else [smaller, accumulate(self.model, 2, half)]
         return remedies
 
     def _through_batches(self) -> str | None:

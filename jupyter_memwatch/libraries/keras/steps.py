@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import replace
 from typing import Any
 
 from jupyter_memwatch.libraries.keras.calls import KerasCall
@@ -22,10 +21,10 @@ class Steps:
         self._fit: tuple[KerasCall, weakref.ref[Any]] | None = None
 
     def begin(self, call: KerasCall, model: Any) -> None:
-        self._fit = (replace(call, source=""), weakref.ref(model)) if call.kind == "fit" else None
+        self._fit = (call, weakref.ref(model)) if call.kind == "fit" else None
 
     def end_epoch(self, run: OpenRun, epoch: Epoch) -> None:
-        """On a GPU, what the peak had beyond the epoch's end is the step's. In RAM, pools hide that."""
+        """Count from the epoch's end up to its peak. In RAM count from its start, since pools keep it."""
         if self._fit is None or (model := self._fit[1]()) is None or run.kind != "fit":
             return
         on_gpus = {uuid: one for uuid, one in epoch.vram.items() if one.live and one.live.peak}
@@ -35,7 +34,7 @@ class Steps:
         if (on_gpus and on_gpus[memory].sampled) or (known and span.peak <= _WORTH_A_LOOK * known.peak):
             return
         call, sizes = self._fit[0], measure_weights([model])
-        made = span.peak - span.end if on_gpus else 0
+        made = span.peak - max(span.end if on_gpus else span.start, sizes.weights + sizes.optimizer)
         self._log.add(
             run,
             TrainingStep(
@@ -44,7 +43,7 @@ class Steps:
                 batch_size=call.batch_size,
                 weights=sizes.weights,
                 other=max(0, span.peak - made - sizes.weights - sizes.optimizer),
-                footprint=Footprint(held=made, state=sizes.optimizer),
+                footprint=Footprint(held=max(0, made), state=sizes.optimizer),
                 is_split=False,
             ),
         )

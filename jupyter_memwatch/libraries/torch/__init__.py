@@ -67,7 +67,7 @@ class Torch(Library):
             started=True,
             release_code=release,
             splitters=cache.splitters,
-            defragment=cache.DEFRAGMENT,
+            defragment=cache.defragment(),
         )
 
     def idle_bytes(self) -> int:

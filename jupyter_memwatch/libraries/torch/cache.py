@@ -10,12 +10,14 @@ from jupyter_memwatch.libraries.torch.tensors import field_of, storages
 from jupyter_memwatch.model import Remedy
 from jupyter_memwatch.probes import allocators
 
-# torch's builds for Windows have no expandable segments.
-_SETTING = "max_split_size_mb:128" if sys.platform == "win32" else "expandable_segments:True"
-DEFRAGMENT = Remedy(
-    "So that torch leaves fewer fragments, restart the kernel and run this before anything uses the GPU:",
-    f'import os\n\nos.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{_SETTING}"',
-)
+
+def defragment() -> Remedy:
+    # torch's builds for Windows have no expandable segments.
+    setting = "max_split_size_mb:128" if sys.platform == "win32" else "expandable_segments:True"
+    text = (
+        "So that torch leaves fewer fragments, restart the kernel and run this before anything uses the GPU:"
+    )
+    return Remedy(text, f'import os\n\nos.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{setting}"')
 
 
 def splitters(namespace: Mapping[str, Any], least: int) -> dict[str, int]:

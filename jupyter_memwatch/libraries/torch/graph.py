@@ -111,7 +111,7 @@ class Graph:
     def ops(
         self, weights: Sizes, held: Container[int], blocks: Mapping[int, int], halves: Container[int] = ()
     ) -> list[Op]:
-        """`held` and `blocks` go by storage. With `halves`, give the sizes as they would be under autocast."""
+        """`held` and `blocks` go by storage. With `halves`, give the sizes under autocast."""
         counted = set[object]()
         saved = [self._saved(key, weights, held, halves, counted) for key in self._ops]
         backward = list(self._backward(halves))[::-1]
@@ -135,7 +135,7 @@ class Graph:
         ]
 
     def _plain_attention(self) -> dict[int, bool]:
-        """Find the nodes of attention without a fused kernel, which stays in float32. The last of each is True."""
+        """Find the nodes of unfused attention, which stays in float32. Each one's last node is True."""
         found: dict[int, bool] = {}
         keys, names = list(self._ops), [node.name for node in self._ops.values()]
         products = [at for at, name in enumerate(names) if name == "Bmm"]

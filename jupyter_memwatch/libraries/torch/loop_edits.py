@@ -105,7 +105,7 @@ def _call_on(source: str, line: int, name: str) -> tuple[Statement, ast.Call] | 
 
 
 def _backward_near(source: str, line: int) -> tuple[Statement, list[Statement]] | None:
-    """Find the one call of backward() in the block of this line, or in one around it. Return it with its block."""
+    """Return the one call of backward() in this line's block or an outer one, with that block."""
     script = _script(source)
     for start in script.on_line(script.cells[0], line)[:1]:
         for around in (start, *start.ancestors):

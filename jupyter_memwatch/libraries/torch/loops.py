@@ -173,7 +173,7 @@ def _length(dataset: Any) -> int | None:
 
 
 def _keep_dynamo_out(code: CodeType) -> bool:
-    """Have torch.compile run a hook of ours as it is, where a compiled function calls it between two graphs."""
+    """Have torch.compile leave a hook of ours alone, where it is called between two graphs."""
     frames = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
     if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
         return False

@@ -210,13 +210,13 @@ class StepMarks:
         self._log.add(run, replace(measured, at=self._log.locate(code, line)), kept_by_malloc=kept)
 
     def _failed_step(self, trace: Trace, call: Call, memory: str) -> TrainingStep | None:
-        """Describe the step that ran out of memory, by its own graph, an earlier step's, or its weights alone."""
+        """Describe a step that ran out of memory, by its graph, an earlier step's, or its weights alone."""
         phase, step, optimizer = phase_of(trace), self.step, self._optimizer_in(trace)
         has_graph = step is not None and phase != "forward" and step.memory == memory
         forward = (step.forward if step and has_graph else None) or read_failure(
             trace, call, self._runs.namespace, optimizer
         )
-        if forward is None:
+        if forward is None or (memory == RAM and forward.device.type != "cpu"):
             return None
         failed = forward.with_optimizer(memory, optimizer, self._place_of(optimizer))
         earlier = self._log.book.latest(memory, failed.weights, failed.footprint.gradients)

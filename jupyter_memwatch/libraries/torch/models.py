@@ -170,7 +170,7 @@ def _stacks(module: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _in_segments(path: str, module: Any, caution: str) -> Checkpoints | None:
-    """Split a flat stack of layers so that each segment starts with weights, and so changes no input in place."""
+    """Split a flat stack of layers. Each segment starts with weights, so none changes its input in place."""
     layers = list(_children(module).values())
     if not _is_a(module, "Sequential") or "forward" in safe.attributes(module):
         return None

@@ -25,7 +25,7 @@ _MAX_GLOBALS = 5000
 
 @dataclass(frozen=True, kw_only=True)
 class ForwardPass:
-    """What a forward pass has left. Its references are weak, and none is to a weight, which torch would mind."""
+    """What a forward pass has left. It has no reference to a weight, since even a weak one stops a swap."""
 
     device: Any
     call: Call

@@ -68,7 +68,7 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
 
 
 def batch_size(shape: tuple[int, ...], of_loader: int | None, leading: set[int]) -> int | None:
-    """Pick the batch's axis from an activation's shape. `leading` has the first axes of the tensors in use."""
+    """Pick the batch's axis from an activation's shape. `leading` has the inputs' first axes."""
     if of_loader and (of_loader in shape[:2] or not shape or min(shape[:2]) > of_loader):
         return of_loader
     fitting = [size for size in shape[:2] if size in leading and size <= (of_loader or size)]

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from jupyter_memwatch import libraries
-from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.errors import Shortage, trace_of
 from jupyter_memwatch.model import Cell, Command, Finding, Origin, Remedy
 from jupyter_memwatch.peaks.words import describe_place
@@ -23,14 +21,14 @@ from jupyter_memwatch.rules.base import (
     rise_in,
 )
 from jupyter_memwatch.rules.facts import Facts
+from jupyter_memwatch.rules.failed_step import failed_step
 from jupyter_memwatch.rules.oom.wording import Scene, explain
 from jupyter_memwatch.rules.others import others_in_ram
 from jupyter_memwatch.text import format_size
-from jupyter_memwatch.training.advice import Ways
 from jupyter_memwatch.training.log import Trace
 from jupyter_memwatch.training.runs import Event, RunEnds
 
-_MAX_PRICED, _MAX_OUTPUTS = 3, 8
+_MAX_PRICED = 3
 
 
 class OutOfMemory(Rule):
@@ -79,20 +77,12 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         explanation=explanation,
         functions=frozenset(frame.f_code.co_name for frame, _ in trace),
         call=call,
-        step_in=partial(facts.training.failed_step, trace, call) if isinstance(call, Ways) else None,
-        graph_holders=tuple(name for name in facts.variables.large if _has_graph(facts.namespace.get(name))),
-        book=facts.training.book,
+        step_in=partial(failed_step, facts, trace),
         in_batches=facts.run_cut_short,
         copy_remedies=facts.copy_remedies(call) if call and call.arrays else (),
         room_remedies=tuple(_make_room(facts, missing=(shortage.size or 0) - (ram.available or 0))),
         overflow_remedies=overflow_remedies(facts),
     )
-
-
-def _has_graph(value: object) -> bool:
-    """Look at a tensor, or at a model's outputs."""
-    outputs = islice(dict.values(value), _MAX_OUTPUTS) if safe.is_a(value, dict) else [value]  # type: ignore[arg-type]
-    return any(libraries.adapter_for(type(one)).graph_steps(one) for one in outputs)
 
 
 def _make_room(facts: Facts, missing: int) -> Iterator[Remedy]:

@@ -5,24 +5,23 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from jupyter_memwatch import libraries
 from jupyter_memwatch.libraries.base import Library
 from jupyter_memwatch.libraries.errors import Shortage
-from jupyter_memwatch.libraries.torch.cache import DEFRAGMENT
 from jupyter_memwatch.mistakes.base import Blame, Diagnosis, Safety
 from jupyter_memwatch.model import RAM, Command, Finding, Gpu, GpuReading, Origin, Ram, Remedy, Variable
-from jupyter_memwatch.peaks.training_words import describe_failure, describe_fit
 from jupyter_memwatch.plan.cards import Explanation
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.rules.base import card
+from jupyter_memwatch.rules.failed_step import FailedStep
+from jupyter_memwatch.rules.oom.pool import cap_of, in_the_pool
 from jupyter_memwatch.rules.others import describe_others, remedy_for_others
 from jupyter_memwatch.text import format_size, listing
-from jupyter_memwatch.training.advice import advise
 from jupyter_memwatch.training.calls import FREE_FAILED_STEP, Call, describe_arrays
-from jupyter_memwatch.training.steps import StepBook, TrainingStep
 
+_SOME_GPU = "GPU"  # where no driver has said which
 _FAR = 8  # times the whole of the memory that ran out
 _NEVER_FAR = 32 * 10**9  # a small limit doesn't make a plausible array a mistake
 _FEED_BATCHES = Remedy(
@@ -81,9 +80,7 @@ class Scene:
     explanation: Explanation = _NOTHING
     functions: frozenset[str] = frozenset()  # the names of those in the traceback
     call: Call | None = None  # the call of a model that failed
-    step_in: Callable[[str], TrainingStep | None] | None = None  # describes that call's step, in a memory
-    graph_holders: tuple[str, ...] = ()  # variables that keep its activations
-    book: StepBook = field(default_factory=StepBook)
+    step_in: Callable[[str], FailedStep | None] = lambda _: None  # describes a training step, in a memory
     in_batches: bool = False  # it got past copying its input
     copy_remedies: tuple[Remedy, ...] = ()  # if it was the call's copy that failed
     room_remedies: tuple[Remedy, ...] = ()  # fixes that would make room in RAM
@@ -145,53 +142,10 @@ def _room(shortage: Shortage, scene: Scene, gpu: Gpu | None) -> tuple[int | None
     elif gpu is not None and not gpu.unified:
         total, free = gpu.total, gpu.now.headroom
     total, free = shortage.total or total, free if shortage.free is None else shortage.free
-    if (cap := _cap(shortage, gpu)) is None:
+    if (cap := cap_of(shortage, gpu)) is None:
         return total, free
     held = (gpu.now.reserved or gpu.now.live or 0) if gpu else None
     return cap, None if held is None else max(0, min(cap - held, cap if free is None else free))
-
-
-def _cap(shortage: Shortage, gpu: Gpu | None) -> int | None:
-    """Return the framework's own limit, unless the card was fuller still."""
-    cap = shortage.allowed or (gpu.now.limit if gpu else None)
-    free = gpu.now.free if gpu and shortage.free is None else shortage.free
-    return cap if free is None or free >= (shortage.size or 0) else None
-
-
-def _in_the_pool(shortage: Shortage, gpu: Gpu | None, free: int | None) -> tuple[str, list[Remedy]]:
-    """Say what the framework's allocator had to do with it: a cap, or fragments."""
-    causes, remedies = [], []
-    if cap := _cap(shortage, gpu):
-        whole = shortage.total or (gpu and gpu.total)
-        causes.append(
-            f"{format_size(cap)} is the framework's own cap{f', on a card of {format_size(whole)}' if whole else ''}."
-        )
-        if shortage.allowed:
-            code = f"import torch\n\ntorch.cuda.set_per_process_memory_fraction(1.0, {shortage.gpu or 0})"
-            remedies.append(Remedy("If the card is yours alone, lift the cap:", code))
-    if shortage.cached and shortage.size and shortage.cached + (free or 0) >= shortage.size:
-        causes.append(f"torch had {format_size(shortage.cached)} more reserved and unused, but in fragments.")
-        remedies.append(DEFRAGMENT)
-    return " ".join(causes), remedies
-
-
-def _in_a_step(shortage: Shortage, scene: Scene, gpu: Gpu | None) -> tuple[str, list[Remedy]] | None:
-    on_gpu = shortage.where != "ram"
-    if scene.step_in is None or (step := scene.step_in(gpu.uuid if gpu else RAM)) is None:
-        return None
-    capacity = None if scene.ram.available is None else scene.ram.rss + scene.ram.available
-    capacity = (gpu.now.capacity if gpu else None) if on_gpu else capacity
-    largest = scene.book.largest_batch(step, capacity)
-    cause = " ".join(filter(None, (describe_failure(step, capacity), describe_fit(largest) * bool(largest))))
-    return cause, advise(step, capacity)
-
-
-def _let_go(scene: Scene, *, on_gpu: bool) -> list[Remedy]:
-    """No other remedy can work while the failed step's activations are alive."""
-    if names := scene.graph_holders:
-        text = f"First let go of the failed step, which {listing(names)} and the traceback keep. That ends %debug:"
-        return [Remedy(text, f"del {', '.join(names)}\n{FREE_FAILED_STEP.code}")]
-    return [FREE_FAILED_STEP] * on_gpu
 
 
 def _headline(shortage: Shortage, gpu: Gpu | None, total: int | None, free: int | None) -> str:
@@ -237,7 +191,7 @@ def _is_weight(shortage: Shortage, scene: Scene) -> bool:
 
 def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) -> tuple[str, list[Remedy]]:
     call, on_gpu = scene.call, shortage.where != "ram"
-    pool, remedies = _in_the_pool(shortage, gpu, free)
+    pool, remedies = in_the_pool(shortage, gpu, free)
     causes = [pool]
     if shortage.dtype == "float64" and not on_gpu and shortage.library == "tensorflow":
         causes.append('Type "double" on the CPU is float64 in host RAM, so a bigger GPU won\'t help.')
@@ -248,9 +202,9 @@ def _cause(shortage: Shortage, scene: Scene, gpu: Gpu | None, free: int | None) 
         doing = f"sending {whole} to the GPU" if on_gpu else f"copying {whole}"
         causes.append(f"It was {doing}, so a smaller batch size won't help.")
         remedies += scene.copy_remedies or [_FEED_BATCHES]
-    elif in_step := _in_a_step(shortage, scene, gpu):
-        causes.append(in_step[0])
-        remedies = [*_let_go(scene, on_gpu=on_gpu), *remedies, *in_step[1]]
+    elif step := scene.step_in(gpu.uuid if gpu else _SOME_GPU if on_gpu else RAM):
+        causes.append(step.cause)
+        remedies = [*step.let_go, *remedies, *step.remedies]
     elif call and (on_gpu or not _is_for_all_rows(shortage, scene, call)):
         remedies += call.step_remedies(shortage, free, scene.gpus, gpu)
     elif on_gpu:

@@ -34,9 +34,9 @@ function atThePeak(parts: Parts): Part[] {
     },
     {
       key: "activations",
-      name: "Gradients, activations and temporaries",
+      name: "The rest of the step",
       bytes: _view.unsplit,
-      meaning: "The step is one call, which doesn't tell them apart",
+      meaning: "Gradients, activations and temporaries, which one call of a graph doesn't tell apart",
     },
     { key: "other", name: "Other", bytes: _view.other, meaning: "Whatever is there beside the training" },
   ].filter(({ bytes }) => bytes);
