@@ -11,7 +11,7 @@ from jupyter_memwatch.messages import Update
 from jupyter_memwatch.probes.process import Slowness
 
 BEAT_SECONDS = 0.5
-_LEVEL_WITHIN, _MOST_SKIPPED = 8 * 2**20, 3
+_LEVEL_WITHIN, _MOST_SKIPPED = 8 * 2**20, 1
 # A new view misses what was sent before it was drawn, and its hello waits behind a running cell.
 # So until the hello arrives, these pushes carry the whole history, which is too costly to send each time.
 _WHOLE_PUSHES = {1, 2, 4, 8, 16}
@@ -23,21 +23,22 @@ class BackgroundThread:
     def __init__(self, beat: Callable[[], bool]) -> None:
         """`beat` returns whether it wants to be called again."""
         self._beat = beat
-        self._beats_left = self._skipped = 0
+        self._beats_left, self._skipped, self._pace = 0, 0, 1
         self._level: int | None = None  # at the last whole beat
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="memwatch-ticker", daemon=True)
         self._thread.start()
 
     def wake(self, beats: int = 1) -> None:
-        self._beats_left, self._level = max(self._beats_left, beats), None
+        self._beats_left, self._level, self._pace = max(self._beats_left, beats), None, 1
         if not self._woken.is_set():  # far cheaper than setting it again
             self._woken.set()
 
     def may_skip(self, level: int | None) -> bool:
-        """While memory stays level there is little to judge or to show, so one beat in four is enough."""
+        """While memory stays level there is little to judge or to show, so skip every other, slower beat."""
         before = self._level
         is_level = level is not None and before is not None and abs(level - before) < _LEVEL_WITHIN
+        self._pace = 2 if is_level else 1
         if is_level and self._skipped < _MOST_SKIPPED:
             self._skipped += 1
             return True
@@ -51,7 +52,7 @@ class BackgroundThread:
 
     def _run(self) -> None:
         slowness = Slowness()
-        while self._woken.wait() and not self._stopped.wait(BEAT_SECONDS * slowness.read()):
+        while self._woken.wait() and not self._stopped.wait(BEAT_SECONDS * self._pace * slowness.read()):
             self._woken.clear()
             self._beats_left -= 1
             if self._beat() or self._beats_left > 0 or self._stopped.is_set():

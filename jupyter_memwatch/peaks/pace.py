@@ -12,6 +12,7 @@ from jupyter_memwatch.peaks.steps import DEEP
 MIN_RISE = 32 * 2**20  # a smaller one is no peak
 FAST, STEADY, SLOW, SLOWEST = 0.006, 0.015, 0.03, 0.08  # seconds between looks
 SETTLED = 0.2  # in a training run that has stopped making new tops: its steps repeat
+_LONG_SETTLED = 0.6
 _FAST_FOR, _SETTLES_IN, _STEADY_FOR = 0.03, 0.25, 0.5  # seconds after the last new top, or the start
 _LOOKS_A_PEAK = 6
 _FILL_RATE = 2e9  # bytes a second; about as fast as a thread gets new pages
@@ -45,7 +46,7 @@ class Pace:
         if quiet < _FAST_FOR and self._top_rise:
             return min(max(FAST, enough), SLOWEST)
         if in_run and quiet >= _SETTLES_IN:
-            return SETTLED
+            return min(SETTLED * (1 + quiet), _LONG_SETTLED)
         return min(max(STEADY if quiet < _STEADY_FOR and not in_run else SLOW, enough), SLOWEST)
 
     def wants_sizes(self, charges: Charges) -> bool:

@@ -65,6 +65,14 @@ class MethodHooks:
                 setattr(owner, target.method, hook.original)
         self._placed.clear()
 
+    def switch(self, target: Target, *, on: bool) -> None:
+        """Take a hook out while nothing listens, since it costs a short step a quarter of a percent."""
+        if placed := self._placed.get(target):
+            owner, hook = placed
+            old, new = (hook.original, hook) if on else (hook, hook.original)
+            if vars(owner).get(target.method) is old:
+                setattr(owner, target.method, new)
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Finds no module. It only hooks the targets that have been defined since the last import.
 

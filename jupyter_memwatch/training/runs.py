@@ -176,6 +176,9 @@ class Runs:
             self._process = None
             self._close()
 
+    def switch(self, target: Target, *, on: bool) -> None:
+        self._hooks.switch(target, on=on)
+
     def begin_cell(self) -> None:
         self.cut_short = False
         self.log.begin_cell()

@@ -8,11 +8,12 @@ Outside a run, a pass with gradients off is an evaluation.
 from __future__ import annotations
 
 import sys
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
+from jupyter_memwatch.libraries.torch.dynamo import keep_dynamo_out
 from jupyter_memwatch.libraries.torch.marks import StepMarks
 from jupyter_memwatch.libraries.torch.trainers import batch_size_of
 from jupyter_memwatch.model import RunKind
@@ -61,7 +62,7 @@ class Loops:
         return [
             Target("torch.optim.optimizer", "Optimizer", "__init__", self._on_new_optimizer),
             Target("torch.utils.data.dataloader", "_BaseDataLoaderIter", "__next__", self._on_batch),
-            Target("torch._tensor", "Tensor", "backward", self._marks.on_backward, _keep_dynamo_out),
+            self._marks.backward,
         ]
 
     def _hook_steps(self) -> None:
@@ -69,7 +70,7 @@ class Loops:
         register = [
             safe.attribute(module, f"register_optimizer_step_{when}_hook") for when in ("pre", "post")
         ]
-        is_compiling = safe.attribute(sys.modules.get("torch.compiler"), "is_compiling")
+        is_compiling = safe.attribute(sys.modules.get("torch.compiler"), "is_dynamo_compiling")
         if self._is_hooked or None in register or is_compiling is None:
             return
         runs, marks, allowance = self._runs, self._marks, self._marks.allowance
@@ -92,7 +93,7 @@ class Loops:
 
         self._is_hooked = True
         for add, hook in zip(register, (before, after), strict=True):
-            _keep_dynamo_out(hook.__code__)
+            keep_dynamo_out(hook.__code__)
             runs.on_stop.callback(add(hook).remove)
 
     def _on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
@@ -170,14 +171,3 @@ def _length(dataset: Any) -> int | None:
     owner = next((one for one in safe.bases(type(dataset)) if "__len__" in safe.class_dict(one)), None)
     is_streamed = safe.is_a(dataset, sys.modules["torch.utils.data"].IterableDataset)
     return len(dataset) if owner and not is_streamed and safe.package_of(owner) in _SIZED_BY else None
-
-
-def _keep_dynamo_out(code: CodeType) -> bool:
-    """Have torch.compile leave a hook of ours alone, where it is called between two graphs."""
-    frames = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
-    if not hasattr(frames, "set_code_exec_strategy"):  # before 2.7
-        return False
-    assert frames
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
-    return True

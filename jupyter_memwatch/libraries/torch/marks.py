@@ -15,6 +15,7 @@ from typing import Any
 
 from jupyter_memwatch.heap.idle import resident_free
 from jupyter_memwatch.libraries.torch import models
+from jupyter_memwatch.libraries.torch.dynamo import keep_dynamo_out
 from jupyter_memwatch.libraries.torch.passes import ForwardPass, phase_of, read_failure, read_forward_pass
 from jupyter_memwatch.libraries.torch.stack import is_users, trace_to, variables_in
 from jupyter_memwatch.libraries.torch.trainers import Place, TorchTrainer, optimizer_place
@@ -26,11 +27,13 @@ from jupyter_memwatch.training.allowance import Allowance
 from jupyter_memwatch.training.calibration import Level, calibrated, level_of
 from jupyter_memwatch.training.calls import Call
 from jupyter_memwatch.training.log import Trace
+from jupyter_memwatch.training.method_hooks import Target
 from jupyter_memwatch.training.runs import Runs
 from jupyter_memwatch.training.steps import TrainingStep
 
 _FIRST_STEPS = 2  # an optimizer makes its state in the first
 _MOST_GRANTS = 6  # in one cell, whatever they cost
+_TINY = 2**20
 _PASSES = 2  # of a step that accumulates, since the second is the first to find gradients
 _HIGHER, _LOWER, _NOISE = 1.02, 0.9, 2**20  # of a forward pass's rise, beside the highest known
 _MOST_RESTARTS, _MAX_OPTIMIZERS = 4, 16
@@ -56,6 +59,7 @@ class StepMarks:
         self._runs, self._log = runs, runs.log
         self.allowance = Allowance()
         self.step: _OpenStep | None = None  # the hooks do nothing while this is None
+        self.backward = Target("torch._tensor", "Tensor", "backward", self.on_backward, keep_dynamo_out)
         self._owed = self._grants = 0
         self._rises: list[int] = []  # of the forward passes that were read in this run
         self._run: object = None
@@ -67,6 +71,7 @@ class StepMarks:
         self.allowance.renew()
         if any(optimizer() is not None for optimizer, _ in self._optimizers):
             self.step, self._owed = _OpenStep(), _FIRST_STEPS
+            self._runs.switch(self.backward, on=True)
 
     def on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
         self._remember(optimizer, optimizer_place(optimizer, trace_to(caller, self._runs.namespace)))
@@ -80,6 +85,7 @@ class StepMarks:
         if self._grants > _MOST_GRANTS and self.allowance.is_spent:
             return False
         self._owed, self.step = max(self._owed, steps), self.step or _OpenStep()
+        self._runs.switch(self.backward, on=True)
         return True
 
     def wants_another_size(self) -> bool:
@@ -143,6 +149,9 @@ class StepMarks:
             with self.allowance.spending():
                 self.step = _OpenStep(of_loader=step.of_loader if step else None)
                 self._mark(self.step, None)
+        else:
+            self.step = None
+        self._runs.switch(self.backward, on=self.step is not None)
 
     def _restart(self, step: _OpenStep) -> None:
         step.restarts += 1
@@ -192,7 +201,8 @@ class StepMarks:
         if not all(level.is_known for level in step.levels.values()):
             return
         expected = forward.with_optimizer(step.memory, optimizer, self._place_of(optimizer))
-        malloc = read_malloc() if step.memory == RAM else None
+        is_tiny = expected.peak < _TINY  # a closer look, or a second step, would show only noise
+        malloc = read_malloc() if step.memory == RAM and not is_tiny else None
         measured, kept = calibrated(
             expected,
             step.levels,
@@ -205,6 +215,8 @@ class StepMarks:
         code, line = step.lines.get(phase) or step.lines["backward"]
         if phase == "forward" and isinstance(measured.call, TorchTrainer):
             line = measured.call.forward_line() or line
+        if step.memory == RAM and is_tiny:
+            measured, self._owed = replace(measured, footprint=measured.steady), 0
         if not step.levels["forward"].is_point:
             self._rises.append(step.levels["forward"].rise)
         self._log.add(run, replace(measured, at=self._log.locate(code, line)), kept_by_malloc=kept)
