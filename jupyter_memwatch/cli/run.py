@@ -163,14 +163,14 @@ def _judge_vram(snapshot: Snapshot, budget: str | None) -> int:
             continue
         peak, allowed = max(peaks), None if budget is None else parse_size(budget, gpu.total)
         vram, cell = next(pair for pair, size in zip(spans, peaks, strict=True) if size >= 0.99 * peak)
-        line = f" ({describe_line(cell.vram_peak_at)})" if cell.vram_peak_at else ""
+        line = f"\nIt was in {describe_line(cell.vram_peak_at)}" if cell.vram_peak_at else ""
         size, verdict = (
             "at least " * vram.sampled + format_size(peak),
             budget_verdict(peak, allowed, "VRAM budget"),
         )
         print(
             printable(
-                f"The peak on GPU {gpu.index} was {size}, in cell {tables.cell_label(cell)}{line}{verdict}."
+                f"The peak on GPU {gpu.index} was {size}, in cell {tables.cell_label(cell)}{verdict}.{line}"
             )
         )
         verdicts.append(allowed is not None and peak > allowed)

@@ -44,9 +44,9 @@ def describe_step(parts: Parts, batch_size: int | None, gpus: Sequence[Gpu]) -> 
     memory = "in RAM" if parts.memory == RAM else "on the GPU" if index is None else f"on GPU {index}"
     batch = f" with a batch of {batch_size:,}" if batch_size else ""
     phase = f", in {PHASES[parts.phase]}" if parts.phase else ""
-    place = f" ({describe_line(parts.at)})" if parts.at else ""
+    place = f", in {describe_line(parts.at)}" if parts.at else "."
     size = "about " * parts.estimated + format_size(parts.peak)
-    return f"A training step{batch} peaks at {size} {memory}{phase}{place}."
+    return f"A training step{batch} peaks at {size} {memory}{phase}{place}"
 
 
 def describe_fit(largest_batch: int | None) -> str:

@@ -89,7 +89,7 @@ class GpuWatch:
             allocators.take_over_counters()
         before, self._usages = self._usages, {}
         # The library that we ask may open the device too, and that starts nothing.
-        has_driver = bool(self._newest[0]) and not self._driver.problem
+        has_driver = bool(self._newest[0]) and not (self._driver.absent or self._driver.problem)
         may_check = has_driver and (self.in_use or not self._driver.is_open)
         self.visible.look(is_started=bool(before), may_check=may_check)
         for usage in allocators.read(reset=reset):

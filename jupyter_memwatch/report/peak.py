@@ -63,7 +63,7 @@ def _training(snapshot: Snapshot, cell: Cell) -> Rendered | None:
         return findings_card([card])
     if (run := cell.training) is None or run.parts is None:
         return None
-    text = f"{describe_step(run.parts, run.batch_size, snapshot.gpus)} {describe_fit(run.largest_batch)}"
+    text = f"{describe_step(run.parts, run.batch_size, snapshot.gpus)}\n{describe_fit(run.largest_batch)}"
     return stack(paragraph(text.strip()), parts_bar(run.parts))
 
 

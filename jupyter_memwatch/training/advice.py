@@ -128,7 +128,7 @@ def _for_optimizer(step: TrainingStep, ways: Ways) -> Iterator[_Change]:
     if optimizer.can_fuse and (steady.ops or step.failed_in == "optimizer"):
         text = f"Use the fused {optimizer.name}, which makes no temporaries"
         yield _Change(text, ways.fused_optimizer(), replace(steady, update_scratch=0))
-    if 2 * steady.state > steady.gradients:
+    if steady.state > 1.5 * steady.gradients:  # as in Adam and its kin
         text = f"Use Adafactor, which has next to no state. It learns unlike {optimizer.name}, so tune it"
         after = replace(steady, state=0, update_scratch=ways.adafactor_copies * optimizer.largest_weight)
         yield _Change(text, ways.lighter_optimizer(), after)

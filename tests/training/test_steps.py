@@ -49,7 +49,7 @@ def test_a_textbook_loop_gets_its_parts_and_no_other_cause(kernel):
     (card,) = [one for one in kernel.findings() if one["kind"] != "allocator"]
     assert card["kind"] == "step"
     shown = kernel.run(f"%memwatch peak {cell['execution_count']}").text
-    assert "in the backward pass" in shown
+    assert "in the backward pass, in cell" in shown
     assert "Alive then" not in shown
 
     (smaller,) = [one for one in card["remedies"] if "batch_size" in one["code"]]

@@ -136,4 +136,5 @@ def test_a_budget_for_vram_sees_a_peak_that_the_notebook_has_reset(environment, 
         [*command, "run", path, "--budget-vram", budget], env=env, capture_output=True, text=True
     )
     assert done.returncode == code, done.stderr
-    assert f"The peak on GPU 0 was 3 GB, in cell [2] (cell 2, line 2: take({3 * GB}))" in done.stdout
+    assert "The peak on GPU 0 was 3 GB, in cell [2]: " in done.stdout
+    assert f"It was in cell 2, line 2: take({3 * GB})" in done.stdout

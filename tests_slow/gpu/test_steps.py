@@ -152,3 +152,50 @@ loader = loader_of((4096,), 32, 128)"""
     for word in ("fused", "Adafactor"):
         (code,) = [one["code"] for one in card["remedies"] if word in (one["code"] or "")]
         kernel.run(f"{setup}\n{code}\n{LOOP}")
+
+
+def test_a_gan_is_described_by_the_higher_of_its_two_steps(kernel):
+    kernel.run("""%memwatch free
+forget()
+maker = nn.Linear(64, 2048).cuda()
+judge = nn.Sequential(nn.Linear(2048, 2048), nn.ReLU(), nn.Linear(2048, 1)).cuda()
+making, judging = torch.optim.Adam(maker.parameters()), torch.optim.Adam(judge.parameters())
+real = torch.empty(20_000, 2048, device="cuda")""")
+    loop = """for _ in range(3):
+    fake = maker(torch.randn(20_000, 64, device="cuda"))
+    judging.zero_grad()
+    (judge(real).mean() - judge(fake.detach()).mean()).backward()
+    judging.step()
+    making.zero_grad()
+    judge(fake).mean().backward()
+    making.step()"""
+    peak, parts = peak_of(kernel, loop), last_run(kernel)["parts"]
+    kernel.run("del maker, judge, making, judging, real, fake")
+    assert parts_total(parts) == pytest.approx(peak, rel=0.01)
+    assert "judge(real)" in parts["_view"]["at"]["source"]
+
+
+def test_a_frozen_model_in_front_sets_the_peak_in_the_forward_pass(kernel):
+    kernel.run("""forget()
+model = nn.Sequential(nn.Linear(512, 16_384), nn.ReLU(), nn.Linear(16_384, 512)).cuda().requires_grad_(False)
+block = nn.Linear(512, 10).cuda()
+opt, loader = torch.optim.Adam(block.parameters()), loader_of((512,), 8000, 24_000)""")
+    peak = peak_of(
+        kernel, LOOP.replace("model(x)", "block(out)").replace("    loss =", "    out = model(x)\n    loss =")
+    )
+    parts = last_run(kernel)["parts"]
+    assert (parts["_view"]["phase"], parts["_view"]["at"]["source"]) == ("forward", "out = model(x)")
+    assert [parts["weights"], parts_total(parts)] == pytest.approx([8 * 512 * 16_384, peak], rel=0.01)
+
+
+def test_a_batch_on_the_second_axis_and_a_step_in_three_statements(kernel):
+    kernel.run("forget()\nmodel = nn.Linear(512, 512).cuda()\nopt = torch.optim.SGD(model.parameters())")
+    kernel.run(
+        "loader = loader_of((35, 512), 256, 600)\n"
+        + LOOP.replace("model(x)", "model(x.transpose(0, 1)).sum(0)")
+    )
+    assert (last_run(kernel)["batch_size"], last_run(kernel)["largest_batch"] > 256) == (256, True)
+    kernel.run(
+        "x = torch.empty(100_000, 512, device='cuda')\nloss = model(x).sum()\nloss.backward()\nopt.step()"
+    )
+    assert last_run(kernel)["parts"]["_view"]["other"] < 100_000 * 512

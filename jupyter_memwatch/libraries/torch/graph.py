@@ -69,6 +69,7 @@ class Graph:
         self.device: Any = max(by_device, key=by_device.__getitem__, default=None)
         self.is_half = False  # some of it is in a 16-bit type
         self._nodes: dict[int, _Node] = {}
+        self._inputs: dict[int, Any] = {}  # the saved tensors that no node made, by id
         # A weight's node has the highest number, and comes first here.
         for node in sorted(self._found.values(), key=lambda one: (one._sequence_nr() + 1) % 2**64):
             self._nodes[id(node)] = self._read(node)
@@ -77,6 +78,9 @@ class Graph:
 
     def __contains__(self, tensor: Any) -> bool:
         return id(field_of(tensor, "grad_fn")) in self._ops
+
+    def keeps(self, tensor: Any) -> bool:
+        return id(tensor) in self._inputs
 
     @property
     def can_autocast(self) -> bool:
@@ -171,6 +175,8 @@ class Graph:
         dtype, made_by = field_of(tensor, "dtype"), field_of(tensor, "grad_fn")
         own = field_of(tensor, "numel") * dtype.itemsize
         maker = maker if made_by is None else id(made_by)
+        if maker is None:
+            self._inputs[id(tensor)] = tensor
         shape = () if field_of(tensor, "is_nested") else tuple(field_of(tensor, "shape"))
         for storage, size in sizes_on(self.device, [tensor]).items():
             if maker is not None or size <= 2 * own:  # else it is a slice of the data set

@@ -51,6 +51,7 @@ class Loops:
         self._has_stepped = False  # in the latest epoch
         self._size: int | None = None  # of the latest training batches
         self._last_batch: int | None = None  # its number, if it is short
+        self._last_size = 0
         # Most batches and steps change nothing here, and a small model makes thousands a second.
         self._settled_iterator: int | None = None
         self._settled_run: OpenRun | Literal[False] | None = False
@@ -119,12 +120,12 @@ class Loops:
         if taken == 0:
             rows = _length(state.get("_dataset"))
             is_short = rows and size and rows % size and not state.get("_drop_last")
-            self._last_batch = (rows or 0) // (size or 1) if is_short else None
+            self._last_batch, self._last_size = divmod(rows or 0, size or 1) if is_short else (None, 0)
         has_new_size = taken == 0 and size != self._size
         if has_new_size or (taken == self._last_batch and self._marks.wants_another_size()):
             self._marks.ask_for(2)  # a trainer may fetch one batch ahead
         self._size = size
-        self._marks.on_batch(size)
+        self._marks.on_batch(tuple(filter(None, (size, self._last_size))))
 
     def _begin_pass(self, iterator: int, loop: object) -> None:
         if len(self._passes) > _MAX_PASSES:

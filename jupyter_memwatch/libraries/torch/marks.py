@@ -51,7 +51,7 @@ class _OpenStep:
     passes: int = 0
     restarts: int = 0  # batches and updates with no backward pass before them
     had_state: bool = True
-    of_loader: int | None = None  # the batch size of the loader that fed it
+    of_loader: tuple[int, ...] = ()  # the sizes that its loader gives: the usual, and the last
 
 
 class StepMarks:
@@ -63,6 +63,7 @@ class StepMarks:
         self._owed = self._grants = 0
         self._rises: list[int] = []  # of the forward passes that were read in this run
         self._run: object = None
+        self._stepped: set[int] = set()  # the ids of its optimizers
         self._optimizers: list[tuple[weakref.ref[Any], Place | None]] = []
         self._log.failed_step = self._failed_step
 
@@ -92,11 +93,11 @@ class StepMarks:
         highest = self._log.highest(self._runs.current)
         return highest is not None and not self._log.book.has_two_sizes(highest)
 
-    def on_batch(self, size: int | None) -> None:
+    def on_batch(self, sizes: tuple[int, ...]) -> None:
         """Begin the step anew, so that what came before it is no part of its forward pass."""
         if (step := self._own_step()) and not step.passes:
             with self.allowance.spending():
-                step.of_loader = size
+                step.of_loader = sizes
                 self._restart(step)
 
     def on_backward(self, loss: Any, caller: FrameType) -> None:
@@ -134,7 +135,7 @@ class StepMarks:
         step, run, self.step = self.step, self._runs.current, None
         with self.allowance.spending():
             if run is not self._run:
-                self._run, self._rises = run, []
+                self._run, self._rises, self._stepped = run, [], set()
                 is_first = step is not None and step.forward is not None
                 self.ask_for(_FIRST_STEPS - 1 + is_first)
                 self._remember(optimizer, None)
@@ -142,12 +143,15 @@ class StepMarks:
                 self._mark(step, "optimizer" if "backward" in step.levels else "backward")
                 self._record(run, step, step.forward, optimizer)
                 self._owed = max(0, self._owed - 1)
+                if self._stepped and id(optimizer) not in self._stepped:  # as in a GAN, where they take turns
+                    self.ask_for(len(self._stepped) + 1)
+                self._stepped.add(id(optimizer))
             elif step and not step.passes:  # another optimizer, after the same backward pass
                 self._restart(step)
                 return
         if self._owed or not self.allowance.is_spent:
             with self.allowance.spending():
-                self.step = _OpenStep(of_loader=step.of_loader if step else None)
+                self.step = _OpenStep(of_loader=step.of_loader if step else ())
                 self._mark(self.step, None)
         else:
             self.step = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,7 +69,7 @@ class ForwardPass:
 
 
 def read_forward_pass(
-    loss: Any, trace: Trace, call: Call, namespace: Mapping[str, Any], of_loader: int | None
+    loss: Any, trace: Trace, call: Call, namespace: Mapping[str, Any], of_loader: Sequence[int]
 ) -> ForwardPass | None:
     graph = Graph(loss)
     if (device := graph.device) is None:
@@ -78,9 +78,15 @@ def read_forward_pass(
     in_use = _models_with(trained, device, variables, namespace)
     weights = trained | sizes_on(device, models.weights_of(*in_use))
     tensors = [found for name, value in variables for found in tensors_in(name, value)]
+    # A statement that is only `loss.backward()` doesn't name the batch.
+    tensors += (
+        pair
+        for pair in list(namespace.items())[-_MAX_GLOBALS:]
+        if models.is_tensor(pair[1]) and graph.keeps(pair[1])
+    )
     inputs = [pair for pair in tensors if pair[1] not in graph and not field_of(pair[1], "requires_grad")]
     leading = {size for _, one in inputs for size in shape_of(one)[:1]}
-    size = batch_size(graph.first_shape, of_loader or call.batch_size, leading)
+    size = batch_size(graph.first_shape, of_loader or _expected(call), leading)
     batch = [pair for pair in inputs if shape_of(pair[1])[:1] == (size,)]
     outputs = [one for _, one in tensors if one in graph]
     kept = [*outputs, *(one for _, one in batch if _fills_its_storage(one, device))]
@@ -142,7 +148,7 @@ def read_failure(
     return ForwardPass(
         device=device,
         call=_with_model(call, in_use, device, namespace)[0],
-        batch_size=batch_size(shape, call.batch_size, set()),
+        batch_size=batch_size(shape, _expected(call), set()),
         weights=trained | sizes_on(device, models.weights_of(*in_use)),
         trained=trained,
         footprint=footprint,
@@ -164,20 +170,26 @@ def phase_of(trace: Trace) -> Phase:
     return "forward"
 
 
+def _expected(call: Call) -> list[int]:
+    return [call.batch_size] if call.batch_size else []
+
+
 def _models_with(
     trained: Sizes, device: Any, variables: Iterable[tuple[str, Any]], namespace: Mapping[str, Any]
 ) -> list[Any]:
-    """Find the models that have any of these weights, the largest first."""
-    for values in ([value for _, value in variables], list(namespace.values())[-_MAX_GLOBALS:]):
-        sized = [
-            (sizes_on(device, models.weights_of(one)), one)
+    """Find the models that the code uses. Those that have any of these weights come first, largest first."""
+
+    def sized(values: Iterable[Any]) -> list[tuple[bool, int, Any]]:
+        found = (
+            (one, sizes_on(device, models.weights_of(one)))
             for one in models.outermost(filter(models.is_module, values))
-        ]
-        if found := [
-            (sum(sizes.values()), one) for sizes, one in sized if not trained.keys().isdisjoint(sizes)
-        ]:
-            return [one for _, one in sorted(found, key=lambda pair: -pair[0])]
-    return []
+        )
+        return [(not trained.keys().isdisjoint(sizes), sum(sizes.values()), one) for one, sizes in found]
+
+    in_use = sized(value for _, value in variables)
+    if not any(is_trained for is_trained, _, _ in in_use):
+        in_use += (one for one in sized(list(namespace.values())[-_MAX_GLOBALS:]) if one[0])
+    return [model for _, _, model in sorted(in_use, key=lambda one: one[:2], reverse=True)]
 
 
 def _with_model(

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -67,11 +68,16 @@ def shape_of(tensor: Any) -> tuple[int, ...]:
     return () if field_of(tensor, "is_nested") else tuple(field_of(tensor, "shape"))
 
 
-def batch_size(shape: tuple[int, ...], of_loader: int | None, leading: set[int]) -> int | None:
-    """Pick the batch's axis from an activation's shape. `leading` has the inputs' first axes."""
-    if of_loader and (of_loader in shape[:2] or not shape or min(shape[:2]) > of_loader):
-        return of_loader
-    fitting = [size for size in shape[:2] if size in leading and size <= (of_loader or size)]
+def batch_size(shape: tuple[int, ...], expected: Sequence[int], leading: set[int]) -> int | None:
+    """Pick the batch's axis from an activation's shape.
+
+    `expected` has the loader's usual size first, and `leading` the first axes of the inputs.
+    """
+    if found := next((size for size in expected if size in shape[:2]), None):
+        return found
+    if expected and min(shape[:2], default=math.inf) > expected[0]:  # the samples have been flattened
+        return expected[0]
+    fitting = [size for size in shape[:2] if size in leading and size <= max(expected, default=size)]
     return next(iter(fitting or shape), None)
 
 

@@ -50,7 +50,8 @@ export class Badges {
   }
 
   private hasMoved({ total, _view }: Cell): boolean {
-    return _view.swing >= this.threshold || (total ? total.peak - total.start >= this.threshold : false);
+    const rises = [_view.swing, total ? total.peak - total.start : 0, _view.vram_peak_at?._view.rise ?? 0];
+    return Math.max(...rises) >= this.threshold;
   }
 
   private show(widget: CellWidget, run: Cell): void {
@@ -60,6 +61,7 @@ export class Badges {
       `peak ${format.peak(run)}`,
       format.totalPeak(run),
       format.overflowPeak(run),
+      run._view.vram_peak_at && `GPU peak ${format.vramPeak(run)}`,
     ];
     const text = figures.filter(Boolean).join(" · ");
     const title = `Memory went from ${format.size(run.ram.start)} to ${format.size(run.ram.end)}.${peakPlace(run)}`;

@@ -99,7 +99,9 @@ export class Store {
 
   /** In a live view, the guard has its card at the top instead. */
   get advice(): Finding[] {
-    return this.findings.filter(({ kind }) => kind !== "guard" || !this.canAct);
+    return this.findings.filter(
+      ({ kind, remedies }) => kind !== "guard" || !this.canAct || remedies.length > 1,
+    );
   }
 
   subscribe(listener: () => void): () => void {

@@ -46,7 +46,9 @@ export function offersOverflow({ remedies }: Finding): boolean {
 
 /** A cell that was stopped, or ran out of RAM. It stands above the chart, where the advice may be out of sight. */
 export function StopCard({ store }: { store: Store }) {
-  const finding = store.findings.find((one) => one.kind === "guard" || offersOverflow(one));
+  const finding = store.findings.find(
+    (one) => one.kind === "guard" || (one.kind === "oom" && offersOverflow(one)),
+  );
   const card = useRef<HTMLElement>(null);
   useEffect(() => {
     if (store.host.isPanel) card.current?.scrollIntoView({ block: "nearest" });

@@ -23,7 +23,8 @@ function routeTo(store: Store, at: CodeLine): (() => void) | undefined {
 
 /** Goes to the line of a cell's peak, or to the cell itself where that line is unknown or out of reach. */
 export function goToPeak(store: Store, cell: Cell): void {
-  const inStep = cell._view.peaked_in_training ? highestStep(cell)?.parts?._view.at : null;
+  const parts = highestStep(cell)?.parts;
+  const inStep = parts && (cell._view.peaked_in_training || parts.memory !== "ram") ? parts._view.at : null;
   const peak = cell.peak_at ?? cell._view.vram_peak_at;
   const at = inStep ?? (peak && lineOf(peak));
   const route = at ? routeTo(store, at) : undefined;
