@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jupyter_memwatch.model import CodeLine, PeakAt
+from jupyter_memwatch.model import CodeLine, PeakAt, Span, Value
 from jupyter_memwatch.peaks.steps import LARGE, Heap, Step
 from jupyter_memwatch.recorder.spans import is_new_peak
 from jupyter_memwatch.training.log import Trained
@@ -16,37 +16,39 @@ _MAX_VARIABLES = 8
 def vram_peak(
     steps: Sequence[Step], at_start: Heap, trained: Sequence[Trained], line_of: Callable[[int], CodeLine]
 ) -> PeakAt | None:
-    """`at_start` is from before the first of these steps. A later step only inherits the level."""
-    rises = {
-        uuid: span.peak - span.start for step in sorted(steps, key=_most) for uuid, span in step.vram.items()
-    }
-    if max(rises.values(), default=0) < LARGE:
+    """`at_start` is from before the first of these steps."""
+    risen = [(span.peak - span.start, uuid) for step in steps for uuid, span in step.vram.items()]
+    rise, uuid = max(risen, default=(0, ""))
+    if rise < LARGE:
         return None
-    uuid, highest, before, found = max(rises, key=rises.__getitem__), None, at_start, at_start
-    for step in (one for one in steps if uuid in one.vram):
-        span = step.vram[uuid]
-        if highest is None or is_new_peak(span.peak, over=highest.vram[uuid].peak, start=span.start):
-            highest, found = step, before
-        before = step.heap or before
-    assert highest
-    span, after = highest.vram[uuid], (highest.heap or found).values
-    # What a statement made or dropped may have come after its peak, or gone before.
-    has_stayed = not is_new_peak(span.peak, over=span.end, start=span.start)
-    alive = [one for name, one in after.items() if has_stayed or name in found.values]
-    alive = (
-        alive
-        if has_stayed
-        else [min(one, found.values[one.name], key=lambda one: one.gpu_bytes) for one in alive]
+    step, before = _highest([one for one in steps if uuid in one.vram], uuid, at_start)
+    span = step.vram[uuid]
+    inside = (one.parts for one in trained if one.parts.memory == uuid and step.covers(one.at))
+    at = next((one.at for one in inside if one.peak >= 0.99 * span.peak), None) or line_of(step.line)
+    peak = PeakAt(**vars(at), call=None, locals=_alive(span, before, step.heap or before))
+    return replace(
+        peak, start=span.start, top=span.peak, rise=span.peak - span.start, top_level_line=step.line
     )
+
+
+def _highest(steps: Sequence[Step], uuid: str, heap: Heap) -> tuple[Step, Heap]:
+    """Return the step that made the peak, with the heap before it. Later ones only inherit its level."""
+    found = steps[0], heap
+    for step in steps:
+        span = step.vram[uuid]
+        if is_new_peak(span.peak, over=found[0].vram[uuid].peak, start=span.start):
+            found = step, heap
+        heap = step.heap or heap
+    return found
+
+
+def _alive(span: Span, before: Heap, after: Heap) -> tuple[Value, ...]:
+    """Unless a statement ends at its peak, only what it had at both ends is sure to have been there."""
+    alive = list(after.values.values())
+    if is_new_peak(span.peak, over=span.end, start=span.start):
+        both = ((one, before.values[one.name]) for one in alive if one.name in before.values)
+        alive = [min(pair, key=lambda one: one.gpu_bytes) for pair in both]
     largest = sorted((one for one in alive if one.gpu_bytes >= LARGE), key=lambda one: -one.gpu_bytes)
-    values = tuple(
+    return tuple(
         replace(one, bytes=one.gpu_bytes, bulk=None, by_dtype=None) for one in largest[:_MAX_VARIABLES]
     )
-    inside = (one.parts for one in trained if one.parts.memory == uuid and highest.covers(one.at))
-    at = next((one.at for one in inside if one.peak >= 0.99 * span.peak), None) or line_of(highest.line)
-    peak = PeakAt(**vars(at), call=None, locals=values, top_level_line=highest.line)
-    return replace(peak, start=span.start, top=span.peak, rise=span.peak - span.start)
-
-
-def _most(step: Step) -> int:
-    return max((span.peak - span.start for span in step.vram.values()), default=0)

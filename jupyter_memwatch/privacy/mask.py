@@ -16,7 +16,18 @@ from jupyter_memwatch.privacy.shapes import HIDDEN, identifies_someone, is_harml
 Record = TypeVar("Record")
 
 _SOURCE_FIELDS = {"source", "title", "peak_source", "line_source"}
-_OUR_FIELDS = {"cell_id", "token", "journal", "cursor", "uuid", "notebook", "file", "kind", "framework"}
+_OUR_FIELDS = {
+    "cell_id",
+    "token",
+    "journal",
+    "cursor",
+    "uuid",
+    "memory",
+    "notebook",
+    "file",
+    "kind",
+    "framework",
+}
 _MAX_REMEMBERED = 2000  # masked texts
 
 _EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"

@@ -135,3 +135,21 @@ def test_measuring_keeps_nothing_alive_and_runs_none_of_the_users_code(kernel):
     """)
     assert kernel.eval("[one() for one in gone]") == [None] * 5
     assert kernel.eval("watched") == kernel.eval("asked")
+
+
+def test_a_step_on_another_thread_is_measured_and_one_that_cant_be_read_is_not_tried_for_ever(kernel):
+    kernel.run("""
+        import threading, unittest.mock
+        from jupyter_memwatch.libraries.torch import marks
+        model, opt = build(4, 4)
+        def steps(count):
+            for _ in range(count):
+                model(torch.ones(3, 4)).sum().backward()
+                opt.step()
+    """)
+    kernel.run("thread = threading.Thread(target=steps, args=[3])\nthread.start() or thread.join()")
+    assert last_run(kernel)["batch_size"] == 3
+    kernel.run(
+        "with unittest.mock.patch.object(marks, 'read_forward_pass', return_value=None) as read: steps(500)"
+    )
+    assert 0 < kernel.eval("read.call_count") < 50

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
 from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any
@@ -16,9 +15,10 @@ from typing import Any
 from jupyter_memwatch.heap.idle import resident_free
 from jupyter_memwatch.libraries.torch import models
 from jupyter_memwatch.libraries.torch.dynamo import keep_dynamo_out
+from jupyter_memwatch.libraries.torch.optimizers import Optimizers
 from jupyter_memwatch.libraries.torch.passes import ForwardPass, phase_of, read_failure, read_forward_pass
-from jupyter_memwatch.libraries.torch.stack import is_users, trace_to, variables_in
-from jupyter_memwatch.libraries.torch.trainers import Place, TorchTrainer, optimizer_place
+from jupyter_memwatch.libraries.torch.stack import is_users, trace_to
+from jupyter_memwatch.libraries.torch.trainers import TorchTrainer, optimizer_place
 from jupyter_memwatch.model import RAM, Phase
 from jupyter_memwatch.probes import allocators
 from jupyter_memwatch.probes.malloc import read_malloc
@@ -32,11 +32,11 @@ from jupyter_memwatch.training.runs import Runs
 from jupyter_memwatch.training.steps import TrainingStep
 
 _FIRST_STEPS = 2  # an optimizer makes its state in the first
-_MOST_GRANTS = 6  # in one cell, whatever they cost
+_MOST_GRANTS = 16  # in one cell, whatever they cost
 _TINY = 2**20
 _PASSES = 2  # of a step that accumulates, since the second is the first to find gradients
 _HIGHER, _LOWER, _NOISE = 1.02, 0.9, 2**20  # of a forward pass's rise, beside the highest known
-_MOST_RESTARTS, _MAX_OPTIMIZERS = 4, 16
+_MOST_RESTARTS = 4
 
 
 @dataclass
@@ -64,25 +64,25 @@ class StepMarks:
         self._rises: list[int] = []  # of the forward passes that were read in this run
         self._run: object = None
         self._stepped: set[int] = set()  # the ids of its optimizers
-        self._optimizers: list[tuple[weakref.ref[Any], Place | None]] = []
+        self._optimizers = Optimizers()
         self._log.failed_step = self._failed_step
 
     def begin_cell(self) -> None:
         self.step, self._owed, self._grants = None, 0, 0
         self.allowance.renew()
-        if any(optimizer() is not None for optimizer, _ in self._optimizers):
+        if self._optimizers.any_alive:
             self.step, self._owed = _OpenStep(), _FIRST_STEPS
             self._runs.switch(self.backward, on=True)
 
     def on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
-        self._remember(optimizer, optimizer_place(optimizer, trace_to(caller, self._runs.namespace)))
+        self._optimizers.add(optimizer, optimizer_place(optimizer, trace_to(caller, self._runs.namespace)))
         if self.ask_for(_FIRST_STEPS):
             self.step = _OpenStep()
 
     def ask_for(self, steps: int) -> bool:
         """Have the next steps measured, unless a cell keeps on asking."""
         self.allowance.follow_this_thread()
-        self._grants += 1
+        self._grants += steps > self._owed
         if self._grants > _MOST_GRANTS and self.allowance.is_spent:
             return False
         self._owed, self.step = max(self._owed, steps), self.step or _OpenStep()
@@ -104,13 +104,14 @@ class StepMarks:
         if self.step is None or (step := self._own_step()) is None or step.passes >= _PASSES:
             return
         with self.allowance.spending():
-            step.passes += 1
+            is_owed, step.passes = self._owed > 0, step.passes + 1
+            self._owed -= is_owed and step.passes == 1  # now, so that a graph that can't be read counts too
             trace = trace_to(caller, self._runs.namespace)
             if step.passes > 1:  # the span has a backward pass in it too
                 step.span = None
                 step.levels.clear()
             ended = self._mark(step, None)
-            if self._owed or step.passes > 1 or self._is_new_size(step, ended):
+            if is_owed or step.passes > 1 or self._is_new_size(step, ended):
                 call = self._log.call_in(trace) or TorchTrainer(kind="fit")
                 step.forward = read_forward_pass(loss, trace, call, self._runs.namespace, step.of_loader)
             if step.forward is None or (memory := self._memory_of(step.forward.device)) is None:
@@ -136,13 +137,11 @@ class StepMarks:
         with self.allowance.spending():
             if run is not self._run:
                 self._run, self._rises, self._stepped = run, [], set()
-                is_first = step is not None and step.forward is not None
-                self.ask_for(_FIRST_STEPS - 1 + is_first)
-                self._remember(optimizer, None)
+                self.ask_for(1)
+                self._optimizers.add(optimizer, None)
             if step and step.forward and run and run.kind == "fit":
                 self._mark(step, "optimizer" if "backward" in step.levels else "backward")
                 self._record(run, step, step.forward, optimizer)
-                self._owed = max(0, self._owed - 1)
                 if self._stepped and id(optimizer) not in self._stepped:  # as in a GAN, where they take turns
                     self.ask_for(len(self._stepped) + 1)
                 self._stepped.add(id(optimizer))
@@ -167,6 +166,8 @@ class StepMarks:
 
     def _own_step(self) -> _OpenStep | None:
         step = self.step
+        if step and step.span is None:  # it has not begun, so whichever thread trains takes it
+            step.thread = threading.get_ident()
         if step is None or step.thread != threading.get_ident() or not self._runs.is_on:
             return None
         # While a CUDA graph is captured, a copy to the host is an error.
@@ -204,7 +205,7 @@ class StepMarks:
     def _record(self, run: object, step: _OpenStep, forward: ForwardPass, optimizer: Any) -> None:
         if not all(level.is_known for level in step.levels.values()):
             return
-        expected = forward.with_optimizer(step.memory, optimizer, self._place_of(optimizer))
+        expected = forward.with_optimizer(step.memory, optimizer, self._optimizers.place_of(optimizer))
         is_tiny = expected.peak < _TINY  # a closer look, or a second step, would show only noise
         malloc = read_malloc() if step.memory == RAM and not is_tiny else None
         measured, kept = calibrated(
@@ -227,14 +228,14 @@ class StepMarks:
 
     def _failed_step(self, trace: Trace, call: Call, memory: str) -> TrainingStep | None:
         """Describe a step that ran out of memory, by its graph, an earlier step's, or its weights alone."""
-        phase, step, optimizer = phase_of(trace), self.step, self._optimizer_in(trace)
+        phase, step, optimizer = phase_of(trace), self.step, self._optimizers.used_in(trace)
         has_graph = step is not None and phase != "forward" and step.memory == memory
         forward = (step.forward if step and has_graph else None) or read_failure(
             trace, call, self._runs.namespace, optimizer
         )
         if forward is None or (memory == RAM and forward.device.type != "cpu"):
             return None
-        failed = forward.with_optimizer(memory, optimizer, self._place_of(optimizer))
+        failed = forward.with_optimizer(memory, optimizer, self._optimizers.place_of(optimizer))
         earlier = self._log.book.latest(memory, failed.weights, failed.footprint.gradients)
         if failed.footprint.ops and step:
             level, footprint = step.levels["forward"], failed.footprint
@@ -244,24 +245,6 @@ class StepMarks:
         elif earlier and failed.batch_size and failed.batch_size > (earlier.batch_size or 0):
             failed = replace(earlier.at_batch(failed.batch_size), call=failed.call, at=None)
         return replace(failed, failed_in=phase)
-
-    def _optimizer_in(self, trace: Trace) -> Any:
-        """Find the optimizer that the code names, or else the latest that trains a model which it names."""
-        values = [value for _, value in variables_in(trace)]
-        kind = sys.modules["torch"].optim.Optimizer
-        named = [one for one in values if issubclass(type(one), kind) and models.parameters_of(one)]
-        weights = set(map(id, models.weights_of(*filter(models.is_module, values))))
-        known = (reference() for reference, _ in reversed(self._optimizers))
-        training = [one for one in known if not weights.isdisjoint(map(id, models.parameters_of(one)))]
-        return next(iter(named + training), None)
-
-    def _remember(self, optimizer: Any, place: Place | None) -> None:
-        if all(known() is not optimizer for known, _ in self._optimizers):
-            alive = [pair for pair in self._optimizers if pair[0]() is not None]
-            self._optimizers = [*alive[-_MAX_OPTIMIZERS:], (weakref.ref(optimizer), place)]
-
-    def _place_of(self, optimizer: Any) -> Place | None:
-        return next((place for known, place in self._optimizers if known() is optimizer), None)
 
 
 def _users_line(trace: Trace) -> tuple[CodeType, int]:
