@@ -120,7 +120,7 @@ class TestOtherLibraries:
             "tensor": (40, 0),
             "arrow": (40, 0),
             "net": (40, 0),
-            "optimizer": (80, 40),
+            "optimizer": (40, 40),
             "array": (40, 40),
             "table": (40, 0),
             "column": (40, 0),

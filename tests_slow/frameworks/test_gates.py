@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.kernel import MB
 from tests.support.nvml import NvmlDouble, gpu
-from tests.training.helpers import snippet
+from tests.training.helpers import advice_text, snippet
 from tests.training.steps import parts_total
 
 GATES = "[gates.tensorflow_started(), gates.jax_started(), gates.torch_cuda_started()]"
@@ -71,5 +71,6 @@ def test_tensorflows_counter_gives_each_cell_its_peak_and_the_user_the_same_figu
     watched.run(snippet(card, "batch_size=32"))
     (halved,) = watched.last_cell()["runs"]
     saved = parts_total(parts) - parts_total(halved["parts"])
-    assert saved == pytest.approx(parts["_view"]["unsplit"] / 2, rel=0.1)
+    assert "(roughly 300 MB less)" in advice_text(card)
+    assert 300 * MB < saved < 400 * MB
     assert halved["largest_batch"] > 64

@@ -105,7 +105,7 @@ class KerasCall(Call):
             return []
         remedies = [mixed_precision("import tf_keras as keras" if self.legacy else "import keras")]
         if half := (self.batch_size or 0) // 2:
-            saving = f"{format_size(least / 2)} to {format_size(parts.unsplit / 2)} less"
+            saving = f"roughly {format_size(float(f'{least / 2:.1g}'))} less"  # its pool rounds each block
             smaller = Remedy(
                 f"Use a batch size of {half} ({saving}).",
                 self._with_batch_size(half) if self.arrays else None,
