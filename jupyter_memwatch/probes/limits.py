@@ -90,7 +90,10 @@ def _host() -> Limit:
 
 def address_space() -> float:
     """Return what is left under an rlimit, or infinity. Past that limit, even a small allocation fails."""
-    return min((limit.headroom for limit in _rlimits(os.getpid())), default=float("inf"))
+    try:
+        return min((limit.headroom for limit in _rlimits(os.getpid())), default=float("inf"))
+    except MemoryError:  # not even room to ask
+        return 0
 
 
 def _rlimits(pid: int) -> list[Limit]:
