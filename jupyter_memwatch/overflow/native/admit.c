@@ -2,9 +2,23 @@
 #include "overflow.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <malloc.h>
 
 #define STRETCH (24 * MIB)
+
+/* C++'s `new (std::nothrow)` passes a refusal on as malloc does, so the one who asks is its caller. */
+static const void *behind_nothrow_new(const void *caller) {
+  void *frames[12];
+  int count = backtrace(frames, COUNT(frames));
+  for (int at = 0; at + 2 < count; at++) {
+    Dl_info outer; /* it calls the `new` that throws, which calls us */
+    if (frames[at] == caller && dladdr(frames[at + 1], &outer) && outer.dli_sname &&
+        !strncmp(outer.dli_sname, "_Znw", 4) && strstr(outer.dli_sname, "nothrow_t"))
+      return frames[at + 2];
+  }
+  return caller;
+}
 
 /* These turn a refusal into an exception. Others abort, as Rust does, or crash. */
 static bool survives_refusal(const void *caller) {
@@ -14,6 +28,7 @@ static bool survives_refusal(const void *caller) {
   };
   Dl_info asker, python;
   if (!dladdr(caller, &asker)) return false;
+  if (strstr(asker.dli_fname, "/libstdc++") && !dladdr(behind_nothrow_new(caller), &asker)) return false;
   for (size_t index = 0; index < COUNT(libraries); index++)
     if (strstr(asker.dli_fname, libraries[index])) return true;
   return dladdr(dlsym(RTLD_DEFAULT, "PyMem_RawMalloc"), &python) && python.dli_fbase == asker.dli_fbase;
