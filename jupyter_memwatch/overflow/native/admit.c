@@ -7,12 +7,12 @@
 
 #define STRETCH (24 * MIB)
 
-/* C++'s `new (std::nothrow)` passes a refusal on as malloc does, so the one who asks is its caller. */
+/* Return who called C++'s `new (std::nothrow)`. It returns NULL as malloc does, so it can be refused. */
 static const void *behind_nothrow_new(const void *caller) {
   void *frames[12];
   int count = backtrace(frames, COUNT(frames));
   for (int at = 0; at + 2 < count; at++) {
-    Dl_info outer; /* it calls the `new` that throws, which calls us */
+    Dl_info outer; /* the stack is: our hook, plain `new`, nothrow `new`, the library */
     if (frames[at] == caller && dladdr(frames[at + 1], &outer) && outer.dli_sname &&
         !strncmp(outer.dli_sname, "_Znw", 4) && strstr(outer.dli_sname, "nothrow_t"))
       return frames[at + 2];
