@@ -84,12 +84,13 @@ def advise(step: TrainingStep, capacity: int | None, kept_by_malloc: int = 0) ->
         groups[1] *= is_optimizers or (is_worth_it and steady.state >= _LEAST_SAVING)
     changes = [one for group in (groups[::-1] if is_state_first else groups) for one in group if one.way]
     is_much_kept = kept_by_malloc >= max(4 * _LEAST_SAVING, _MUCH_KEPT * (step.weights + steady.peak))
-    prices = (
-        _price(steady.peak - one.after.peak, " in tensors" * is_much_kept) * is_priced for one in changes
-    )
+    # What malloc keeps doesn't fall with the tensors, so the other savings hold only once it has gone.
+    first = [_return_at_once(kept_by_malloc)] if is_much_kept and read_malloc() is not None else []
+    condition = ", once malloc returns its blocks" if first else ""
+    prices = (_price(steady.peak - one.after.peak, condition) * is_priced for one in changes)
     remedies = [_remedy(one, price) for one, price in zip(changes, prices, strict=True)]
     remedies += [_FREEZE] * (is_optimizers or is_hopeless or (is_priced and not remedies))
-    return [*remedies, *[_return_at_once(kept_by_malloc)] * (is_much_kept and read_malloc() is not None)]
+    return [*first, *remedies]
 
 
 def _for_activations(step: TrainingStep, ways: Ways, room: int | None) -> Iterator[_Change]:
@@ -136,14 +137,14 @@ def _for_optimizer(step: TrainingStep, ways: Ways) -> Iterator[_Change]:
 
 def _return_at_once(kept: int) -> Remedy:
     text = (
-        f"Have malloc return each large block when it is freed{_price(kept)}. That changes no result, "
-        "and takes more time. Restart, and run this first:"
+        f"First have malloc return each large block when it is freed{_price(kept)}. That changes no result, "
+        "and takes more time. Restart, and begin with this:"
     )
     return Remedy(text, "import ctypes\n\nctypes.CDLL(None).mallopt(-3, 2**17)  # M_MMAP_THRESHOLD")
 
 
-def _price(saving: float, where: str = "") -> str:
-    return f" (about {format_size(float(f'{saving:.2g}'))} less{where})"
+def _price(saving: float, condition: str = "") -> str:
+    return f" (about {format_size(float(f'{saving:.2g}'))} less{condition})"
 
 
 def _remedy(change: _Change, price: str) -> Remedy:

@@ -139,6 +139,7 @@ class Runs:
         # The library that measures steps sets these. A trainer calls the second if its optimizer can't.
         self.on_cell_begin: Callable[[], None] = lambda: None
         self.on_update: Callable[[Any, FrameType], None] = lambda *_: None
+        self.on_check: Callable[[bool], None] = lambda _: None  # given whether another thread may be in a run
         self._process: int | None = None  # None while stopped; a forked child must record nothing
         self.current: OpenRun | None = None
         self._measured_runs = 0  # in this statement
@@ -182,6 +183,7 @@ class Runs:
     def begin_cell(self) -> None:
         self.cut_short = False
         self.log.begin_cell()
+        self._check()
         self.on_cell_begin()
 
     def announce(self, event: CallBegins | SlicingBegins) -> None:
@@ -277,6 +279,11 @@ class Runs:
             with self._lock:
                 if self.current and not self.current.may_be_alive():
                     self._drop()
+        self._check()
+
+    def _check(self) -> None:
+        run = self.current
+        self.on_check(run is not None and run.thread != threading.get_ident())
 
     def _drop(self) -> None:
         if self.current and not self.current.style.has_end:
@@ -287,6 +294,7 @@ class Runs:
         if self.current:
             self.current = None
             self.recorder.end_run()
+            self._check()
 
 
 def _contains(outer: OpenRun, run: OpenRun) -> bool:

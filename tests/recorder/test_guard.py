@@ -57,7 +57,7 @@ def test_a_cell_that_has_stopped_growing_is_not_blamed_for_others():
 @pytest.fixture(scope="module")
 def shared_kernel(start_shared_kernel):
     setup = """
-        import multiprocessing, threading, time, numpy as np
+        import multiprocessing, select, threading, time, numpy as np
         earlier, parts = np.arange(1000), []
         def grow(parts, count=250):
             for _ in range(count):
@@ -111,7 +111,8 @@ def test_file_backed_pages_do_not_count(guarded):
 
 def test_children_count_and_are_stopped_too(guarded):
     guarded.run("worker = multiprocessing.get_context('fork').Process(target=grow, args=[[]])")
-    result = guarded.run("worker.start(); worker.join()", check=False)
+    # An interrupt in join() can come just after it has reaped the child, and the exit code is then lost.
+    result = guarded.run("worker.start(); select.select([worker.sentinel], [], [])", check=False)
     assert result.error == "KeyboardInterrupt"
     assert guarded.eval("worker.join() or worker.exitcode") == 1
     guarded.run("parts.append(np.ones(30_000_000)); time.sleep(0.3)")  # the child no longer counts

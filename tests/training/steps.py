@@ -21,15 +21,16 @@ def promise_of(remedy):
     return parse_size(re.search(r"about ([\d.]+ \w+) less", remedy["text"])[1], None)
 
 
-def check_remedies(kernel, setup, loop, expected, peak_of, *, again=None):
+def check_remedies(kernel, setup, loop, expected, peak_of, *, again=None, remedies=None):
     """Run each remedy's code after `setup`, and compare its saving with its promise. Return both, by remedy.
 
     `expected` has a word from each one's code. Code that has no loop of its own is followed by `again`.
+    `remedies` are from another kernel's card.
     """
     kernel.run(setup)
     before = peak_of(loop)
     (card,) = kernel.findings("step")
-    remedies = [one for one in card["remedies"] if one["code"]]
+    remedies = [one for one in remedies or card["remedies"] if one["code"]]
     found = {}
     for word in expected:
         (remedy,) = [one for one in remedies if word in one["code"]]

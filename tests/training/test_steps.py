@@ -153,3 +153,44 @@ def test_a_step_on_another_thread_is_measured_and_one_that_cant_be_read_is_not_t
         "with unittest.mock.patch.object(marks, 'read_forward_pass', return_value=None) as read: steps(500)"
     )
     assert 0 < kernel.eval("read.call_count") < 50
+
+
+SHORT_STEPS = """
+import time
+from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+model, opt = build(2, 2)
+def train(loader):
+    hooked = []
+    for (x,) in loader:
+        model(x).sum().backward()
+        opt.step()
+        hooked.append(len(hooks))
+    return hooked
+"""
+
+
+def test_hooks_rest_among_short_steps_and_miss_no_epoch_or_run(kernel):
+    kernel.run(f"{SHORT_STEPS}loader = DataLoader(rows(60, 2))")
+    kernel.run("passes = [train(loader) for _ in range(4)]\ntrain(loader)")
+    assert [len(run["epochs"]) for run in kernel.last_cell()["runs"]] == [4, 1]
+    assert kernel.eval("[0 in hooked for hooked in passes]") == [True] * 4
+    assert kernel.eval("len(hooks)") == 1
+
+
+def test_resting_hooks_come_back_for_a_larger_batch_in_an_endless_loop(kernel):
+    kernel.run(f"""{SHORT_STEPS}
+def batches():
+    yield from [(torch.ones(4, 2),)] * 50
+    began = time.time()
+    while time.time() - began < 5:
+        yield (torch.ones(1_000_000, 2),)
+train(batches());""")
+    assert last_run(kernel)["batch_size"] == 1_000_000
+
+
+def test_hooks_stay_put_beside_another_tools(kernel):
+    kernel.run(f"""{SHORT_STEPS}
+from torch.optim.optimizer import register_optimizer_step_post_hook
+with register_optimizer_step_post_hook(lambda *_: None):
+    hooked = train(DataLoader(rows(60, 2)))""")
+    assert kernel.eval("sorted(set(hooked))") == [2]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.kernel import MB
-from tests.training.helpers import advice_text, snippet
+from tests.training.helpers import snippet
 from tests.training.steps import check_remedies, last_run, promise_of
 
 SETUP = """
@@ -32,6 +32,7 @@ model = GPT2LMHeadModel(GPT2Config(vocab_size=500, n_embd=64, n_layer=4, n_head=
 mask = (torch.arange(256) < 100).long()
 rows = [{"input_ids": ids, "labels": ids, "attention_mask": mask} for ids in torch.randint(500, (32, 256))]
 """
+ADAM = "opt = torch.optim.AdamW(model.parameters())\n"
 GPT_LOOP = """for x in loader:
     out = model(**x)
     out.loss.backward()
@@ -58,11 +59,27 @@ def kernel(start_shared_kernel):
 
 
 @pytest.fixture(scope="module")
-def tidy_kernel(start_shared_kernel):
-    """A small model's tensors leave malloc's heap in pieces, unless our own remedy for that is in place."""
-    kernel = start_shared_kernel(f"{RETURN_AT_ONCE}\n{SETUP}", env={"HF_HUB_OFFLINE": "1"})
-    kernel.run(f"{GPT}opt = torch.optim.AdamW(model.parameters())\nloader = DataLoader(rows[:2])\n{GPT_LOOP}")
-    return kernel
+def start_gpt(start_shared_kernel):
+    def start(first=""):
+        kernel = start_shared_kernel(f"{first}\n{SETUP}", env={"HF_HUB_OFFLINE": "1"})
+        kernel.run(f"{GPT}{ADAM}loader = DataLoader(rows[:2])\n{GPT_LOOP}")
+        return kernel
+
+    return start
+
+
+def follow_the_card(start_gpt, setup, loop, expected, *, warm_up=""):
+    """Take the card from a kernel with malloc's own settings, and do as it says."""
+    kernel = start_gpt()
+    kernel.run(f"{warm_up}\n{setup}")
+    rise_of(kernel)(loop)
+    (card,) = kernel.findings("step")
+    first, *others = card["remedies"]
+    assert first["code"] == RETURN_AT_ONCE
+    assert all("less, once malloc returns its blocks)" in one["text"] for one in others)
+    restarted = start_gpt(first["code"])
+    restarted.run(warm_up)
+    check_remedies(restarted, setup, loop, expected, rise_of(restarted), remedies=others)
 
 
 def test_where_activations_dominate(kernel):
@@ -100,13 +117,12 @@ model, trainer = Model(), L.Trainer(max_epochs=1, logger=False, enable_checkpoin
     assert last_run(kernel)["parts"]["_view"]["at"]["source"] == "trainer.fit(model, loader)"
 
 
-def test_a_hugging_face_model_in_a_loop(tidy_kernel):
-    setup = f"{GPT}opt = torch.optim.AdamW(model.parameters())\nloader = DataLoader(rows, 16)"
+def test_a_hugging_face_model_in_a_loop(start_gpt):
     expected = ["batch_size", "autocast", "checkpointing_enable", "without_padding"]
-    check_remedies(tidy_kernel, setup, GPT_LOOP, expected, rise_of(tidy_kernel))
+    follow_the_card(start_gpt, f"{GPT}{ADAM}loader = DataLoader(rows, 16)", GPT_LOOP, expected)
 
 
-def test_a_hugging_face_model_in_its_trainer(tidy_kernel):
+def test_a_hugging_face_model_in_its_trainer(start_gpt):
     setup = f"""{GPT}
 args = TrainingArguments(
     "out", num_train_epochs=1, per_device_train_batch_size=16, save_strategy="no", report_to=[], use_cpu=True
@@ -115,9 +131,9 @@ trainer = Trainer(model, args, train_dataset=rows)"""
     again = """collate = trainer.data_collator
 trainer = Trainer(model, args, train_dataset=rows, data_collator=collate)
 trainer.train();"""
-    tidy_kernel.run(f"{setup}\nTrainer(model, args, train_dataset=rows[:1]).train();")
     expected = ["accumulation_steps", "bf16", "checkpointing=True", "without_padding"]
-    check_remedies(tidy_kernel, setup, again, expected, rise_of(tidy_kernel))
+    warm_up = f"{setup}\nTrainer(model, args, train_dataset=rows[:1]).train();"
+    follow_the_card(start_gpt, setup, again, expected, warm_up=warm_up)
 
 
 def test_what_malloc_keeps_of_a_small_models_tensors(start_kernel):
@@ -127,9 +143,8 @@ def test_what_malloc_keeps_of_a_small_models_tensors(start_kernel):
     before = rise_of(kernel)(GPT_LOOP)
     (card,) = kernel.findings("step")
     assert "61% of the batch is padding" in card["message"]
-    assert " less in tensors)" in advice_text(card)
     assert snippet(card, "mallopt") == RETURN_AT_ONCE
     restarted = start_kernel()
     restarted.run(f"{RETURN_AT_ONCE}\n{work}")
     saved = before - rise_of(restarted)(GPT_LOOP)
-    assert saved == pytest.approx(promise_of(card["remedies"][-1]), rel=0.1, abs=17 * MB)
+    assert saved == pytest.approx(promise_of(card["remedies"][0]), rel=0.1, abs=17 * MB)

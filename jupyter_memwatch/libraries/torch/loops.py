@@ -3,6 +3,9 @@
 A run begins with an optimizer's first step, and ends with its statement or when another optimizer is
 made. An epoch is a pass over a DataLoader in which an optimizer stepped, with the validation after it.
 Outside a run, a pass with gradients off is an evaluation.
+
+Even hooks that return at once would add 1% to a short step. So among such steps they rest, until the next
+pass, optimizer, statement or beat of the ticker.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.libraries.torch.dynamo import keep_dynamo_out
 from jupyter_memwatch.libraries.torch.marks import StepMarks
+from jupyter_memwatch.libraries.torch.step_hooks import StepHooks
 from jupyter_memwatch.libraries.torch.trainers import batch_size_of
 from jupyter_memwatch.model import RunKind
 from jupyter_memwatch.training.method_hooks import Target
@@ -22,6 +26,8 @@ from jupyter_memwatch.training.runs import OpenRun, Runs, SameFrame, Style, stat
 
 _STYLE = Style(has_end=False, is_rationed=True, rank=1, frees_each_step=True)
 _MAX_PASSES = 64
+_SHORT_STEP = 0.01  # seconds
+_ITERATOR = "torch.utils.data.dataloader", "_BaseDataLoaderIter"
 _SIZED_BY = (
     "builtins",
     "numpy",
@@ -43,7 +49,9 @@ class Loops:
         self._runs = runs
         self._marks = StepMarks(runs)
         self._run: OpenRun | None = None
-        self._is_hooked = False
+        self._step_hooks = StepHooks()
+        self._batches = Target(*_ITERATOR, "__next__", self._on_batch)
+        self._is_resting, self._stepped_at = False, 0.0
         self._passes: dict[int, _Pass] = {}  # by the iterator's id
         self._count = 0
         self._feeding = _Pass()  # it gave the latest batch
@@ -60,9 +68,12 @@ class Loops:
         self._runs.faults.shield(self._hook_steps)
         self._runs.on_cell_begin = self._marks.begin_cell
         self._runs.on_update = self._marks.on_update
+        self._runs.on_check = self._wake_if_safe
         return [
             Target("torch.optim.optimizer", "Optimizer", "__init__", self._on_new_optimizer),
-            Target("torch.utils.data.dataloader", "_BaseDataLoaderIter", "__next__", self._on_batch),
+            Target(*_ITERATOR, "__init__", self._wake),
+            Target(*_ITERATOR, "_reset", self._wake),  # with persistent workers
+            self._batches,
             self._marks.backward,
         ]
 
@@ -72,10 +83,11 @@ class Loops:
             safe.attribute(module, f"register_optimizer_step_{when}_hook") for when in ("pre", "post")
         ]
         is_compiling = safe.attribute(sys.modules.get("torch.compiler"), "is_dynamo_compiling")
-        if self._is_hooked or None in register or is_compiling is None:
+        if self._step_hooks or None in register or is_compiling is None:
             return
         runs, marks, allowance = self._runs, self._marks, self._marks.allowance
         on_update, on_step = runs.faults.shielded(marks.on_update), runs.faults.shielded(self._on_step)
+        rest = runs.faults.shielded(self._rest)
 
         # torch.compile would trace our code along with the user's.
         def before(optimizer: Any, *_: object) -> None:
@@ -85,20 +97,38 @@ class Loops:
         def after(optimizer: Any, *_: object) -> None:
             if is_compiling():
                 return
-            if (
-                marks.step
-                or runs.current is not self._settled_run
-                or clock.monotonic() >= allowance.spent_until
-            ):
+            now = clock.monotonic()
+            if marks.step or runs.current is not self._settled_run or now >= allowance.spent_until:
                 on_step(optimizer)
+            elif now - self._stepped_at < _SHORT_STEP:
+                rest()
+            self._stepped_at = now
 
-        self._is_hooked = True
         for add, hook in zip(register, (before, after), strict=True):
             keep_dynamo_out(hook.__code__)
-            runs.on_stop.callback(add(hook).remove)
+            self._step_hooks.add(add, hook)
+        runs.on_stop.callback(self._step_hooks.remove)
+
+    def _rest(self) -> None:
+        awaits_last_batch = self._last_batch is not None and self._marks.wants_another_size()
+        if self._step_hooks.are_alone and not awaits_last_batch:
+            self._step_hooks.take_out()
+            self._runs.switch(self._batches, on=False)
+            self._is_resting = True
+
+    def _wake(self, *_: object) -> None:
+        if self._is_resting:
+            self._is_resting = False
+            self._step_hooks.put_back()
+            self._runs.switch(self._batches, on=True)
+
+    def _wake_if_safe(self, is_stepping: bool) -> None:
+        if self._is_resting and (not is_stepping or self._step_hooks.are_alone):
+            self._wake()
 
     def _on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
         self._hook_steps()
+        self._wake()
         self._runs.end(self._run)
         self._marks.on_new_optimizer(optimizer, caller)
 
