@@ -62,7 +62,9 @@ class Lightning(Library):
             ("plugins.precision.precision", "Precision", "_after_closure", _update),
         ]
         return [
-            Target(f"{package}.{module}", owner, method, partial(listener, runs))
+            Target(
+                f"{package}.{module}", owner, method, partial(listener, runs), marks_steps=listener is _update
+            )
             for package in _PACKAGES
             for module, owner, method, listener in methods
         ]

@@ -22,6 +22,7 @@ class Target:
     prepare: Callable[[CodeType], bool] | None = (
         None  # given the hook's code; False to leave the method alone
     )
+    marks_steps: bool = False  # it is in place only while a training step is being measured
 
 
 class _MethodHook:
@@ -49,6 +50,7 @@ class MethodHooks:
     def __init__(self, targets: Sequence[Target], faults: Faults) -> None:
         self._targets, self._faults = targets, faults
         self._packages = tuple({target.module.partition(".")[0] + "." for target in targets})
+        self._marks = [target for target in targets if target.marks_steps]
         self._placed: dict[Target, tuple[type, _MethodHook]] = {}
 
     def install(self) -> None:
@@ -72,6 +74,10 @@ class MethodHooks:
             old, new = (hook.original, hook) if on else (hook, hook.original)
             if vars(owner).get(target.method) is old:
                 setattr(owner, target.method, new)
+
+    def switch_marks(self, *, on: bool) -> None:
+        for target in self._marks:
+            self.switch(target, on=on)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         """Finds no module. It only hooks the targets that have been defined since the last import.

@@ -180,6 +180,9 @@ class Runs:
     def switch(self, target: Target, *, on: bool) -> None:
         self._hooks.switch(target, on=on)
 
+    def switch_marks(self, *, on: bool) -> None:
+        self._hooks.switch_marks(on=on)
+
     def begin_cell(self) -> None:
         self.cut_short = False
         self.log.begin_cell()

@@ -59,7 +59,9 @@ class StepMarks:
         self._runs, self._log = runs, runs.log
         self.allowance = Allowance()
         self.step: _OpenStep | None = None  # the hooks do nothing while this is None
-        self.backward = Target("torch._tensor", "Tensor", "backward", self.on_backward, keep_dynamo_out)
+        self.backward = Target(
+            "torch._tensor", "Tensor", "backward", self.on_backward, keep_dynamo_out, marks_steps=True
+        )
         self._owed = self._grants = 0
         self._rises: list[int] = []  # of the forward passes that were read in this run
         self._run: object = None
@@ -72,7 +74,7 @@ class StepMarks:
         self.allowance.renew()
         if self._optimizers.any_alive:
             self.step, self._owed = _OpenStep(), _FIRST_STEPS
-            self._runs.switch(self.backward, on=True)
+            self._runs.switch_marks(on=True)
 
     def on_new_optimizer(self, optimizer: Any, caller: FrameType) -> None:
         self._optimizers.add(optimizer, optimizer_place(optimizer, trace_to(caller, self._runs.namespace)))
@@ -86,7 +88,7 @@ class StepMarks:
         if self._grants > _MOST_GRANTS and self.allowance.is_spent:
             return False
         self._owed, self.step = max(self._owed, steps), self.step or _OpenStep()
-        self._runs.switch(self.backward, on=True)
+        self._runs.switch_marks(on=True)
         return True
 
     def wants_another_size(self) -> bool:
@@ -154,7 +156,7 @@ class StepMarks:
                 self._mark(self.step, None)
         else:
             self.step = None
-        self._runs.switch(self.backward, on=self.step is not None)
+        self._runs.switch_marks(on=self.step is not None)
 
     def _restart(self, step: _OpenStep) -> None:
         step.restarts += 1
