@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jupyter_memwatch.model import Cell, ClusterReading, Command, GpuReading, Remedy, Snapshot
+from jupyter_memwatch.model import Cell, ClusterReading, Command, GpuReading, Ram, Remedy, Snapshot
 
 VERSION = "0.1.0"  # as in pyproject.toml; the kernel answers no other
 
@@ -68,6 +68,27 @@ class Update:
     epochs: tuple[EpochStart, ...] = ()
     state: Snapshot | None = None  # None if unchanged; its cells are always empty
     crash: Crash | None = None  # with a reset, or when the status turns to dead
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """One of the user's kernels."""
+
+    pid: int
+    kernel_id: str | None
+    notebook: str | None
+    ram: int  # with its children
+    children: int
+    vram: int | None  # None if the driver shows none
+    idle_seconds: float | None  # None if it is not watched, and no server of its could be asked
+    is_busy: bool
+    is_watched: bool
+
+
+@dataclass(frozen=True)
+class Kernels:
+    kernels: tuple[Kernel, ...]  # largest first
+    ram: Ram  # for the limit that they share
 
 
 @dataclass(frozen=True)

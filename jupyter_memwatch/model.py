@@ -6,7 +6,7 @@ public interface: JSON has it under the record's `_view` key.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -322,6 +322,15 @@ class PeakAt(CodeLine):
     looked_rss: int | None = private(None)  # the resident size then
 
 
+@dataclass(frozen=True)
+class Failure:
+    """The error that ended a cell, and the statement that raised it."""
+
+    error: str  # its type alone, since its text can hold data
+    line: int | None
+    source: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     execution_count: int | None
@@ -343,7 +352,12 @@ class Cell:
     title: str = private("")  # the first line of code
     peak_source: str | None = private(None)  # the text of the peak line
     vram_peak_at: PeakAt | None = private(None)  # its sizes are on the GPU that rose most
-    # These three describe a cell that is running, or was killed.
+    failure: Failure | None = private(None)
+    file: str | None = private(None)  # of a script, in which this is the statement on line `execution_count`
+    is_ours: bool = private(False)  # it has only our own commands, and so is shown as no cell
+    is_rerun: bool = private(False)  # a later run has taken its place, though that may not be kept
+    # The rest describes a cell that is running, or was killed.
+    variables: tuple[Variable, ...] | None = private(None)  # the large ones, if its statements changed them
     line: int | None = private(None)  # the statement in progress
     line_source: str | None = private(None)
     in_run: bool = private(False)
@@ -389,6 +403,16 @@ class Cell:
         """The most that RAM, overflow or a GPU's memory differs between its start and its end."""
         spans = filter(None, (self.ram, self.overflow, *(vram.own for vram in self.vram.values())))
         return max(abs(span.end - span.start) for span in spans)
+
+
+def users_cells(cells: Iterable[Cell]) -> tuple[Cell, ...]:
+    return tuple(cell for cell in cells if not cell.is_ours)
+
+
+def latest_runs(cells: Sequence[Cell]) -> list[Cell]:
+    """Leave out each run that a later one of its cell has made history."""
+    last = {cell.cell_id: cell.serial for cell in cells if cell.cell_id and cell.status != "running"}
+    return [one for one in cells if not one.is_rerun and one.serial >= last.get(one.cell_id or "", 0)]
 
 
 @dataclass(frozen=True)
@@ -485,6 +509,8 @@ class Snapshot:
     variables: tuple[Variable, ...] = ()
     findings: tuple[Finding, ...] = ()
     notebook: str | None = private(None)
+    is_script: bool = private(False)  # `notebook` is then its path
+    unwatched_cells: int = private(0)  # they ran while nothing was watching
     clusters: tuple[Cluster, ...] = private(())
     guard: int | None = private(None)  # the size at which a growing cell is interrupted
     overflow_from: int | None = private(None)  # the RAM past which memory goes to disk, while overflow is on

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from fractions import Fraction
+from pathlib import PurePath
 
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Origin
@@ -65,6 +66,12 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 3600:.0f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.0f} days"
 
 
+def limit_name(source: str | None) -> str:
+    """Return the words that go before a limit's size, as in "the machine's 16 GB"."""
+    owners = {"host": "the machine's", "cgroup": "the container's or job's", "commit": "the commit limit of"}
+    return owners.get(source or "", f"the {source} of")
+
+
 def listing(items: Sequence[str], most: int = 4) -> str:
     """Join the items, as in "a, b and c"."""
     shown = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else items
@@ -88,9 +95,19 @@ def made_by(origin: Origin) -> str:
 
 
 def overflow_command(notebook: str) -> str:
+    return shlex.join(["jupyter", "memwatch", "run", _as_argument(notebook), "--overflow"])
+
+
+def slim_command(notebook: str) -> str:
+    path = PurePath(notebook)
+    copy = path.with_name(f"{path.stem}.slim{path.suffix or '.ipynb'}")
     return shlex.join(
-        ["jupyter", "memwatch", "run", "./" * notebook.startswith("-") + notebook, "--overflow"]
+        ["jupyter", "memwatch", "slim", _as_argument(notebook), "--output", _as_argument(str(copy))]
     )
+
+
+def _as_argument(path: str) -> str:
+    return "./" * path.startswith("-") + path
 
 
 def without_underscores(labels: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support.kernel import Kernel
 
-pytest_plugins = ["tests.support.environments"]
+pytest_plugins = ["tests.support.environments", "tests.support.command"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -1,8 +1,8 @@
+import html
 import json
-import os
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -10,27 +10,7 @@ import pytest
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.runner.execution import Launch, execute
 
-PROGRAMS = Path(sys.executable).parent
 SPIKE = "import numpy as np\nnp.ones(40_000_000).sum()"
-
-
-@pytest.fixture
-def memwatch(tmp_path):
-    def run(*arguments, cells=None, kernel=None):
-        if cells is not None:
-            notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-            if kernel:
-                notebook.metadata.kernelspec = {"name": kernel, "display_name": kernel}
-            nbformat.write(notebook, tmp_path / "é.ipynb")
-        environment = os.environ | {
-            "JUPYTER_RUNTIME_DIR": str(tmp_path / "runtime"),
-            "JUPYTER_PATH": str(tmp_path),
-            "IPYTHONDIR": str(tmp_path / "ipython"),
-        }
-        command = [PROGRAMS / "jupyter", "memwatch", *arguments]
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-
-    return run
 
 
 def test_run_within_budget(memwatch, tmp_path):
@@ -42,7 +22,7 @@ def test_run_within_budget(memwatch, tmp_path):
     for expected in ("2: np.ones(40_000_000).sum()", "%memwatch float32 X", "in cell [2]: within the budget"):
         assert expected in done.stdout
     report = json.loads((tmp_path / "r.json").read_text())
-    assert [cell["execution_count"] for cell in report["cells"]] == [1, 2, 3]
+    assert [cell["execution_count"] for cell in report["cells"]] == [2, 3]
     untouched = nbformat.read(tmp_path / "é.ipynb", as_version=4).cells
     assert [(cell.outputs, cell.execution_count) for cell in untouched] == [([], None)] * 3
 
@@ -60,16 +40,67 @@ def test_a_failed_cell_stops_the_run(memwatch, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+LEFTOVER = "import numpy as np\nraw = np.ones(20_000_000)\nscaled = raw * 2"
+
+
+def plain_text(page):
+    """What a reader sees with no script running."""
+    return html.unescape(re.sub(r"(?s)<(script|style).*?</\1>|<[^>]+>", "", page.read_text()))
+
+
 def test_a_dead_kernel_still_gets_a_report_and_a_crash_record(memwatch, tmp_path):
     assert "No crash" in memwatch("crash").stdout
-    cells = [SPIKE, "import os\nos.kill(os.getpid(), 9)"]
+    cells = [LEFTOVER, "import os\nmore = np.ones(20_000_000)\nos.kill(os.getpid(), 9)"]
     done = memwatch("run", "é.ipynb", "--report", "r.html", cells=cells)
     assert done.returncode == 1
-    assert "cell [2], line 2" in done.stdout
+    assert "cell [2], line 3" in done.stdout
     assert '"status":"killed"' in (tmp_path / "r.html").read_text()
+    lead, _, rest = plain_text(tmp_path / "r.html").partition("Crash")
+    assert "The run failed: its kernel died in cell [2], line 3." in lead
+    assert "jupyter memwatch run 'é.ipynb' --overflow" in lead
+    assert all(part in rest for part in ("line 2: more = np.ones", "+del raw", "jupyter memwatch slim"))
     crash = memwatch("crash")
     assert crash.returncode == 0
     assert all(part in crash.stdout for part in ("é.ipynb", "os.kill(os.getpid(), 9)"))
+
+
+def test_the_report_of_a_failed_cell_leads_with_it_and_holds_the_edits(memwatch, tmp_path):
+    failing = "more = np.ones(20_000_000)\nraise MemoryError('none left')"
+    done = memwatch("run", "é.ipynb", "--report", "r.html", cells=[LEFTOVER, failing])
+    assert done.returncode == 1
+    text = plain_text(tmp_path / "r.html")
+    lead = text.partition("RAM by cell")[0]
+    assert all(part in lead for part in ("The run failed in cell [2], line 2.", "MemoryError", "--overflow"))
+    assert "+del raw" in text
+    assert "+del raw" in done.stdout
+    assert "%memwatch plan" not in text + done.stdout
+
+
+def test_a_colleagues_notebook_runs_on_this_python_or_on_the_kernel_that_is_named(memwatch, tmp_path):
+    cells = [{"cell_type": "code", "source": "import os; open(os.environ.get('WHOSE', 'ours'), 'w')"}]
+    metadata = {"kernelspec": {"name": "conda-env-ml-py"}}
+    notebook = {
+        "nbformat": 4,
+        "metadata": metadata,
+        "cells": [*cells, {"cell_type": "markdown", "source": ""}],
+    }
+    (tmp_path / "theirs.ipynb").write_text(json.dumps(notebook))
+    done = memwatch("run", "theirs.ipynb")
+    assert done.returncode == 0, done.stderr
+    assert "'conda-env-ml-py' isn't installed here, so theirs.ipynb runs on this Python" in done.stderr
+    assert (tmp_path / "ours").exists()
+
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    spec = tmp_path / "kernels/other/kernel.json"
+    spec.parent.mkdir(parents=True)
+    spec.write_text(
+        json.dumps({"argv": argv, "display_name": "", "language": "python", "env": {"WHOSE": "other"}})
+    )
+    done = memwatch("run", "theirs.ipynb", "--kernel", "other")
+    assert (done.returncode, "isn't installed" in done.stderr) == (0, False)
+    assert (tmp_path / "other").exists()
+    (tmp_path / "job.py").write_text("import os; print(os.environ['WHOSE'])")
+    assert memwatch("run", "job.py", "--kernel", "other").stdout == "other\n"
 
 
 @pytest.mark.parametrize("cells", [["%memwatch off", SPIKE], [f"%memwatch off\n{SPIKE}\n%memwatch on", "1"]])
@@ -142,7 +173,12 @@ def test_a_kernel_that_cant_start(memwatch, tmp_path, program):
         (["run", "hollow.ipynb"], "not a valid notebook"),
         (["run", "é.ipynb", "--budget", "lots"], "like 4GB"),
         (["run", "é.ipynb", "--report", "é.ipynb"], ".html or .json"),
-        (["run", "é.ipynb"], "jupyter kernelspec list"),
+        (["run", "é.ipynb", "--kernel", "absent"], "jupyter kernelspec list"),
+        (["run", "é.ipynb", "--", "--fast"], "is for a script"),
+        (["run", "job.py", "--fast"], "go after --"),
+        (["run", "job.py", "--output", "out.ipynb"], "this is a script"),
+        (["slim", "job.py", "--output", "out.ipynb"], "only `run` takes"),
+        (["run", "r.ipynb"], "only Python kernels"),
         (["walk"], "invalid choice"),
     ],
 )
@@ -150,6 +186,9 @@ def test_bad_use(memwatch, tmp_path, arguments, cause):
     (tmp_path / "text.ipynb").write_text("hello")
     hollow = {"nbformat": 4, "metadata": {}, "cells": [{"cell_type": "code", "metadata": {}}]}
     (tmp_path / "hollow.ipynb").write_text(json.dumps(hollow))
+    (tmp_path / "job.py").write_text("print(1)")
+    in_r = {"nbformat": 4, "metadata": {"kernelspec": {"name": "ir", "language": "R"}}, "cells": []}
+    (tmp_path / "r.ipynb").write_text(json.dumps(in_r))
     (tmp_path / "list.ipynb").write_text("[]")
     done = memwatch(*arguments, cells=["1"], kernel="absent")
     assert (done.returncode, done.stdout) == (2, "")

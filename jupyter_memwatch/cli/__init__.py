@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from jupyter_memwatch.errors import Refusal
 
@@ -18,7 +19,7 @@ BAD_USE = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(argv))
+    options = _parse(sys.argv[1:] if argv is None else list(argv))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a CI log may be ASCII
@@ -39,19 +40,40 @@ def _resend_interrupt(report: Callable[..., object], lost: sys.UnraisableHookArg
         threading.Timer(0.1, _thread.interrupt_main).start()
 
 
+def _parse(words: list[str]) -> dict[str, Any]:
+    parser = _parser()
+    if words[:1] != ["run"]:
+        return vars(parser.parse_args(words))
+    at = words.index("--") if "--" in words else len(words)
+    (options, unknown), rest = parser.parse_known_args(words[:at]), words[at + 1 :]
+    if unknown:
+        parser.error(
+            f"run has no {unknown[0]}. A script's own arguments go after --, as in: job.py -- --fast"
+        )
+    if options.path is None and not rest:
+        parser.error("run needs a notebook or a script")
+    path = rest.pop(0) if options.path is None else options.path
+    return vars(options) | {"path": path, "arguments": rest}
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="jupyter memwatch", description="The memory of notebooks.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("crash", help="show the record of the last watched kernel that died")
+    commands.add_parser("kernels", help="list your kernels on this machine, with their memory and idle time")
     add = partial(commands.add_parser, allow_abbrev=False)
-    run = add("run", help="run a notebook without changing it, and show its memory by cell")
+    run = add("run", help="run a notebook or a script without changing it, and show its memory")
+    run.usage = "%(prog)s [OPTIONS] NOTEBOOK\n       %(prog)s [OPTIONS] SCRIPT [-- ARGS]"
     run.epilog = "Exits with 1 for a failed cell or dead kernel, 2 for bad use, 3 for a peak over the budget."
     slim = add("slim", help="write a copy of a notebook that needs less memory, and prove it by running both")
     slim.epilog = "Runs the notebook several times, confined and seeded. Exit codes are as for run."
     compare = add("compare", help="run two versions of a notebook, and show their peaks and what differs")
     compare.epilog = "Exits with 0 if the results are the same, 4 if not, 1 for a failed cell, 2 for bad use."
+    run.add_argument("path", nargs="?", metavar="FILE", help="a notebook, or a script to run as python would")
+    slim.add_argument("path", type=Path, metavar="NOTEBOOK")
+    for one in (run, slim, compare):
+        one.add_argument("--kernel", metavar="NAME", help="the kernelspec to use, in place of the notebook's")
     for one in (run, slim):
-        one.add_argument("path", type=Path, metavar="NOTEBOOK")
         one.add_argument("--budget", metavar="SIZE", help="the highest peak allowed, like 4GB, 4GiB or 90%%")
     run.add_argument("--budget-total", metavar="SIZE", help="the same, with the kernel's child processes")
     run.add_argument("--budget-vram", metavar="SIZE", help="the same, for the live tensors on any one GPU")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from jupyter_memwatch.cli import compare_report
+from jupyter_memwatch.cli.notebooks import read_notebook
 from jupyter_memwatch.cli.proving import (
     enough_tolerance,
     parse_allowed,
@@ -14,7 +15,7 @@ from jupyter_memwatch.cli.proving import (
     started_trials,
     what_was_compared,
 )
-from jupyter_memwatch.cli.run import FAILED, read_notebook
+from jupyter_memwatch.cli.run import FAILED
 from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
 from jupyter_memwatch.runner.compare import LAST_DIGITS, Comparison
@@ -27,15 +28,22 @@ DIFFERENT = 4
 
 
 def compare(
-    first: Path, second: Path, *, report: Path | None, exact: bool, tolerance: str | None, unconfined: bool
+    first: Path,
+    second: Path,
+    *,
+    report: Path | None,
+    exact: bool,
+    tolerance: str | None,
+    unconfined: bool,
+    kernel: str | None,
 ) -> int:
     allowed = parse_allowed(exact=exact, tolerance=tolerance)
-    read = [read_notebook(first), read_notebook(second)]
+    read = [read_notebook(first, kernel), read_notebook(second, kernel)]
     paths, notebooks = [path for path, _ in read], [notebook for _, notebook in read]
     report = report and files.check_destination(report, *paths)
     names = [path.name for path in paths] if paths[0].name != paths[1].name else list(map(str, paths))
     what = f"both notebooks from the folder of {names[0]}, and that one again if they differ"
-    with started_trials(paths[0], unconfined=unconfined, for_edits=False, what=what) as trials:
+    with started_trials(paths[0], kernel, unconfined=unconfined, for_edits=False, what=what) as trials:
         before = trials.run(notebooks[0], f"Before, {names[0]}")
         before = trials.rerun_with_overflow(notebooks[0], before, f"{names[0]} again, with overflow")
         after = trials.run(notebooks[1], f"After, {names[1]}", like=before)

@@ -42,10 +42,12 @@ def enough_tolerance(error: float) -> str:
 
 
 @contextmanager
-def started_trials(path: Path, *, unconfined: bool, for_edits: bool, what: str) -> Iterator[Trials]:
+def started_trials(
+    path: Path, kernel: str | None, *, unconfined: bool, for_edits: bool, what: str
+) -> Iterator[Trials]:
     """Say what will run, and ask first where the system can't confine it."""
     with scratch_folder() as scratch:
-        started = Trials(path, scratch, unconfined=unconfined, for_edits=for_edits)
+        started = Trials(path, scratch, unconfined=unconfined, for_edits=for_edits, kernel=kernel)
         if not started.is_supervised:
             notice = (
                 f"This system can't confine a run. Each gets a copy of {path.absolute().parent}, but what it "

@@ -1,191 +1,201 @@
-"""`jupyter memwatch run`: check the arguments, run the notebook, and judge the result."""
+"""`jupyter memwatch run`: check the arguments, run the notebook or the script, and say what it took."""
 
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from importlib.util import decode_source
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import nbformat.reader
-from nbformat import NotebookNode
+import nbformat
 
 from jupyter_memwatch import privacy
-from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import Cell, Command, Snapshot
+from jupyter_memwatch.cli.budgets import Budgets
+from jupyter_memwatch.cli.notebooks import is_script, read_notebook
+from jupyter_memwatch.errors import Faults, Refusal
+from jupyter_memwatch.messages import Plan
+from jupyter_memwatch.mistakes.evidence import Evidence
+from jupyter_memwatch.model import users_cells
 from jupyter_memwatch.near_limit import no_overflow
 from jupyter_memwatch.overflow import library
 from jupyter_memwatch.overflow.folder import choose_folder
-from jupyter_memwatch.peaks.words import describe_line
+from jupyter_memwatch.plan.make import make_plan
 from jupyter_memwatch.probes.limits import read_ram
 from jupyter_memwatch.report import cards, files, tables
 from jupyter_memwatch.report.crash import crash_card
-from jupyter_memwatch.report.markup import printable, shorten
-from jupyter_memwatch.report.peak import peak_cell
-from jupyter_memwatch.runner.execution import Launch, Overflow, execute
+from jupyter_memwatch.report.failure import offers_overflow
+from jupyter_memwatch.report.markup import printable
+from jupyter_memwatch.report.page import without_plan_command
+from jupyter_memwatch.report.plan import edits_card
+from jupyter_memwatch.report.script import plan_for_script
+from jupyter_memwatch.runner.execution import Execution, Launch, Overflow, execute
+from jupyter_memwatch.runner.script import execute_script
+from jupyter_memwatch.runner.step_file import read_steps
+from jupyter_memwatch.runner.trial import may_stop
 from jupyter_memwatch.runner.trials import code_cells
-from jupyter_memwatch.text import format_size, overflow_command, parse_size
+from jupyter_memwatch.script.orders import STEPS
+from jupyter_memwatch.source.file_cells import file_cells
+from jupyter_memwatch.source.parse import parse
+from jupyter_memwatch.source.script import CodeCell, Script
+from jupyter_memwatch.text import overflow_command
 
-FAILED, OVER_BUDGET = 1, 3
+FAILED = 1
 
-_LEAST_BUDGET, _ANY_CARD = 10**6, 10**12
+_LEAST_BUDGET = 10**6
+_SESSION = "__import__('jupyter_memwatch.kernel.session', fromlist=['_']).Session.of(get_ipython())"
+
+
+@dataclass(frozen=True)
+class _Ran:
+    path: Path
+    execution: Execution
+    plan: Plan | None
 
 
 def run(
-    path: Path,
+    path: str,
     budget: str | None,
     report: Path | None,
     *,
+    arguments: Sequence[str] = (),
     budget_total: str | None = None,
     budget_vram: str | None = None,
     overflow: bool = False,
     overflow_dir: str | None = None,
     output: Path | None = None,
+    kernel: str | None = None,
 ) -> int:
-    own_budget, total_budget = parse_budget(budget), parse_budget(budget_total)
-    if budget_vram is not None:
-        parse_size(budget_vram, _ANY_CARD)  # so that a slip shows before the run
-    path, notebook = read_notebook(path)
-    report = report and files.check_destination(report, path)
-    output = output and files.check_destination(output, path, suffixes=[".ipynb"])
+    """`path` is as it was typed, which a script's `sys.argv` shows."""
+    budgets, file = Budgets(budget, budget_total, budget_vram), Path(path)
     wants_disk = overflow or overflow_dir is not None
-    launch = Launch(overflow=_overflow(overflow_dir, own_budget or total_budget) if wants_disk else None)
-    for cell in code_cells(notebook):  # or cells after a failure would keep an earlier run's outputs
-        cell.update(outputs=[], execution_count=None)
-    execution = execute(notebook, Path(os.path.abspath(path)), launch)  # noqa: PTH100  (keeps symlinks)
-    if output is not None:
-        files.write(output, f"{nbformat.v4.writes(notebook)}\n".encode(errors="backslashreplace"), [path])
-    history = execution.history
-    snapshot = _snapshot(history)
-    print(tables.cells(snapshot).text if snapshot.cells else "The notebook ran no code.")
-    if history.status == "dead" and history.crash:
-        print(f"\n{crash_card(history.crash).text}")
-    elif snapshot.findings:
-        print(f"\n{cards.findings_card(snapshot.findings).text}")
-    if output is not None:
-        print(printable(f"\nWrote {output}"))
-    if report is not None:
-        files.write_report(report, snapshot if files.is_json(report) else history, [path])
-        print(f"\nWrote {report}")
-    if execution.failure:
-        print(f"\n{printable(execution.failure)}", file=sys.stderr)
-        is_offered = any(
-            one.action == Command("overflow") for card in snapshot.findings for one in card.remedies
+    launch = Launch(kernel=kernel, overflow=_overflow(overflow_dir, budgets) if wants_disk else None)
+    report = report and files.check_destination(report, *[file] * file.exists())
+    as_script = is_script(file) or (bool(arguments) and file.suffix == ".py")
+    if as_script and output:
+        raise Refusal(
+            "--output saves an executed notebook, and this is a script. Redirect its output instead."
         )
-        if history.status == "dead" or is_offered:
-            offer_overflow(path, "If it ran out of memory, this finishes it as it is", is_on=wants_disk)
-        return FAILED
-    if (own_budget or total_budget or budget_vram) and not execution.watched_throughout:
-        cause = "The notebook turns watching off, so the budget can't be checked"
-        raise Refusal(f"{cause}. Remove `%memwatch off`.")
-    sizes = [cell.overflow.peak for cell in history.cells if cell.overflow]
-    sizes += (sample.overflow or 0 for sample in history.samples)  # these have the workers' too
-    return max(
-        _judge(snapshot, max(sizes, default=0), own_budget, total_budget), _judge_vram(snapshot, budget_vram)
-    )
+    if arguments and not as_script:
+        raise Refusal(f"What follows -- is for a script, and {path} is a notebook.")
+    with TemporaryDirectory() as folder:
+        steps = Path(folder, STEPS)
+        steps.touch()
+        if as_script:
+            ran = _run_script(path, arguments, launch, steps)
+        else:
+            ran = _run_notebook(file, output, launch, steps)
+    with redirect_stdout(sys.stderr if as_script else sys.stdout):  # a script's own output stays as it was
+        _summarise(ran, report)
+        if ran.execution.failure:
+            return _failed(ran, ["-- ARGS"] * bool(arguments), has_overflow=wants_disk)
+        if budgets and not ran.execution.watched_throughout:
+            cause = "The notebook turns watching off, so the budget can't be checked"
+            raise Refusal(f"{cause}. Remove `%memwatch off`.")
+        return budgets.judge(ran.execution.history)
 
 
-def _overflow(folder: str | None, budget: int | None) -> Overflow:
+def offer_overflow(path: Path, purpose: str, *options: str) -> None:
+    if library.is_possible():
+        command = " ".join((overflow_command(str(path)), *options))
+        print(printable(f"{purpose}, with the disk's help:\n    {command}"), file=sys.stderr)
+
+
+def _overflow(folder: str | None, budgets: Budgets) -> Overflow:
     """A budget counts libraries too, so it takes the place of the limit."""
     try:
         library.check_system()
         folder = choose_folder(folder)
     except library.Unavailable as error:
         raise no_overflow(error) from None
+    budget = budgets.own or budgets.total
     if budget is None or budget >= (read_ram().limit or 0):
         return Overflow(folder)
     return Overflow(folder, max(budget // 2, _LEAST_BUDGET))
 
 
-def offer_overflow(path: Path, purpose: str, *options: str, is_on: bool = False) -> None:
-    if not is_on and library.is_possible():
-        command = " ".join((overflow_command(str(path)), *options))
-        print(printable(f"{purpose}, with the disk's help:\n    {command}"), file=sys.stderr)
+def _run_notebook(path: Path, output: Path | None, launch: Launch, steps: Path) -> _Ran:
+    path, notebook = read_notebook(path, launch.kernel)
+    output = output and files.check_destination(output, path, suffixes=[".ipynb"])
+    for cell in code_cells(notebook):  # or cells after a failure would keep an earlier run's outputs
+        cell.update(outputs=[], execution_count=None)
+    launch = replace(launch, first=f"{_SESSION}.steps.log_to({str(steps)!r})")
+    execution = execute(notebook, Path(os.path.abspath(path)), launch)  # noqa: PTH100  (keeps symlinks)
+    if output is not None:
+        files.write(output, f"{nbformat.v4.writes(notebook)}\n".encode(errors="backslashreplace"), [path])
+        print(printable(f"Wrote {output}\n"))
+    cells = [
+        CodeCell(
+            cell.source,
+            f"cell {cell.execution_count or number}",
+            execution_count=cell.execution_count,
+            may_stop=may_stop(cell),
+        )
+        for number, cell in enumerate(code_cells(notebook), 1)
+    ]
+    return _Ran(path, execution, _plan(cells, steps, execution))
 
 
-def parse_budget(text: str | None) -> int | None:
-    return None if text is None else parse_size(text, read_ram().limit)
-
-
-def read_notebook(path: Path) -> tuple[Path, NotebookNode]:
-    """Return the path too, with its suffix added if that was left out, as `jupyter execute` allows."""
-    path = path if path.exists() or path.suffix else path.with_suffix(".ipynb")
+def _run_script(path: str, arguments: Sequence[str], launch: Launch, steps: Path) -> _Ran:
     try:
-        # Not validated: Jupyter itself runs notebooks that break the schema in harmless ways.
-        notebook: NotebookNode = nbformat.convert(nbformat.reader.reads(path.read_text("utf-8-sig")), 4)
-        for cell in notebook.cells:
-            if cell.cell_type == "code" and not isinstance(cell.get("source"), str):
-                raise ValueError("a code cell has no source")
-            privacy.learn(cell.source if cell.cell_type == "code" else "")
-    except OSError as error:
-        raise Refusal(f"Can't read {path}: {error.strerror}.") from None
-    except Exception as error:  # noqa: BLE001  # nbformat raises whatever the odd JSON trips over
-        cause = shorten(re.split(r"""\n|: ['"]""", str(error))[0], 160)  # it goes on to quote the file
-        raise Refusal(f"{path} is not a valid notebook: {printable(cause)}") from None
-    return path, notebook
+        text = decode_source(Path(path).read_bytes())
+    except (SyntaxError, ValueError):  # the script's own Python will say why
+        text = ""
+    privacy.learn(text)
+    execution = execute_script([path, *arguments], launch, steps.parent)
+    tree, last = parse(text), max((one.execution_count or 0 for one in execution.history.cells), default=0)
+    cells = [
+        CodeCell(cell.text, f"cell {cell.line}", execution_count=cell.line if cell.line <= last else None)
+        for cell in (file_cells(text, tree) if tree else ())
+    ]
+    plan = _plan(cells, steps, execution)
+    return _Ran(Path(path), execution, plan and plan_for_script(plan, Path(path).name))
 
 
-def _snapshot(history: Update) -> Snapshot:
-    if history.state is None:
+def _plan(cells: Sequence[CodeCell], steps: Path, execution: Execution) -> Plan | None:
+    """Make it here, from the file of steps, so that a run that died has one too."""
+
+    def make() -> Plan:
+        return make_plan(Evidence(Script(cells), read_steps(steps, execution)))
+
+    faults = Faults()  # the run may have taken hours, and its report must be written
+    plan = faults.shield(make) if execution.watched_throughout else None
+    for problem in faults.problems():
+        print(printable(problem), file=sys.stderr)
+    return plan
+
+
+def _summarise(ran: _Ran, report: Path | None) -> None:
+    history = ran.execution.history
+    if (state := history.state) is None:
+        if ran.execution.exit_code:  # it didn't compile
+            return
         raise Refusal("The kernel left no record. Check that Jupyter's runtime folder can be written to.")
-    return replace(history.state, cells=history.cells)
+    if history.status != "dead":
+        history = replace(history, crash=None)  # that of an earlier run
+    snapshot, told = replace(state, cells=users_cells(history.cells)), without_plan_command(history)
+    print("\n" * snapshot.is_script + (tables.cells(snapshot).text if snapshot.cells else "It ran no code."))
+    if told.crash:
+        print(f"\n{crash_card(told.crash).text}")
+    elif told.state and told.state.findings:
+        print(f"\n{cards.findings_card(told.state.findings).text}")
+    if edits := edits_card(ran.plan, snapshot):
+        print(f"\n{edits.text}")
+    if report is not None:
+        content = snapshot if files.is_json(report) else history
+        files.write_report(report, content, [ran.path], plan=ran.plan, error=ran.execution.error)
+        print(f"\nWrote {report}")
 
 
-def _judge(snapshot: Snapshot, in_overflow: int, budget: int | None, total_budget: int | None) -> int:
-    if not snapshot.cells:
-        return 0
-    own, where = _highest(snapshot.cells)
-    print(f"\nThe peak was {format_size(own)}, in cell {where}{budget_verdict(own, budget, 'budget')}.")
-    if in_overflow:
-        print(f"Beside that, up to {format_size(in_overflow)} was in overflow, on disk.")
-    total, where = _highest([replace(cell, ram=cell.total or cell.ram) for cell in snapshot.cells])
-    sentence = f"With child processes, the peak was {format_size(total)}, in cell {where}"
-    if total_budget is not None:
-        print(f"{sentence}{budget_verdict(total, total_budget, 'total budget')}.")
-    elif budget is not None and own <= budget < total:
-        print(f"{sentence}, which is past that budget. --budget-total counts them too.")
-    elif total >= 1.1 * own:
-        print(f"{sentence}.")
-    is_over = (budget is not None and own > budget) or (total_budget is not None and total > total_budget)
-    return OVER_BUDGET if is_over else 0
-
-
-def _judge_vram(snapshot: Snapshot, budget: str | None) -> int:
-    """Judge live tensors, since a framework's pool grows with the card."""
-    verdicts = []
-    for gpu in snapshot.gpus:
-        spans = [(vram, cell) for cell in snapshot.cells if (vram := cell.vram.get(gpu.uuid)) and vram.live]
-        peaks = [vram.live.peak for vram, _ in spans if vram.live]
-        if not any(peaks):
-            continue
-        peak, allowed = max(peaks), None if budget is None else parse_size(budget, gpu.total)
-        vram, cell = next(pair for pair, size in zip(spans, peaks, strict=True) if size >= 0.99 * peak)
-        line = f"\nIt was in {describe_line(cell.vram_peak_at)}" if cell.vram_peak_at else ""
-        size, verdict = (
-            "at least " * vram.sampled + format_size(peak),
-            budget_verdict(peak, allowed, "VRAM budget"),
-        )
-        print(
-            printable(
-                f"The peak on GPU {gpu.index} was {size}, in cell {tables.cell_label(cell)}{verdict}.{line}"
-            )
-        )
-        verdicts.append(allowed is not None and peak > allowed)
-    if budget is not None and not verdicts:
-        cause = "torch, TensorFlow, JAX and CuPy had nothing on one" if snapshot.gpus else "none was found"
-        raise Refusal(f"No GPU was read, so the VRAM budget can't be checked: {cause}.")
-    return OVER_BUDGET if any(verdicts) else 0
-
-
-def _highest(cells: Sequence[Cell]) -> tuple[int, str]:
-    in_ram = [replace(cell, overflow=None) for cell in cells]
-    return max(cell.ram.peak for cell in cells), tables.cell_label(peak_cell(in_ram))
-
-
-def budget_verdict(peak: int, budget: int | None, name: str) -> str:
-    if budget is None:
-        return ""
-    return f": {'over' if peak > budget else 'within'} the {name} of {format_size(budget)}"
+def _failed(ran: _Ran, options: Sequence[str], *, has_overflow: bool) -> int:
+    execution, history = ran.execution, ran.execution.history
+    print(f"\n{printable(execution.failure or '')}", file=sys.stderr)
+    findings = history.state.findings if history.state else ()
+    if not has_overflow and (
+        history.status == "dead" or any(one.urgent and offers_overflow(one) for one in findings)
+    ):
+        offer_overflow(ran.path, "If it ran out of memory, this finishes it as it is", *options)
+    return execution.exit_code if execution.exit_code > 0 else FAILED

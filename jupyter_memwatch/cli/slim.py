@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import sys
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import nbformat
-from nbformat import NotebookNode
-
+from jupyter_memwatch.cli.budgets import OVER_BUDGET, budget_verdict, parse_budget
+from jupyter_memwatch.cli.notebooks import edited, output_suffixes, read_notebook
 from jupyter_memwatch.cli.proving import parse_allowed, started_trials
-from jupyter_memwatch.cli.run import (
-    FAILED,
-    OVER_BUDGET,
-    budget_verdict,
-    offer_overflow,
-    parse_budget,
-    read_notebook,
-)
+from jupyter_memwatch.cli.run import FAILED, offer_overflow
 from jupyter_memwatch.cli.slim_report import describe
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.report import files
@@ -37,15 +27,16 @@ def slim(
     exact: bool,
     tolerance: str | None,
     unconfined: bool,
+    kernel: str | None,
 ) -> int:
     allowed, most_bytes = parse_allowed(exact=exact, tolerance=tolerance), parse_budget(budget)
     if runs < 2:
         raise Refusal("--runs must be 2 or more: one run as written, and one to prove the edits.")
-    path, notebook = read_notebook(path)
+    path, notebook = read_notebook(path, kernel)
     as_saved = path.read_bytes()
-    output = files.check_destination(output, path, suffixes=[".ipynb"])
+    output = files.check_destination(output, path, suffixes=output_suffixes(path))
     what = f"{path.name} up to {runs} times"
-    with started_trials(path, unconfined=unconfined, for_edits=True, what=what) as trials:
+    with started_trials(path, kernel, unconfined=unconfined, for_edits=True, what=what) as trials:
         rescue = partial(trials.rerun_with_overflow, notebook)
         search = Search(
             partial(trials.run, notebook), allowed, max_runs=runs, budget=most_bytes, rescue=rescue
@@ -56,7 +47,8 @@ def slim(
         print(f"\n{printable(failure)}\nFix that first. Nothing was written.", file=sys.stderr)
         return FAILED
     print(describe(result, allowed).text)
-    files.write(output, _edited(as_saved, notebook, best.sources) if result.best.edits else as_saved, [path])
+    sources = best.sources if result.best.edits else result.original.sources
+    files.write(output, edited(path, as_saved, notebook, sources, output), [path])
     print(printable(f"\nWrote {output}{'' if result.best.edits else ', unchanged'}."))
     if best.failure or best.had_overflow:
         cause = best.failure or "It runs out of memory, as it did."
@@ -74,15 +66,3 @@ def slim(
         return 0
     offer_overflow(output, "This holds its RAM down", "--budget", str(budget).replace(" ", ""))
     return OVER_BUDGET
-
-
-def _edited(as_saved: bytes, notebook: NotebookNode, sources: Sequence[str]) -> bytes:
-    """Put the new sources in the file's own JSON, so that a diff of the two shows the edits alone."""
-    plain = json.loads(as_saved.decode("utf-8-sig"))
-    if plain.get("nbformat") != notebook.nbformat:
-        plain = json.loads(nbformat.writes(notebook))
-    cells = (cell for cell in plain["cells"] if cell["cell_type"] == "code")
-    for cell, source in zip(cells, sources, strict=True):
-        if "".join(cell["source"]) != source:
-            cell["source"] = source.splitlines(keepends=True)
-    return (json.dumps(plain, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace")

@@ -46,6 +46,9 @@ class Source(Protocol):
     def peaks(self, *, reset: bool) -> Mapping[str, Peak]:
         """Read the peaks of the workers that can tell. `reset` starts a new period."""
 
+    def has_pending(self) -> bool:
+        """Tell whether the kernel awaits any task's result. It asks nobody, and never raises."""
+
     def kills(self) -> list[Kill]: ...
 
     def sizes(self, keys: Collection[Hashable]) -> Mapping[Hashable, int]:

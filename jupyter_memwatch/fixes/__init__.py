@@ -74,7 +74,11 @@ def _run(workspace: Workspace, fix: Fix, arguments: Arguments) -> Outcome:
         notes += _finish_dropping(workspace, result)
         after, vram = settle()
         workspace.on_release()
-        if earlier:
+        if result.elsewhere:
+            headline += f" {result.elsewhere()}"
+            if earlier and earlier[1] - after >= workspace.min_bytes:
+                headline += f" The kernel gave back {format_size(earlier[1] - after)}."
+        elif earlier:
             start, before, cached_vram = earlier
             headline = _measured(result.summary, start, before, after, vram + cached_vram)
         notes += result.closing_notes()

@@ -52,6 +52,7 @@ class Result:
     dropped: list[Root] = field(default_factory=list)  # IPython's references that the fix removed
     after_cell: str | None = None  # the id of the cell that the code belongs below
     closing_notes: Callable[[], list[str]] = list  # called after garbage and caches have been freed
+    elsewhere: Callable[[], str] | None = None  # says what came back, where most of that is not the kernel's
 
 
 class Fix:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from jupyter_memwatch import clock
 from jupyter_memwatch.clusters.pins import NO_CLUSTERS, ClusterFacts, KeyFinder
@@ -47,9 +48,7 @@ def plan_release(workspace: Workspace, names: Sequence[Name]) -> Release:
 def report_release(workspace: Workspace, release: Release, result: Result) -> Result:
     result.notes += release.notes
     if release.gain >= _LEAST and release.before.clusters:
-        closing_notes = result.closing_notes
-        result.summary += " in the kernel"
-        result.closing_notes = lambda: [_measured(workspace, release), *closing_notes()]
+        result.elsewhere = partial(_measured, workspace, release)
     return result
 
 

@@ -38,9 +38,18 @@ def check_plain_views(scan: HeapScan, arrays: list[Node], parent: Node) -> None:
             step % dtype.itemsize for step in (address(node.obj) - address(parent.obj), *node.obj.strides)
         ):
             problem = "unaligned"
+        elif not _is_within(node.obj, parent.obj):
+            problem = "another part of it"
         else:
             continue
         raise Blocked(f"{scan.paths.describe(node)} ({problem}) shares its memory and can't follow")
+
+
+def _is_within(view: Any, parent: Any) -> bool:
+    steps = [(length - 1) * stride for length, stride in zip(view.shape, view.strides, strict=True)]
+    start = address(view) - address(parent)
+    first, last = start + sum(min(0, one) for one in steps), start + sum(max(0, one) for one in steps)
+    return not view.size or (first >= 0 and last < parent.nbytes)
 
 
 def same_view(parent: Any, new_parent: Any, view: Any) -> Any:

@@ -46,10 +46,11 @@ from jupyter_memwatch.rules.facts import Facts, Readings
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.rules.store import Findings
 from jupyter_memwatch.rules.variables import Variables, token_of
-from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.cell import ONLY_OUR_MAGICS, Source
 from jupyter_memwatch.source.later import LaterCells
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.source.names import EVERY_NAME
+from jupyter_memwatch.source.replay import REPLAYED_CELLS, replay
 from jupyter_memwatch.source.statements import MAX_PARSED_LENGTH
 from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.runs import Event
@@ -59,7 +60,6 @@ _SECONDS_READING_VALUES = 0.15
 _QUIET = 0.005  # seconds; too short to have trained, copied or started anything
 _MAX_TOUCHED = 64
 _NEWEST = 2000  # variables that a scan after a cell looks at, beside those known or touched
-_REPLAYED_CELLS = 300
 
 
 class Advisor:
@@ -81,6 +81,7 @@ class Advisor:
         self.variables = self._variables_before = Variables()
         self.accountant = Accountant()
         self.is_cut_short = False  # the last scan was a quick one, and a full one may find more
+        self.unwatched_cells = 0
         self.clusters: Clusters | None = None
         self.overflow_in_use: Callable[[], Mapping[str, Sequence[Place]]] = dict
         self._shell, self._settings, self._readings, self._faults = shell, config, readings, faults
@@ -197,20 +198,21 @@ class Advisor:
         """Learn of the cells that ran while we weren't watching."""
         self.accountant.reopen()
         inputs = self._namespace.inputs()
-        for count in range(self._inputs_seen, len(inputs)):
-            text = inputs[count]
+        for text in inputs[self._inputs_seen :]:
             self.later.note_run(text, None)
             privacy.learn(text[:MAX_PARSED_LENGTH])
-            # An old cell matters only if it defines a function, whose globals are no leftovers.
-            if count >= len(inputs) - _REPLAYED_CELLS or "def " in text or "lambda" in text:
-                self._faults.shield(self.lineage.begin_cell, Source(text), count, None)
-                self._faults.shield(self.lineage.end_cell, finished=True)
+        ended = inputs[self._inputs_seen :]
+        self.unwatched_cells += sum(
+            "%memwatch" not in text and not ONLY_OUR_MAGICS.fullmatch(text) for text in ended
+        )
+        failed = getattr(self._shell.history_manager, "exceptions", None)
+        self._faults.shield(replay, self.lineage, inputs, self._inputs_seen, failed)
         self._inputs_seen = len(inputs)
 
     def _cells_about(self, variable: str) -> list[str]:
         origin = self.lineage.origin(variable)
         ran = self._namespace.inputs()[(origin and origin.execution_count) or 0 :]
-        return [*ran[-_REPLAYED_CELLS:], *(cell.source for cell in self.later.cells() or ())]
+        return [*ran[-REPLAYED_CELLS:], *(cell.source for cell in self.later.cells() or ())]
 
     def _facts(self, **ended: Any) -> Facts:
         return Facts(

@@ -86,8 +86,12 @@ class Clusters:
         self._in_cell = False
         self.connect(in_cell=True)
         if self._poller:
-            self._poller.end_cell(cell.serial, cell.seconds, has_submitted=self._mark != dask.work_mark())
+            held, has_submitted = self._poller.keys, self._mark != dask.work_mark()
             self._find_pins(self._poller, touched, _SECONDS_AFTER_CELL + min(cell.seconds / 50, 0.2))
+            has_released = not frozenset(held).issubset(self._poller.keys)
+            self._poller.end_cell(
+                cell.serial, cell.seconds, has_submitted=has_submitted, has_released=has_released
+            )
 
     def refresh(self) -> ClusterFacts | None:
         """Fetch fresh figures at the user's request. Return None if there is no cluster."""

@@ -29,7 +29,11 @@ def kernel_id(shell: InteractiveShell) -> str | None:
 
 
 def notebook_path(shell: InteractiveShell) -> str | None:
-    path = os.environ.get("JPY_SESSION_NAME") or shell.user_ns.get(_VS_CODE_NOTEBOOK)
+    path = (
+        vars(shell).get("script_path")
+        or os.environ.get("JPY_SESSION_NAME")
+        or shell.user_ns.get(_VS_CODE_NOTEBOOK)
+    )
     return path if isinstance(path, str) else None
 
 

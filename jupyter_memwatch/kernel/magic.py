@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -19,9 +20,10 @@ from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes import FIXES
 from jupyter_memwatch.fixes.arguments import split_options, unquoted
 from jupyter_memwatch.kernel.session import Session
+from jupyter_memwatch.messages import Update
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card, no_crash
-from jupyter_memwatch.report.markup import Rendered, printable
+from jupyter_memwatch.report.markup import Rendered, paragraph, printable
 from jupyter_memwatch.report.peak import peak_card
 
 _HELP = """Watch RAM and VRAM, find what wastes them, and get the memory back.
@@ -71,6 +73,7 @@ def _help() -> str:
 def _dispatch(session: Session, line: str) -> None:
     name = re.split(r"[\s#]", line.strip(), maxsplit=1)[0]
     arguments = line.strip().removeprefix(name).strip()
+    name = "help" if name in ("-h", "--help") else name
     if (command := _COMMANDS.get(name)) is None:
         names = list(filter(None, _COMMANDS))
         meant = {synonym: fix.name for fix in FIXES.values() for synonym in fix.synonyms}
@@ -117,7 +120,20 @@ def _crash(session: Session, _arguments: str) -> Rendered:
 
     if crash := last_crash(notebook=session.notebook, kernel_id=session.kernel_id):
         return crash_card(crash)
+    if not session.notebook and (other := last_crash()):  # papermill and its kin name no notebook
+        whose = other.snapshot.notebook or "a kernel with no notebook"
+        hint = f"`jupyter memwatch crash` shows the latest of any, which is that of {whose}."
+        return paragraph(
+            f"This kernel was not told its notebook, so it can't find that notebook's crash. {hint}"
+        )
     return no_crash("this notebook" if session.notebook or session.kernel_id else "this user")
+
+
+def _kernels(_session: Session, _arguments: str) -> Rendered:
+    from jupyter_memwatch.recorder.census import Census, ask_their_servers
+    from jupyter_memwatch.report.kernels import kernels_table
+
+    return kernels_table(Census().take(ask_their_servers), os.getpid())
 
 
 def _peak(session: Session, arguments: str) -> Rendered:
@@ -145,7 +161,10 @@ def _report(session: Session, arguments: str) -> None:
     name = arguments if arguments.endswith(("'", '"')) else f" {arguments}".partition(" #")[0].strip()
     path = files.check_destination(Path(unquoted(name)))
     content = session.snapshot() if files.is_json(path) else session.history()
-    files.write_report(path, content, [session.advisor.later.path()])
+    plan = (
+        session.faults.shield(session.advisor.planner.plan, content) if isinstance(content, Update) else None
+    )
+    files.write_report(path, content, [session.advisor.later.path()], plan=plan)
     print(f"Wrote {path}")
 
 
@@ -179,6 +198,8 @@ _COMMANDS = {
     "overflow": _Command(
         "[SIZE | off] [--dir DIR]", "past SIZE of RAM (default 50%), use the disk", _overflow
     ),
+    "kernels": _Command("", "all of your kernels, with their memory and idle time", _kernels),
     "crash": _Command("", "the record of this notebook's last kernel that died", _crash),
     "report": _Command("FILE", "write a self-contained .html page or a .json snapshot", _report),
+    "help": _Command("", "this list", lambda *_: print(_help())),
 }

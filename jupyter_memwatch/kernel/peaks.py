@@ -29,11 +29,12 @@ class ShellPeaks(PeakTracker):
         faults: Faults,
         steps: StepLog,
         in_run: Callable[[], bool],
+        lines: CellLines | None = None,
     ) -> None:
         self._recorder, self._steps = recorder, steps
         namespace = ShellNamespace(shell)
         super().__init__(
-            CellLines(partial(_count_of_file, shell), namespace.inputs),
+            lines or CellLines(partial(_count_of_file, shell), namespace.inputs),
             faults,
             on_change=self._changed,
             in_run=in_run,

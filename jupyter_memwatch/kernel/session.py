@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import sys
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from IPython.display import display
 from jupyter_memwatch import clock, libraries
 from jupyter_memwatch.errors import Faults
 from jupyter_memwatch.fixes import FIXES
+from jupyter_memwatch.heap import safe
 from jupyter_memwatch.kernel import identity
 from jupyter_memwatch.kernel.advisor import Advisor
 from jupyter_memwatch.kernel.background import BackgroundThread, Channel
@@ -26,12 +27,15 @@ from jupyter_memwatch.kernel.peaks import ShellPeaks
 from jupyter_memwatch.kernel.roots import ShellNamespace
 from jupyter_memwatch.kernel.settings import MemWatch
 from jupyter_memwatch.messages import NotebookCell, Outcome, Request, Update
-from jupyter_memwatch.model import CellStatus, Snapshot
+from jupyter_memwatch.model import CellStatus, Finding, Snapshot, users_cells
 from jupyter_memwatch.near_limit import NearLimitControl
+from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.peaks.step_log import StepLog
+from jupyter_memwatch.peaks.steps import Heap
 from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.recorder.spans import OpenSpan
-from jupyter_memwatch.report.cards import findings_card, notice, warning_text
+from jupyter_memwatch.report import cards
+from jupyter_memwatch.rules.variables import as_surveyed
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.runs import ClusterChanged, Event, Runs, Tick
@@ -52,7 +56,7 @@ class Session:
         session: Session = attributes["_memwatch_session"]
         return session
 
-    def __init__(self, shell: InteractiveShell) -> None:
+    def __init__(self, shell: InteractiveShell, lines: CellLines | None = None) -> None:
         self.shell = shell
         self.settings = MemWatch(parent=shell)
         vars(shell)["configurables"].append(self.settings)  # where %config looks
@@ -74,12 +78,13 @@ class Session:
         self.unloaded_during: int | None = None  # the execution count, if that stopped the watching
         self._thread: BackgroundThread | None = None
         self._pid = os.getpid()
+        self._unnoted: Heap | None = None  # the variables after the running cell's last statement
         self._published_outline: object = None
         # One lock for the advisor, the runs and publishing. Take it before the recorder's, never after.
         self._lock = threading.RLock()
         progress = self.faults.shielded(self._progress)
         self._runs = Runs(self.recorder, self.training, shell.user_ns, progress, self._lock, self.faults)
-        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy)
+        self.peaks = ShellPeaks(shell, self.recorder, self.faults, self.steps, self._runs.is_busy, lines)
         self.advisor.overflow_in_use = self.peaks.overflow_in_use
         self.training.locate = self.peaks.lines.place
         self.training.call_in = partial(libraries.call_in, namespace=shell.user_ns)
@@ -126,7 +131,7 @@ class Session:
     def snapshot(self, *, rescan: bool = True) -> Snapshot:
         if rescan:
             self.rescan()
-        return replace(self._state(fresh=rescan), cells=self.recorder.cells())
+        return replace(self._state(fresh=rescan), cells=users_cells(self.recorder.cells()))
 
     def history(self) -> Update:
         """All that a view would show now, whether or not we are watching."""
@@ -202,6 +207,10 @@ class Session:
     def begin_statement(self, line: int) -> None:
         with self._lock:
             self.faults.shield(self.advisor.lineage.reach, line)
+            if heap := self._unnoted:
+                self._unnoted = None
+                known = self.advisor.variables, self.shell.user_ns, self.advisor.lineage
+                self.recorder.note_variables(self.faults.shield(as_surveyed, heap, *known) or ())
         if span := self.recorder.begin_statement(line):
             self.peaks.begin_statement(line, span)
             self.steps.begin_statement(line, span)
@@ -212,11 +221,13 @@ class Session:
         span = self.recorder.end_statement()
         if span and (step := self.steps.end_statement(self.peaks.end_statement())):
             self.advisor.accountant.moves.add(step, span.kept)
+            self._unnoted = step.heap
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peak = self.faults.shield(self.peaks.close_cell, error)
         self.faults.shield(self.peaks.note_vram_peak, self.training.in_cell)
-        cell = self.recorder.end_cell(status)
+        self._unnoted = None
+        cell = self.recorder.end_cell(status, None if error is None else safe.class_name(type(error)))
         self.faults.shield(self.steps.end_cell, error, peak)
         if cell is None:  # in a forked child, or if an interrupt kept the cell from being begun
             return
@@ -229,14 +240,21 @@ class Session:
             if has_news := bool(shown) or variables is not self.advisor.variables:
                 self.publish()
         self._wake()  # only now, or the last beat could come before the findings
-        if error is not None and (message := self.faults.shield(self.near_limit.explain, error)):
-            display(notice(message))
-        if shown:
-            display(findings_card(shown))
+        self._show(None if error is None else self.faults.shield(self.near_limit.explain, error), shown or ())
         if self.display:
             if cell.swing >= self.settings.min_bytes or cell.run_count:
                 self.display.redraw()
             self.display.end_cell(has_news=has_news)
+
+    def _show(self, notice: str | None, findings: Sequence[Finding]) -> None:
+        if notice:
+            display(cards.notice(notice))
+        if findings:
+            display(cards.findings_card(findings))
+
+    def _warn(self, finding: Finding) -> None:
+        sys.stderr.flush()  # so that it is a message of its own
+        print(cards.warning_text(finding), file=sys.stderr, flush=True)
 
     def _progress(self, event: Event, *, may_warn: bool = True) -> None:
         with self._lock:
@@ -245,8 +263,7 @@ class Session:
             if findings != self.advisor.findings.open or isinstance(event, ClusterChanged):
                 self.publish()
         for finding in shown if may_warn else ():
-            sys.stderr.flush()  # so that it is a message of its own
-            print(warning_text(finding), file=sys.stderr, flush=True)
+            self._warn(finding)
 
     def _catch_up(self) -> None:
         if not self.watching:
@@ -281,6 +298,8 @@ class Session:
             clusters=self.clusters.facts().clusters,
             findings=self.advisor.findings.open,
             notebook=self.notebook,
+            is_script=self.recorder.script is not None,
+            unwatched_cells=self.advisor.unwatched_cells,
             guard=protection.size if protection.mode == "stop" else None,
             overflow_from=protection.budget,
             problems=self._problems(),

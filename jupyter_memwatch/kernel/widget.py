@@ -9,6 +9,7 @@ from typing import Any
 
 import anywidget
 from IPython.display import display
+from traitlets import Bytes, Unicode
 
 from jupyter_memwatch.codec import from_plain, to_plain
 from jupyter_memwatch.kernel import identity
@@ -16,7 +17,7 @@ from jupyter_memwatch.kernel.background import Channel
 from jupyter_memwatch.kernel.client import call
 from jupyter_memwatch.kernel.session import Session
 from jupyter_memwatch.messages import Outcome, Request
-from jupyter_memwatch.report.page import read_script
+from jupyter_memwatch.report.page import read_static
 from jupyter_memwatch.report.picture import picture
 
 _WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
@@ -24,16 +25,20 @@ _KEPT_OUTCOMES = 16
 
 
 class LiveDisplay:
-    """There is one a kernel: each carries a megabyte of script, which saved widget state keeps."""
+    """There is one a kernel: each carries the chart's code, which saved widget state keeps."""
 
     def __init__(self, session: Session) -> None:
         class MemWatchWidget(anywidget.AnyWidget):
-            _esm = read_script("widget.js")
+            _esm = read_static("widget.js").decode()
+            # Apart from the script, so that a page can paint before it has parsed a megabyte.
+            chart_code = Bytes(read_static("chart.js.gz")).tag(sync=True)
+            own_id = Unicode().tag(sync=True)
 
         if session.display:
             session.display.close()
         self._session = session
-        self._widget = MemWatchWidget()
+        own_id = uuid.uuid4().hex
+        self._widget = MemWatchWidget(model_id=own_id, own_id=own_id)
         self._widget.on_msg(lambda _widget, message, _buffers: session.faults.shield(self._receive, message))
         self._channel = Channel(session.recorder.read, self._widget.send)
         self._outcomes: deque[dict[str, Any]] = deque(maxlen=_KEPT_OUTCOMES)  # for a view that missed one

@@ -124,7 +124,7 @@ class Tracer:
             case ast.BinOp(left=left, op=ast.MatMult(), right=right):
                 return self._product(left, right)
             case ast.BinOp(left=left, right=right) | ast.Compare(left=left, comparators=[right]):
-                return self._broadcast([left, right])
+                return self.broadcast([left, right])
             case ast.UnaryOp(operand=inner):
                 return self.axes(inner)
             case ast.Attribute(value=ast.Name()) if ast.unparse(node) in self.data:
@@ -161,7 +161,7 @@ class Tracer:
         )
         return axes[:1] if axes and is_frame else None
 
-    def _broadcast(self, operands: Sequence[ast.expr]) -> Axes | None:
+    def broadcast(self, operands: Sequence[ast.expr]) -> Axes | None:
         known = [axes[::-1] for one in operands if (axes := self.axes(one)) is not None]
         if len(known) < len(operands):
             return None
@@ -239,7 +239,7 @@ class Tracer:
                 return None
             return tuple(axis for at, axis in enumerate(axes) if not {at, at - len(axes)} & {*gone})
         if data and name in _EACH_VALUE and not keyword(call, "out", "method"):
-            return self._broadcast(
+            return self.broadcast(
                 [data, *([] if name in ("astype", "array", "asarray", "to_numpy") else rest)]
             )
         if data and rest and name in _PRODUCTS:

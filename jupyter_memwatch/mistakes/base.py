@@ -95,6 +95,10 @@ class Suggestion:
         return self.safety is Safety.EXACT
 
     @property
+    def unbinds_a_global(self) -> bool:
+        return not self.at.scope and any(isinstance(one, Ending) for one in self.claims)
+
+    @property
     def names(self) -> set[str]:
         """Name the variables that it deletes or shrinks."""
         deleted = (one.deletes for one in self.replacements if one.deletes)

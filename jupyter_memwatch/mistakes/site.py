@@ -44,7 +44,7 @@ class Site:
         self.asked = step.asked if step else 0
         self.size = max(self.peak.rise, self.asked) if self.peak else 0  # what it added or asked for
         self.has_failed = bool(self.peak and self.peak.failed)
-        self._asked_shape = step.asked_shape if step else None
+        self.asked_shape = step.asked_shape if step else None
         self.locals = self.peak.locals if self.peak else ()
         self.calls = list(filter(None, (self.peak.call, *self.peak.library_calls))) if self.peak else []
 
@@ -168,9 +168,9 @@ class Site:
         called = (self.peak.call or "").rpartition(".")[2] if self.peak else ""
         if value and (made := self.made.get(name)) and (made.shape or made.length):
             tracer.results[value] = made.shape or (made.length or 0,)
-        elif self._asked_shape and (failed := calls_in(self.node, called)):
+        elif self.asked_shape and (failed := calls_in(self.node, called)):
             rows = {(one.shape or (one.length,))[0] for one in self.data.values()}
-            tracer.results |= {failed[0]: self._asked_shape} if self._asked_shape[0] in rows else {}
+            tracer.results |= {failed[0]: self.asked_shape} if self.asked_shape[0] in rows else {}
         if self.peaks or self.statement.scope or (value in tracer.results):
             tracer.may_be_row_wise.update(all_nodes(self.node))
         placed = self.evidence.own_step(self.statement)

@@ -11,6 +11,7 @@ from types import CodeType
 
 from jupyter_memwatch.model import CodeLine
 from jupyter_memwatch.source.cell import Source
+from jupyter_memwatch.source.edited import in_file
 
 _MAGIC_FILES = ("<timed exec>", "<timed eval>", "<magic-timeit>")  # every cell's body gets the same name
 _MAX_CELLS, _MAX_SOURCE = 10_000, 300
@@ -38,7 +39,7 @@ class CellLines:
         """Return None for code that has no source, as from `exec`: the line that ran it stands in."""
         at, file = self.locate(code, line), code.co_filename
         if at is None and not file.startswith("<"):
-            at = CodeLine(file=file, line=line, source=linecache.getline(file, line).strip())
+            at = CodeLine(file=file, **in_file(code, line)._asdict())
         return at and replace(at, source=at.source[:_MAX_SOURCE])
 
     def locate(self, code: CodeType, line: int) -> CodeLine | None:

@@ -81,7 +81,7 @@ class Explainer:
 
     def _place(self, frame: FrameInfo, line: int) -> CodeLine | None:
         at = self._lines.place(frame.code, line)
-        return at and replace(at, function=frame.function)
+        return at and replace(at, function=at.function or frame.function)
 
     def _with_origin(self, local: Value, frame: FrameInfo) -> Value:
         line = bytecode.assignment_line(frame.code, frame.offset, local.name)

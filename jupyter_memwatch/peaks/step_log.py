@@ -44,12 +44,12 @@ class StepLog:
         self._surveyor = Surveyor()
         self.at_start = Heap()  # of the running cell
         self._log: int | None = None
-        self._surveys = True
+        self._surveys, self._in_depth = True, False
         self._is_running = False  # a statement, and there is a log
 
-    def log_to(self, path: str, *, surveys: bool = True) -> None:
-        """Record every statement of a trial in a file that outlives the kernel. Only slim needs surveys."""
-        self._surveys = surveys
+    def log_to(self, path: str, *, surveys: bool = True, in_depth: bool = False) -> None:
+        """Record every statement in a file that outlives the kernel. Only slim needs them `in_depth`."""
+        self._surveys, self._in_depth = surveys, in_depth
         self._log = os.open(path, os.O_WRONLY | os.O_APPEND)
 
     def begin_cell(self, source: Source, execution_count: int | None, cell_id: str | None) -> None:
@@ -94,7 +94,7 @@ class StepLog:
         self._write(step)  # the survey may be what tips the kernel over
         # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
         may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
-        if self._surveys and (has_moved or may_reuse or (self._log is not None and step.seconds > 0.001)):
+        if self._surveys and (has_moved or may_reuse or (self._in_depth and step.seconds > 0.001)):
             step = replace(step, heap=self._survey(step))
             self._surveyed_at = step.ram.end
         self._keep(step)
@@ -114,7 +114,7 @@ class StepLog:
     def _survey(self, step: Step) -> Heap | None:
         if (room := address_space()) < ROOM_TO_WALK:
             return None
-        in_depth, can_read = self._log is not None, room >= ROOM_FOR_NUMPY
+        in_depth, can_read = self._in_depth, room >= ROOM_FOR_NUMPY
         budget = min(max(AFTER_CELL.seconds, step.seconds * _WALK_SHARE), ON_DEMAND.seconds)
         # A model has enough objects to use up any budget, so walk for long only where there is much to find.
         moved = max(span.peak - min(span.start, span.end) for span in step.spans.values())

@@ -19,7 +19,6 @@ from jupyter_memwatch.peaks.steps import LARGE, Step
 from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import forecast
 from jupyter_memwatch.plan.planner import Planner
-from jupyter_memwatch.source.liveness import Ending
 from jupyter_memwatch.source.names import words
 from jupyter_memwatch.source.replace import excerpt
 from jupyter_memwatch.source.script import Statement
@@ -60,6 +59,8 @@ def explain(
     savings = _savings(evidence, placed, [one for one in causes if one.kind])
     is_waste = bool(chief and chief.blame is Blame.WASTE)
     priced = [one for one in _ranked(savings) if one.runs and not (is_waste and one.safety < Safety.GUESS)]
+    if is_waste and step.ran_out:  # a narrower input leaves the request nearly as large
+        priced = [one for one in priced if one.kind != "float32"]
     advice = [one for one in causes if one.at is blamed and not one.kind and not causes[one]]
     leading = chief.suggestions if chief else ()
     # Words alone help only where there is no code.
@@ -74,7 +75,7 @@ def explain(
             evidence, one, "" if one in leading else causes[one], 0 if step.ran_out else savings.get(one, 0)
         )
         for one in {tuple(one.replacements): one for one in shown}.values()
-        if knows_later_cells or not _unbinds_a_global(one)
+        if knows_later_cells or not one.unbinds_a_global
     }
     cause = " ".join(filter(None, (chief.cause if chief else "", account.text)))
     diagnosis = chief if chief and is_waste else replace(chief or Diagnosis("", []), kind=account.kind)
@@ -104,10 +105,6 @@ def trace_float64(planner: Planner, made: Sequence[Origin], is_array: bool) -> t
         if any(narrow in origin.source for narrow in ("float32", "float16", "int8")):
             break  # whatever came before was narrowed here
     return None
-
-
-def _unbinds_a_global(suggestion: Suggestion) -> bool:
-    return not suggestion.at.scope and any(isinstance(one, Ending) for one in suggestion.claims)
 
 
 def _last_uses(evidence: Evidence, placed: PlacedStep) -> list[Statement]:

@@ -20,6 +20,8 @@ from jupyter_memwatch.source.script import CellText, CodeCell
 
 _FEW_EDITS = 6  # up to this many, every subset gets a forecast
 _NOTABLE = 0.1  # of the expected peak; a narrower range says nothing that "about" does not
+_BLIND = "unless a later cell needs it"
+_BLIND_CAUTION = "The notebook can't be read from here. A later cell that uses a deleted name would fail."
 _CAUTIONS = {
     Safety.EXACT: "",
     Safety.RUN_ALL: "Rerunning one cell alone may then fail, or give other values.",
@@ -28,7 +30,10 @@ _CAUTIONS = {
 }
 
 
-def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Sequence[str] = ()) -> Plan:
+def make_plan(
+    evidence: Evidence, findings: Sequence[Finding] = (), notes: Sequence[str] = (), *, is_whole: bool = True
+) -> Plan:
+    """Without `is_whole`, cells that are not known may follow."""
     cells = [one.cell for one in evidence.script.cells]
     if not evidence.steps:
         return Plan(recorded_peak=0, expected_peak=0, notes=("No cell has moved much memory while watched.",))
@@ -47,7 +52,10 @@ def make_plan(evidence: Evidence, findings: Sequence[Finding] = (), notes: Seque
     return Plan(
         recorded_peak=max(recorded),
         expected_peak=max(final),
-        edits=tuple(_planned(cells, edit, max(peaks)) for edit, peaks in zip(edits, expected, strict=True)),
+        edits=tuple(
+            _planned(cells, edit, max(peaks), is_whole=is_whole)
+            for edit, peaks in zip(edits, expected, strict=True)
+        ),
         forecasts=tuple(
             Forecast(some, peaks, gpu.peak([edits[at] for at in some]) if gpu else None)
             for some, peaks in forecasts.items()
@@ -69,15 +77,19 @@ def changes(cells: Sequence[CodeCell], old: Sequence[str], new: Sequence[str]) -
             yield CellChange(cell.cell_id, cell.label, before, after, diff)
 
 
-def _planned(cells: Sequence[CodeCell], edit: Suggestion, expected_peak: int) -> PlannedEdit:
+def _planned(
+    cells: Sequence[CodeCell], edit: Suggestion, expected_peak: int, *, is_whole: bool
+) -> PlannedEdit:
     sources = [cell.source for cell in cells]
+    is_blind = not is_whole and edit.unbinds_a_global
+    safety = max(edit.safety, Safety.UNSURE) if is_blind else edit.safety
     return PlannedEdit(
         kind=edit.kind,
         summary=edit.text,
         names=tuple(sorted(edit.names)),
-        exact=edit.exact,
-        safety=edit.safety.words,
-        caution=_CAUTIONS[edit.safety],
+        exact=safety is Safety.EXACT,
+        safety=_BLIND if is_blind and safety is Safety.UNSURE else safety.words,
+        caution=_BLIND_CAUTION if is_blind and safety is Safety.UNSURE else _CAUTIONS[safety],
         changes=tuple(changes(cells, sources, edited(sources, [edit]))),
         splices=tuple(Splice(cells[one.cell].cell_id, *astuple(one)[1:]) for one in edit.replacements),
         expected_peak=expected_peak,

@@ -17,8 +17,9 @@ from jupyter_memwatch.peaks.history import CellRun, History
 from jupyter_memwatch.peaks.steps import Step, with_workers
 from jupyter_memwatch.plan.make import make_plan
 from jupyter_memwatch.plan.whole_run import Misfit, whole_run
+from jupyter_memwatch.source.cell import ONLY_OUR_MAGICS
 from jupyter_memwatch.source.later import LaterCells
-from jupyter_memwatch.source.script import ONLY_OUR_MAGICS, CodeCell, Script
+from jupyter_memwatch.source.script import CodeCell, Script
 
 _MAX_EARLIER = 300  # cells from before watching began
 _UNKNOWN = "Only the cells that have run are known here. A later one may still need a deleted name."
@@ -50,7 +51,11 @@ class Planner:
         ):
             notes.append(_NOT_RUN)
         steps = with_workers((step for run in runs if run for step in run.steps), update.samples)
-        plan = make_plan(Evidence(Script(cells), steps), update.state.findings if update.state else (), notes)
+        findings, is_whole = (
+            update.state.findings if update.state else (),
+            bool(live_cells) or self.later.cells() is not None,
+        )
+        plan = make_plan(Evidence(Script(cells), steps), findings, notes, is_whole=is_whole)
         return replace(plan, is_rough=not knows_residency())
 
     def fits(self) -> bool:

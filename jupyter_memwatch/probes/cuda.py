@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+from collections.abc import Iterable
 
 from jupyter_memwatch.probes import process
 from jupyter_memwatch.unpatched import os
@@ -35,6 +36,10 @@ def has_device_open(pid: int) -> bool:
                 if os.readlink(f"{folder}/{descriptor}").endswith(_DEVICES):
                     return True
     return False
+
+
+def may_be_used_by(pids: Iterable[int]) -> bool:
+    return sys.platform == "win32" or any(map(has_device_open, pids))
 
 
 def is_loaded_on_windows() -> bool:

@@ -75,6 +75,13 @@ class DeathWatch:
         return int(status) if valid & _PIDFD_INFO_EXIT else None
 
 
+def parent_of(pid: int) -> DeathWatch | None:
+    try:
+        return DeathWatch(psutil.Process(pid).ppid())
+    except (psutil.Error, OSError):
+        return None
+
+
 def is_zombie(found: psutil.Process) -> bool:
     """Windows has none, and would read the whole process table to say so."""
     return sys.platform != "win32" and found.status() == psutil.STATUS_ZOMBIE

@@ -15,6 +15,7 @@ from jupyter_memwatch.overflow.family import total_overflow
 from jupyter_memwatch.probes import cgroup, process, windows
 from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.probes.process import counter, own_memory, read_text
+from jupyter_memwatch.probes.server import Server
 from jupyter_memwatch.text import parse_size
 from jupyter_memwatch.unpatched import os
 
@@ -25,20 +26,22 @@ class Limit(NamedTuple):
     source: str
     size: int
     headroom: int
+    others: int = 0  # what the rest of the server holds of MEM_LIMIT
 
     @property
     def shared(self) -> bool:
         """Whether other processes count against it too."""
-        return self.source in ("host", "cgroup")
+        return self.source in ("host", "cgroup") or self.others > 0
 
 
 class Limits:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._groups = cgroup.groups_of(pid)
+        self.server = Server(pid)  # the sampler refreshes its own, on a thread that may take long
 
     def read(self, used: int, mem_limit: str | None) -> list[Limit]:
-        """Every limit, least headroom first. `used` counts against `mem_limit`, the text of MEM_LIMIT."""
+        """Every limit, least headroom first. `used` is the kernel's part of `mem_limit`, MEM_LIMIT's text."""
         host = _host()
         limits = [host, *_rlimits(self._pid)]
         if commit := windows.commit():
@@ -50,7 +53,10 @@ class Limits:
         if mem_limit:
             with contextlib.suppress(Refusal):  # JupyterHub writes 0 or nothing for no limit
                 size = parse_size(mem_limit)
-                limits.append(Limit("MEM_LIMIT", size, max(0, size - used)))
+                if self._pid == os.getpid():
+                    self.server.refresh(mem_limit, quick=True)
+                others = self.server.size
+                limits.append(Limit("MEM_LIMIT", size, max(0, size - used - others), others))
         return sorted(limits, key=lambda limit: limit.headroom)
 
     def kills(self) -> int | None:
@@ -64,11 +70,14 @@ class Limits:
             return None
 
 
-def read_ram(limits: Limits | None = None, children: ChildMemory | None = None) -> Ram:
-    """This process against its tightest limit."""
+def read_ram(
+    limits: Limits | None = None, children: ChildMemory | None = None, *, only_shared: bool = False
+) -> Ram:
+    """This process against its tightest limit. `only_shared` leaves out those that are for it alone."""
     memory = own_memory()
     used = memory.firm + (children.private if children else 0)
-    limit = (limits or Limits(os.getpid())).read(used, os.environ.get("MEM_LIMIT"))[0]
+    every = (limits or Limits(os.getpid())).read(used, os.environ.get("MEM_LIMIT"))
+    limit = next(one for one in every if not (only_shared and one.source.startswith("RLIMIT")))
     pss = children.pss if children else None
     return Ram(memory.rss, pss, limit.size, limit.source, limit.headroom, overflow=total_overflow())
 

@@ -14,12 +14,11 @@ from jupyter_memwatch.recorder import contents, curve, log
 from jupyter_memwatch.recorder.curve import Row
 from jupyter_memwatch.recorder.journal import Ending, Journal, journals, journals_of
 from jupyter_memwatch.recorder.spans import is_new_peak
-from jupyter_memwatch.text import format_size, overflow_command
+from jupyter_memwatch.text import format_size, limit_name, overflow_command, slim_command
 
 _MAX_SAMPLES = 600
 _UNCLEAR = "the record can't tell whether memory was the cause"
 _LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
-_LIMIT_NAMES = {"host": "the machine's", "cgroup": "the container's or job's"}
 _KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or systemd
 _GONE_WITH_THE_PROCESS = ("allocator", "hidden", "guard")
 
@@ -42,10 +41,17 @@ def crash_of(journal: Journal) -> Crash:
     rows += _kernels_last_reading(rows, last, state)
     last_seen = rows[-1].t if rows else journal.last_written()
     died_at = ending.t if ending else last_seen
-    cell = _killed(last, rows, died_at) if last and last.status == "running" else None
     state = state or Snapshot(taken_at=died_at, ram=Ram(rows[-1].rss if rows else 0, None, None, None, None))
-    out_of_memory, verdict = _judge(ending, rows, state.ram)
-    state = replace(state, notebook=journal.notebook() or state.notebook)
+    out_of_memory = _ran_out(ending, rows, state.ram)
+    rows = _up_to_the_top(rows) if out_of_memory else rows
+    verdict = _verdict(ending, rows, state, out_of_memory=out_of_memory)
+    cell = _killed(last, rows, died_at) if last and last.status == "running" else None
+    if cell and cell.variables is not None:
+        state = replace(state, variables=cell.variables)
+    # The last account is of an earlier moment, and would be a second figure for what the kernel held.
+    state = replace(
+        state, notebook=journal.notebook() or state.notebook, ram=replace(state.ram, account=None)
+    )
     findings = advise(state, out_of_memory=out_of_memory)
     epoch = ticks[-1] if cell and ticks and ticks[-1].cell == cell.serial and cell.in_run else None
     samples = curve.samples(rows, _MAX_SAMPLES)
@@ -77,32 +83,57 @@ def _killed(cell: Cell, rows: Sequence[Row], died_at: float) -> Cell:
     return replace(cell, status="killed", seconds=seconds, ram=ram, peak_sampled=True)
 
 
-def _judge(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> tuple[bool, str]:
-    maybe_killed = not ending or (ending.exit_code is None and ending.signal in (None, *_KILLERS_SIGNALS))
-    if ending and ending.oom_kill and maybe_killed:
-        return True, "The kernel ran out of memory: the system counted an out-of-memory kill as it died."
-    recent = [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS and row.available is not None]
-    tightest = min(recent, key=lambda row: row.available or 0, default=None)
-    if tightest is None or not ram.limit:
-        return False, f"{_how_it_ended(ending)}. With no samples, {_UNCLEAR}."
-    source = "commit limit" if ram.limit_source == "commit" else ram.limit_source or ""
-    left = f"{format_size(tightest.available)} of {_LIMIT_NAMES.get(source, f'the {source} of')}"
-    figures = f"It held {format_size(tightest.rss)}, and {left} {format_size(ram.limit)} was left"
+def _last_moments(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS]
+
+
+def _up_to_the_top(rows: list[Row]) -> list[Row]:
+    """End the curve where the kernel held most. What came after was its death."""
+    recent = _last_moments(rows)
+    top = max(reversed(recent), key=lambda row: row.rss, default=None)
+    left = min((row.available for row in recent if row.available is not None), default=None)
+    return [*(row for row in rows if row.t < top.t), top._replace(available=left)] if top else rows
+
+
+def _was_killed_for_memory(ending: Ending | None) -> bool:
+    return ending is not None and ending.oom_kill and _may_be_killed(ending)
+
+
+def _may_be_killed(ending: Ending | None) -> bool:
+    return not ending or (ending.exit_code is None and ending.signal in (None, *_KILLERS_SIGNALS))
+
+
+def _ran_out(ending: Ending | None, rows: Sequence[Row], ram: Ram) -> bool:
+    left = [row.available for row in _last_moments(rows) if row.available is not None]
     # These limits kill nothing: they fail an allocation, and the library that asked may then abort or exit.
-    could_be_fatal = maybe_killed or (ram.limit_source or "").startswith(("RLIMIT", "commit"))
-    if could_be_fatal and (tightest.available or 0) <= last_reserve(ram.limit):
-        return True, f"The kernel ran out of memory. {figures}."
-    return False, f"{_how_it_ended(ending)}. {figures}, so {_UNCLEAR}."
+    could_be_fatal = _may_be_killed(ending) or (ram.limit_source or "").startswith(("RLIMIT", "commit"))
+    is_full = bool(left and ram.limit) and min(left) <= last_reserve(ram.limit or 0)
+    return _was_killed_for_memory(ending) or (could_be_fatal and is_full)
+
+
+def _verdict(ending: Ending | None, rows: Sequence[Row], state: Snapshot, *, out_of_memory: bool) -> str:
+    """Give the figures of the curve's last point."""
+    who, ram, figures = "The script" if state.is_script else "The kernel", state.ram, ""
+    if rows and rows[-1].available is not None and ram.limit:
+        whole = f"{limit_name(ram.limit_source)} {format_size(ram.limit)}"
+        figures = (
+            f"It held {format_size(rows[-1].rss)}, and {format_size(rows[-1].available)} of {whole} was left"
+        )
+    if out_of_memory:
+        evidence = ": the system counted an out-of-memory kill as it died" * _was_killed_for_memory(ending)
+        return f"{who} ran out of memory{evidence}. {figures}{'.' * bool(figures)}".strip()
+    doubt = f"{figures}, so" if figures else "With no samples,"
+    return f"{who}{_how_it_ended(ending)}. {doubt} {_UNCLEAR}."
 
 
 def _how_it_ended(ending: Ending | None) -> str:
     if ending and ending.signal:
         names = {member.value: member.name for member in signal.Signals}
-        return f"The kernel was ended by {names.get(ending.signal, f'signal {ending.signal}')}"
+        return f" was ended by {names.get(ending.signal, f'signal {ending.signal}')}"
     if ending and ending.exit_code is not None:
         code = ending.exit_code  # Windows' codes for faults are known by their hexadecimal form
-        return f"The kernel's process exited with code {code if code < 2**16 else f'0x{code:X}'}"
-    return "The kernel ended without a word"
+        return f"'s process exited with code {code if code < 2**16 else f'0x{code:X}'}"
+    return " ended without a word"
 
 
 def advise(state: Snapshot, *, out_of_memory: bool) -> tuple[Finding, ...]:
@@ -123,7 +154,11 @@ def _for_the_next_run(finding: Finding) -> Finding:
 
 
 def _next_steps(state: Snapshot) -> Finding:
-    plan = Command("plan").remedy("After that run, see the edits that would lower the peak.")
+    if state.is_script:
+        return _next_steps_of_a_script(state)
+    last = [Command("plan").remedy("After that run, see the edits that would lower the peak.")]
+    if state.notebook:
+        last.append(Remedy(f"To have edits found and proved in a copy: {slim_command(state.notebook)}"))
     if state.overflow_from is not None:
         message = (
             "Overflow was on, but didn't prevent this. A lower size leaves more room for what can't move."
@@ -140,4 +175,16 @@ def _next_steps(state: Snapshot) -> Finding:
     else:
         message = "The guard was on, but didn't stop this. Run the notebook again, up to the cell that died."
         first = []
-    return Finding(id="crash", kind="oom", message=message, remedies=(*first, plan), urgent=True)
+    return Finding(id="crash", kind="oom", message=message, remedies=(*first, *last), urgent=True)
+
+
+def _next_steps_of_a_script(state: Snapshot) -> Finding:
+    message = (
+        "Overflow was on, but didn't prevent this. A lower --budget leaves more room for what can't move."
+    )
+    if state.overflow_from is None and library.is_possible():
+        command = overflow_command(state.notebook or "")
+        message = f"Run it again with overflow, which puts what doesn't fit in RAM on disk: {command}"
+    elif state.overflow_from is None:
+        message = "Lower its peak, or give it more memory. This system has no overflow."
+    return Finding(id="crash", kind="oom", message=message, urgent=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jupyter_memwatch.probes.limits import Limit, last_reserve
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import format_size, limit_name
 
 MIN_GROWTH = 32 * 2**20  # memory stays high after a stop, and the cell that cleans up must be let through
 
@@ -66,8 +66,8 @@ class Guard:
         cause = f"the guard is set at {format_size(size)}"
         if room < size - used:
             limit = min((limit for limit in limits if limit.shared), key=_spare)
-            owner = "machine" if limit.source == "host" else "container or job"
-            cause = f"only {format_size(limit.headroom)} of the {owner}'s {format_size(limit.size)} was left"
+            whole = f"{limit_name(limit.source)} {format_size(limit.size)}"
+            cause = f"only {format_size(limit.headroom)} of {whole} was left"
         return Stop(used - self._start, used, cause)
 
     def _rate(self, now: float, used: int) -> float:

@@ -157,6 +157,11 @@ def journals(kernel_id: str | None = None, folder: Path | None = None) -> list[J
     return sorted((one for one in whole if one.header().format <= FORMAT), key=attrgetter("token"))[::-1]
 
 
+def newest_journals() -> dict[str, Journal]:
+    """Return one for each kernel id, and read none."""
+    return {one.kernel_id: one for one in sorted(_all_in(root(), None), key=attrgetter("token"))}
+
+
 def journals_of(*, notebook: str | None, kernel_id: str | None) -> list[Journal]:
     """Those of that notebook or that kernel id, newest first."""
     notebook = present_path(kernel_id, notebook)

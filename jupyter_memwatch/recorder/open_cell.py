@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.model import Cell, CellStatus, Epoch, Parts, PeakAt, Run, RunKind, Span
+from jupyter_memwatch.model import (
+    Cell,
+    CellStatus,
+    Epoch,
+    Failure,
+    Parts,
+    PeakAt,
+    Run,
+    RunKind,
+    Span,
+    Variable,
+)
 from jupyter_memwatch.probes.children import ChildMemory
 from jupyter_memwatch.recorder import retention
 from jupyter_memwatch.recorder.meter import Meter
 from jupyter_memwatch.recorder.spans import OpenSpan, is_new_peak
+from jupyter_memwatch.source.cell import ONLY_OUR_MAGICS
 
 MAX_SOURCE_LENGTH = 200  # of a line, as it is kept
 _THRIFT = 100  # asking the GPU's driver may add 1% to an epoch
@@ -33,6 +46,11 @@ class OpenCell:
         self.total: Span | None = None  # known once it has ended
         self.peak_at: PeakAt | None = None
         self.vram_peak_at: PeakAt | None = None
+        self.variables: tuple[Variable, ...] | None = None
+        self.error: str | None = None
+        self.file: str | None = None
+        self._last_line: int | None = None
+        self._is_ours = "memwatch" in source and bool(ONLY_OUR_MAGICS.fullmatch(source))
 
     @property
     def is_our_own(self) -> bool:
@@ -46,7 +64,7 @@ class OpenCell:
         return (text.startswith(("import ", "from ", "%memwatch")) and ";" not in text) or ".empty" in text
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
-        self._line, self.statement = line, span
+        self._line, self._last_line, self.statement = line, line, span
 
     def end_statement(self) -> None:
         self._note_peak()
@@ -72,8 +90,14 @@ class OpenCell:
             run_count=self.run_count,
             runs=retention.shorten(runs, retention.MAX_CELL_EPOCHS) if runs else (),
             total=self.total,
-            peak_at=self.peak_at,
-            vram_peak_at=self.vram_peak_at,
+            peak_at=self._in_file(self.peak_at),
+            vram_peak_at=self._in_file(self.vram_peak_at),
+            failure=Failure(self.error, self._last_line, self._text(self._last_line) or "")
+            if self.error
+            else None,
+            file=self.file,
+            is_ours=self._is_ours,
+            variables=self.variables if status == "running" else None,
             serial=self.serial,
             title=self._title[:MAX_SOURCE_LENGTH],
             peak_source=self._text(self._peak_line),
@@ -81,6 +105,13 @@ class OpenCell:
             line_source=self._text(self._line),
             in_run=open_run is not None,
         )
+
+    def _in_file(self, peak: PeakAt | None) -> PeakAt | None:
+        """Name a script on the lines that are in it, which count as a cell's until they are recorded."""
+        if peak is None or self.file is None:
+            return peak
+        others = tuple(replace(one, at=replace(one.at, file=one.at.file or self.file)) for one in peak.others)
+        return replace(peak, file=peak.file or self.file, others=others)
 
     def _note_peak(self) -> None:
         if self.statement is None:

@@ -23,6 +23,7 @@ from jupyter_memwatch.model import (
     Ram,
     RunKind,
     Snapshot,
+    Variable,
 )
 from jupyter_memwatch.overflow import library
 from jupyter_memwatch.overflow.family import Family
@@ -50,6 +51,8 @@ class Recorder:
     def __init__(self, *, kernel_id: str | None, notebook: str | None) -> None:
         self._writer = Writer(kernel_id, notebook)
         self._sampler = SamplerProcess(self._writer)
+        self.journal = self._writer.journal
+        self.script: str | None = None  # the path of the one that is running, in place of a notebook
         self._forked = False
         self._serial = 0
         self._progress_due = 0.0
@@ -109,6 +112,7 @@ class Recorder:
             self._totals.begin_cell()
             span = self._meter.begin(asks_driver=True)
             self._cell = OpenCell(self._serial, execution_count, cell_id, source, span)
+            self._cell.file = self.script
             was_busy, self._is_busy, self.protection.message = self._is_busy, True, None
             self._progress_due = 0.0  # it reaches the journal with its first statement, or the next tick
             if not was_busy or self.protection.size:  # else the sampler heard within the last beat
@@ -135,7 +139,7 @@ class Recorder:
             self._cell.end_statement()
             return span
 
-    def end_cell(self, status: CellStatus) -> Cell | None:
+    def end_cell(self, status: CellStatus, error: str | None = None) -> Cell | None:
         """End the cell, if one is open, and whatever statement, run or epoch is still open in it."""
         with self._lock:
             if (cell := self._cell) is None:
@@ -149,7 +153,7 @@ class Recorder:
                 self._meter.end(cell.span, asks_driver=True, may_share=True)
                 cell.total = self._totals.end_cell(cell.span)
             finally:
-                self._cell = None
+                self._cell, cell.error = None, error
                 record = cell.record(status)
                 self._writer.write_cell(record)
             self.protection.message = (
@@ -168,6 +172,12 @@ class Recorder:
                 if at_once:
                     self._meter.update()
                     self._write_progress()
+
+    def note_variables(self, variables: tuple[Variable, ...]) -> None:
+        """They reach the journal with the next statement, in case that kills the kernel."""
+        with self._lock:
+            if self._cell:
+                self._cell.variables = variables
 
     def note_vram_peak(self, peak: PeakAt | None) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import sys
@@ -22,7 +23,7 @@ from jupyter_memwatch.model import GpuReading
 from jupyter_memwatch.overflow.family import Family, total_overflow
 from jupyter_memwatch.probes import cuda, nvml
 from jupyter_memwatch.probes.children import ChildMemory, Children, descendants
-from jupyter_memwatch.probes.death import DeathWatch
+from jupyter_memwatch.probes.death import DeathWatch, parent_of
 from jupyter_memwatch.probes.limits import Limit, Limits, last_reserve
 from jupyter_memwatch.probes.process import Memory, ProcessMemory
 from jupyter_memwatch.recorder import log
@@ -35,6 +36,7 @@ IDLE_SECONDS = 1.0
 
 _LEVEL_BUSY, _LEVEL_IDLE = 0.24, 5.0  # seconds between rows while the figures stand still
 _NOISE = 2**20
+_ORPHAN_SECONDS = 5  # ipykernel looks for its parent once a second
 
 
 class SamplerSettings(NamedTuple):
@@ -57,7 +59,8 @@ class SamplerSettings(NamedTuple):
 class Sampler:
     def __init__(self, kernel: int, journal: Journal) -> None:
         self._kernel, self._journal = kernel, journal
-        self._death = DeathWatch(kernel)
+        self._death, self._parent = DeathWatch(kernel), parent_of(kernel)
+        self._had_parent_at = -math.inf
         self._memory, self._limits = ProcessMemory(kernel), Limits(kernel)
         self._curve = CurveWriter(journal.samples_path)
         self._settings = SamplerSettings(*json.loads(sys.stdin.readline()))
@@ -102,6 +105,7 @@ class Sampler:
             started = clock.thread_time()
             self._child_memory = self._children.read(without=os.getpid())
             last_cost, cost = cost, clock.thread_time() - started
+            self._limits.server.refresh(self._settings.mem_limit, quick=False)
             # One walk of the page tables must not hide for seconds that the workers have ended.
             busy = max(0.2 if self._settings.guard else 0.5, min(min(cost, last_cost) * 200, 2))
             self._rest(self._wake_children, busy=busy, idle=3)
@@ -160,6 +164,8 @@ class Sampler:
         self._write_if_news(row, _LEVEL_BUSY if settings.busy else _LEVEL_IDLE)
         if clock.monotonic() - self._kills[1][0] >= 1:
             self._kills = [self._kills[1], (clock.monotonic(), self._limits.kills())]
+        if self._parent and not self._parent.has_ended():
+            self._had_parent_at = clock.monotonic()
         return wait
 
     def _write_if_news(self, row: Row, seconds: float) -> None:
@@ -215,10 +221,18 @@ class Sampler:
         starved = limit and limit.source == "host" and limit.headroom <= 2 * last_reserve(limit.size)
         # Where the signal can't be seen, VS Code's Restart is far likelier than a crash.
         assumed = code is None and self._journal.is_from_vs_code and sys.platform != "win32"
-        if (ending.signal == signal.SIGTERM or assumed) and not (starved or ending.oom_kill):
+        if (ending.signal == signal.SIGTERM or assumed or self._followed_its_server(code)) and not (
+            starved or ending.oom_kill
+        ):
             self._journal.mark_ended()
         with contextlib.suppress(OSError):
             log.replace(self._journal.ending_path, codec.dumps(ending))
+
+    def _followed_its_server(self, code: int | None) -> bool:
+        """Tell whether the kernel left because its server had, as when a hub stops one. It exits with 1."""
+        is_soon_after = clock.monotonic() - self._had_parent_at < _ORPHAN_SECONDS
+        is_orphan = self._parent is not None and self._parent.has_ended()
+        return is_orphan and (code == 1 or (code is None and is_soon_after))
 
 
 def main(kernel: str, folder: str, lock: str) -> None:

@@ -14,12 +14,13 @@ from jupyter_memwatch.messages import EpochStart
 from jupyter_memwatch.model import Cell, Snapshot
 from jupyter_memwatch.recorder import log
 from jupyter_memwatch.recorder.journal import FORMAT, Header, Journal
-from jupyter_memwatch.recorder.retention import MAX_TICKS, Retained, keep, tick_rank
+from jupyter_memwatch.recorder.retention import MAX_CELLS, MAX_TICKS, Retained, keep, tick_rank
 from jupyter_memwatch.unpatched import os
 
 _REWRITE_AFTER_BYTES = 2**20
 _RETRY_SECONDS = 5
 _RECENT = 512
+_NOTABLE = 16 * 2**20
 
 
 class Writer:
@@ -38,6 +39,7 @@ class Writer:
         self._header = Header(FORMAT, kernel_id, notebook, os.getpid(), started_at, masked=True)
         self._events = log.Log(self.journal.events_path)
         self._is_open = self._is_marked = False
+        self._notable_runs: dict[str | None, int] = {}  # serials by cell id; such a run is kept for long
         self._appended = 0
         self._retry_at = 0.0
 
@@ -65,6 +67,12 @@ class Writer:
             self.running = cell
         else:
             self.running = None
+            if earlier := self._notable_runs.pop(cell.cell_id, None):
+                self.amend_cell(earlier, is_rerun=True)
+            if cell.cell_id and max(cell.swing, cell.vram_peak or 0) >= _NOTABLE:
+                self._notable_runs[cell.cell_id] = cell.serial
+                if len(self._notable_runs) > MAX_CELLS:
+                    del self._notable_runs[next(iter(self._notable_runs))]
             self.history.add_cell(cell)
         return self._append(privacy.hide_record(cell))
 

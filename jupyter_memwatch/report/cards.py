@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jupyter_memwatch.messages import Outcome
-from jupyter_memwatch.model import Cell, Cluster, Finding, Gpu, Ram, Snapshot
+from jupyter_memwatch.model import Cell, Cluster, Finding, Gpu, Ram, Remedy, Snapshot, latest_runs
 from jupyter_memwatch.report.markup import Rendered, boxed, code, paragraph, printable, stack
 from jupyter_memwatch.report.parts import parts_bar
-from jupyter_memwatch.report.tables import cell_label
+from jupyter_memwatch.report.tables import cell_label, cell_place
 from jupyter_memwatch.text import format_change, format_size
 
 RED, _AMBER = "#d9534f", "#e0a030"
@@ -37,14 +37,19 @@ def notice(message: str) -> Rendered:
 
 def advice_card(snapshot: Snapshot, account: Callable[[Cell], str] = lambda _: "") -> Rendered:
     """Show the findings. With none, still mention a large spike, or say what the largest rise was made of."""
-    spiked = max(snapshot.cells, key=lambda cell: cell.spike, default=None)
+    cells = latest_runs(snapshot.cells)
+    spiked = max(cells, key=lambda cell: cell.spike, default=None)
     if snapshot.findings or spiked is None:
         return findings_card(snapshot.findings)
     if spiked.spike < _LARGE_SPIKE:
-        risen = max(snapshot.cells, key=lambda cell: cell.ram.peak - cell.ram.start)
+        risen = max(cells, key=lambda cell: cell.ram.peak - cell.ram.start)
         text = account(risen) if risen.ram.peak - risen.ram.start >= _LARGE_SPIKE else ""
-        return stack(findings_card(()), paragraph(f"In cell {cell_label(risen)}: {text}") if text else None)
+        return stack(findings_card(()), paragraph(f"In {cell_place(risen)}: {text}") if text else None)
     number = "" if spiked.execution_count is None else f" {spiked.execution_count}"
+    if spiked.file:
+        return paragraph(
+            f"No advice is open, but {cell_place(spiked)} spiked by {format_size(spiked.spike)}."
+        )
     return paragraph(
         f"No advice is open, but cell {cell_label(spiked)} spiked by {format_size(spiked.spike)}. "
         f"`%memwatch peak{number}` explains it."
@@ -59,7 +64,7 @@ def findings_card(findings: Sequence[Finding]) -> Rendered:
 
 def warning_text(finding: Finding) -> str:
     """Word a warning in the middle of a cell."""
-    remedy = finding.remedies[0]
+    remedy = next(iter(finding.remedies), Remedy(""))
     return printable("\n".join(filter(None, [f"{WARNING_MARK}{finding.message} {remedy.text}", remedy.code])))
 
 

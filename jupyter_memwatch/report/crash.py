@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from jupyter_memwatch.messages import Crash
-from jupyter_memwatch.model import NEAR_LIMIT
+from jupyter_memwatch.model import NEAR_LIMIT, Value, Variable
 from jupyter_memwatch.peaks.words import describe_bulk, describe_place
 from jupyter_memwatch.report import tables
 from jupyter_memwatch.report.cards import RED, findings_card
-from jupyter_memwatch.report.markup import Rendered, boxed, code, paragraph, stack, table
+from jupyter_memwatch.report.markup import Rendered, boxed, code, paragraph, shorten, stack, table
 from jupyter_memwatch.text import format_duration, format_size
 
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 48
-_MAX_ROWS = 5
+_FEWEST_ROWS, _LARGE = 5, 16 * 2**20
 
 
 def no_crash(scope: str) -> Rendered:
@@ -24,7 +25,11 @@ def no_crash(scope: str) -> Rendered:
 def crash_card(crash: Crash) -> Rendered:
     snapshot = crash.snapshot
     when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(crash.died_at))
-    whose = f"The kernel of {snapshot.notebook}" if snapshot.notebook else "A kernel"
+    whose = (
+        f"The {'script' if snapshot.is_script else 'kernel of'} {snapshot.notebook}"
+        if snapshot.notebook
+        else "A kernel"
+    )
     parts = [
         paragraph(f"{whose} died at {when}.", strong=True),
         paragraph(crash.verdict),
@@ -32,9 +37,12 @@ def crash_card(crash: Crash) -> Rendered:
         *_inside(crash),
     ]
     if crash.samples:
-        parts += [paragraph("RAM up to the end, against the limit:"), code(_sparkline(crash))]
+        parts += _curve(crash)
     if snapshot.variables:
-        parts += [paragraph(_scan_heading(crash)), tables.variables(snapshot, max_rows=_MAX_ROWS)]
+        parts += [
+            paragraph(_scan_heading(crash)),
+            tables.variables(snapshot, max_rows=_rows_for(snapshot.variables), is_past=True),
+        ]
     if snapshot.findings:
         parts += [paragraph("For the next run:"), findings_card(snapshot.findings)]
     return boxed(stack(*parts), RED)
@@ -44,9 +52,7 @@ def _last_place(crash: Crash) -> list[Rendered]:
     if crash.cell is None:
         return [paragraph("No cell was running.")]
     cell = crash.cell
-    place = f"It was running cell {tables.cell_label(cell)}"
-    if cell.line is not None:
-        place += f", line {cell.line}"
+    place = f"It was running {tables.cell_place(cell, cell.line)}"
     if crash.epoch is not None:
         place += f", in epoch {crash.epoch.epoch + 1} of {crash.epoch.kind}"
     return [paragraph(f"{place}:"), code(cell.line_source or cell.title)]
@@ -68,10 +74,22 @@ def _inside(crash: Crash) -> list[Rendered]:
     if peak.locals:
         age = "" if peak.looked_at is None else f", {_age(crash.died_at - peak.looked_at)} before the end"
         parts.append(paragraph(f"Largest variables of the running code{age}:"))
-        largest = peak.locals[:_MAX_ROWS]
-        rows = [(one.name, one.type, tables.held_by(one), one.function or "") for one in largest]
-        parts.append(table(("Name", "Type", "Holds", "In"), rows, left=("Name", "Type", "In")))
+        largest = peak.locals[: _rows_for(peak.locals)]
+        rows = [
+            (one.name, one.type, tables.held_by(one), one.function or "", _made_at(one)) for one in largest
+        ]
+        parts.append(
+            table(("Name", "Type", "Holds", "In", "Made by"), rows, left=("Name", "Type", "In", "Made by"))
+        )
     return parts
+
+
+def _made_at(value: Value) -> str:
+    return shorten(f"line {value.made_at.line}: {value.made_at.source}", 70) if value.made_at else ""
+
+
+def _rows_for(variables: Sequence[Value | Variable]) -> int:
+    return max(_FEWEST_ROWS, sum(one.bytes >= _LARGE for one in variables))
 
 
 def _age(seconds: float) -> str:
@@ -82,14 +100,22 @@ def _scan_heading(crash: Crash) -> str:
     """Scans come between cells, so the cell that died may have changed or deleted these."""
     if crash.cell is None:
         return "Largest variables:"
+    if crash.cell.variables is not None or crash.cell.file:
+        return "Largest variables when that line began:"
     return f"Largest variables when that cell began, {_age(crash.cell.seconds)} before the end:"
 
 
-def _sparkline(crash: Crash) -> str:
+def _curve(crash: Crash) -> list[Rendered]:
+    """Draw it against the limit, unless that is so far off that the curve would be flat."""
     sizes = [sample.rss for sample in crash.samples]
     step = -(-len(sizes) // _SPARK_WIDTH)
     heights = [max(sizes[start : start + step]) for start in range(0, len(sizes), step)]
-    limit = crash.snapshot.ram.limit
-    top = max(*heights, limit if limit and limit < NEAR_LIMIT * max(heights) else 1)
+    limit, top = crash.snapshot.ram.limit, max(*heights, 1)
+    is_near = limit is not None and limit < NEAR_LIMIT * top
+    top = max(top, limit or 0) if is_near else top
     bars = "".join(_BARS[min(height * len(_BARS) // top, len(_BARS) - 1)] for height in heights)
-    return f"{bars}  {format_size(sizes[-1])} of {format_size(limit)} ({crash.snapshot.ram.limit_source})"
+    scale = f"the limit of {format_size(limit)}" if top == limit else format_size(top)
+    return [
+        paragraph(f"RAM up to the end, where a full bar is {scale}:"),
+        code(f"{bars}  {format_size(sizes[-1])}"),
+    ]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import html
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from plotly import graph_objects as go
 
 from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import NEAR_LIMIT, Cell
+from jupyter_memwatch.model import NEAR_LIMIT, Cell, users_cells
 from jupyter_memwatch.report.tables import cell_label, most_notable
 
 _MB = 1e6
@@ -44,6 +45,7 @@ def plot(history: Update) -> go.Figure:
             "legend": {"orientation": "h", "y": 1.12},
         }
     )
+    history = replace(history, cells=users_cells(history.cells))
     samples, cells = history.samples, history.cells
     if not samples and not cells:
         figure.add_annotation(text="Nothing is recorded yet. Type %memwatch on first.", showarrow=False)

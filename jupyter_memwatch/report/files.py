@@ -12,7 +12,7 @@ from pathlib import Path
 from jupyter_memwatch import privacy
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.messages import Update
+from jupyter_memwatch.messages import Plan, Update
 from jupyter_memwatch.model import Snapshot
 from jupyter_memwatch.report.page import page
 
@@ -25,7 +25,7 @@ def is_json(path: Path) -> bool:
 
 def check_destination(path: Path, *notebooks: Path, suffixes: Sequence[str] = (".html", ".json")) -> Path:
     """Refuse a file that can't be written, or is one of the notebooks, before runs that may take hours."""
-    if path.suffix.lower() not in suffixes:
+    if path.suffix.lower() not in map(str.lower, suffixes):
         raise Refusal(f"The file's name must end in {' or '.join(suffixes)}, such as memory{suffixes[0]}.")
     try:
         path = path.expanduser()
@@ -42,10 +42,17 @@ def check_destination(path: Path, *notebooks: Path, suffixes: Sequence[str] = ("
     return path
 
 
-def write_report(path: Path, content: Snapshot | Update, sources: Sources) -> None:
-    """A snapshot becomes JSON, and an update a page."""
+def write_report(
+    path: Path,
+    content: Snapshot | Update,
+    sources: Sources,
+    *,
+    plan: Plan | None = None,
+    error: str | None = None,
+) -> None:
+    """A snapshot becomes JSON, and an update a page, which has the plan's edits and the run's error too."""
     content = privacy.hide_record(content)
-    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content)
+    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content, plan, error)
     write(path, text.encode(), sources)
 
 

@@ -10,14 +10,16 @@ from pathlib import Path
 from jupyter_memwatch import clock
 from jupyter_memwatch.codec import dumps
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import Snapshot
+from jupyter_memwatch.messages import Plan, Update
+from jupyter_memwatch.model import Command, Snapshot, users_cells
 from jupyter_memwatch.peaks.pace import MIN_RISE
 from jupyter_memwatch.report import cards, tables
 from jupyter_memwatch.report.crash import crash_card
+from jupyter_memwatch.report.failure import failure_card
 from jupyter_memwatch.report.markup import Rendered, paragraph, printable, stack
 from jupyter_memwatch.report.peak import peak_card
 from jupyter_memwatch.report.picture import chart
+from jupyter_memwatch.report.plan import edits_card
 
 _STATIC = Path(__file__).parent.parent / "static"
 _STYLE = """
@@ -34,9 +36,9 @@ header b { font-size: 15px; }
 """
 
 
-def read_script(name: str) -> str:
+def read_static(name: str) -> bytes:
     try:
-        return (_STATIC / name).read_text(encoding="utf-8")
+        return (_STATIC / name).read_bytes()
     except FileNotFoundError:
         raise Refusal("The front end has not been built. Run `make build` in the clone.") from None
 
@@ -53,23 +55,27 @@ def head(title: str) -> str:
 </head>"""
 
 
-def page(update: Update) -> str:
-    update = _without_running_cell(update)
+def page(update: Update, plan: Plan | None = None, error: str | None = None) -> str:
+    update = without_plan_command(_without_running_cell(update))
     snapshot = replace(update.state, cells=update.cells) if update.state else None
     written = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(clock.now()))
     notebook = update.state.notebook if update.state else None
     title = html.escape(printable(f"Memory of {Path(notebook).name}" if notebook else "Memory"))
+    edits = edits_card(plan, snapshot) if snapshot else None
+    failure = failure_card(update, snapshot, error) if snapshot else None
     data = dumps(update).replace("<", "\\u003c")  # or a source line could close the element
-    script = read_script("page.js").replace("</script", "<\\/script")
+    script = read_static("page.js").decode().replace("</script", "<\\/script")
     return f"""{head(title)}
 <body>
 <header class="plain">
 <h1>{title}</h1>
 {paragraph(f"Written {written}").html}
-{_lead(update, snapshot).html}
+{(failure or _lead(update, snapshot)).html}
+{'<p><a href="#edits">Edits that would lower the peak</a> are at the end.</p>' if edits else ""}
 </header>
 <div class="plain" id="memwatch-plain">{_plain_view(update, snapshot)}</div>
 <div id="memwatch"></div>
+{f'<section class="plain" id="edits"><h2>Edits</h2>{edits.html}</section>' if edits else ""}
 <script type="application/json" id="memwatch-data">{data}</script>
 <script>{script}</script>
 </body>
@@ -77,10 +83,24 @@ def page(update: Update) -> str:
 """
 
 
+def without_plan_command(update: Update) -> Update:
+    """Leave out the advice to type `%memwatch plan`, for a reader who gets the edits and has no kernel."""
+
+    def told(snapshot: Snapshot) -> Snapshot:
+        findings = (
+            replace(one, remedies=tuple(way for way in one.remedies if way.action != Command("plan")))
+            for one in snapshot.findings
+        )
+        return replace(snapshot, findings=tuple(findings))
+
+    crash = update.crash and replace(update.crash, snapshot=told(update.crash.snapshot))
+    return replace(update, state=update.state and told(update.state), crash=crash)
+
+
 def _without_running_cell(update: Update) -> Update:
     """Leave out the cell that is writing the report. If it did something first, show it as finished."""
-    cells = [cell for cell in update.cells if cell.status != "running"]
-    for cell in update.cells:
+    cells = [cell for cell in users_cells(update.cells) if cell.status != "running"]
+    for cell in users_cells(update.cells):
         is_past_first_line = cell.line_source != cell.title
         if cell.status == "running" and (is_past_first_line or cell.swing >= MIN_RISE):
             cells.append(replace(cell, status="ok", line=None, line_source=None))
@@ -108,6 +128,6 @@ def _plain_view(update: Update, snapshot: Snapshot | None) -> str:
             *map(paragraph, snapshot.problems),
         )
         parts["Advice"] = cards.advice_card(snapshot)
-        parts["Cells"] = tables.cells(snapshot) if snapshot.cells else None
+        parts["Lines" if snapshot.is_script else "Cells"] = tables.cells(snapshot) if snapshot.cells else None
         parts["Variables"] = tables.variables(snapshot)
     return "".join(f"<h2>{heading}</h2>{part.html}" for heading, part in parts.items() if part)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jupyter_memwatch.errors import Refusal
-from jupyter_memwatch.model import RAM, Cell, PeakAt, Snapshot, Value
+from jupyter_memwatch.model import RAM, Cell, PeakAt, Snapshot, Value, latest_runs
 from jupyter_memwatch.peaks.pace import MIN_RISE
 from jupyter_memwatch.peaks.training_words import describe_fit, describe_step
 from jupyter_memwatch.peaks.words import describe_line, describe_place
 from jupyter_memwatch.report.cards import findings_card
 from jupyter_memwatch.report.markup import Rendered, code, paragraph, stack, table
 from jupyter_memwatch.report.parts import parts_bar
-from jupyter_memwatch.report.tables import NO_CELLS, cell_label, held_by
+from jupyter_memwatch.report.tables import NO_CELLS, cell_place, held_by
 from jupyter_memwatch.text import format_size
 
 
@@ -27,6 +27,8 @@ def peak_card(
         if not cells:
             hint = "`%memwatch cells` lists those that have one."
             raise Refusal(f"There is no record of cell {execution_count}. {hint}")
+    else:
+        cells = headline_cells(cells)
     if not cells:
         return paragraph(NO_CELLS)
     in_ram = peak_cell(cells)
@@ -44,7 +46,7 @@ def _vram_card(snapshot: Snapshot, cell: Cell) -> Rendered:
     peak = cell.vram_peak_at
     assert peak
     size = "at least " * cell.vram_sampled + format_size(peak.top)
-    title = f"VRAM peak {size} in cell {cell_label(cell)}, from {format_size(peak.start)} before its line."
+    title = f"VRAM peak {size} in {cell_place(cell)}, from {format_size(peak.start)} before its line."
     run = cell.training
     is_steps = run and run.parts and run.parts.memory != RAM and run.parts.peak >= 0.9 * peak.top
     return stack(
@@ -79,7 +81,7 @@ def _alive(peak: PeakAt) -> Rendered | None:
 def _ram_card(snapshot: Snapshot, cell: Cell, account: Callable[[Cell], str]) -> Rendered:
     start = f"from {format_size(cell.ram.start)} at its start"
     start += f", and {format_size(cell.overflow.peak)} in overflow" if cell.overflow else ""
-    title = paragraph(f"Peak {format_size(cell.ram.peak)} in cell {cell_label(cell)}, {start}.", strong=True)
+    title = paragraph(f"Peak {format_size(cell.ram.peak)} in {cell_place(cell)}, {start}.", strong=True)
     if cell.peaked_in_training:
         return stack(title, _training(snapshot, cell))
     if (peak := cell.peak_at) is None:
@@ -107,6 +109,15 @@ def _ram_card(snapshot: Snapshot, cell: Cell, account: Callable[[Cell], str]) ->
         if (run := cell.training) and run.parts and run.parts.memory == RAM
         else None,
     )
+
+
+def headline_cells(cells: Sequence[Cell]) -> list[Cell]:
+    """Return each cell's latest run. After a rerun, leave out those that may only inherit an old level."""
+    latest = latest_runs(cells)
+    if len(latest) == len(cells):
+        return latest
+    risen = [one for one in latest if one.need - one.ram.start >= MIN_RISE or one.vram_peak_at]
+    return risen or latest[-1:]
 
 
 def peak_cell(cells: Sequence[Cell]) -> Cell:

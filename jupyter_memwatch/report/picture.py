@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import base64
+import html
 from collections.abc import Sequence
 
 from jupyter_memwatch.model import NEAR_LIMIT, Cell, Snapshot
 from jupyter_memwatch.report.cards import gauges
 from jupyter_memwatch.report.markup import Rendered, paragraph, stack
-from jupyter_memwatch.report.peak import peak_cell
-from jupyter_memwatch.report.tables import cell_label, most_notable
+from jupyter_memwatch.report.peak import headline_cells, peak_cell
+from jupyter_memwatch.report.tables import cell_label, cell_place, most_notable
 from jupyter_memwatch.text import format_size
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 720, 170, 56, 18, 150
@@ -37,11 +38,14 @@ def chart(snapshot: Snapshot) -> Rendered | None:
     cells = most_notable([cell for cell in snapshot.cells if cell.status != "running"], _MAX_CELLS)
     if not cells:
         return None
-    highest = max(cell.ram.peak for cell in cells)
-    caption = f"RAM by cell: the peak was {format_size(highest)}, in {cell_label(peak_cell(cells))}."
+    top = peak_cell(headline_cells([cell for cell in snapshot.cells if cell.status != "running"]) or cells)
+    where = cell_place(top) if top.file else cell_label(top)
+    caption = (
+        f"RAM by {'line' if top.file else 'cell'}: the peak was {format_size(top.ram.peak)}, in {where}."
+    )
     # An image, because an untrusted notebook loses inline SVG.
     data = base64.b64encode(_svg(cells, snapshot.ram.limit).encode()).decode()
-    return Rendered(caption, f'<img alt="{caption}" src="data:image/svg+xml;base64,{data}">')
+    return Rendered(caption, f'<img alt="{html.escape(caption)}" src="data:image/svg+xml;base64,{data}">')
 
 
 def _svg(cells: Sequence[Cell], limit: int | None) -> str:

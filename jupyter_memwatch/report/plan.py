@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from jupyter_memwatch.messages import Advice, CellChange, CellPeak, Plan, PlannedEdit
+from jupyter_memwatch.model import Snapshot
 from jupyter_memwatch.plan.choice import NOISE
 from jupyter_memwatch.report.markup import Rendered, code, escape, paragraph, stack
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import format_size, slim_command
 
 _BAR = 30
 _TINTS = {"+": "#2da44e33", "-": "#cf222e33"}  # see-through, so that they suit a dark theme too
@@ -15,14 +17,42 @@ _TINTS = {"+": "#2da44e33", "-": "#cf222e33"}  # see-through, so that they suit 
 
 def plan_card(plan: Plan) -> Rendered:
     parts = [paragraph(_headline(plan), strong=True)] if plan.cells else []
-    vram = {one.edits: one.vram for one in plan.forecasts if _lowers_vram(plan)}
-    parts += [_edit_card(at, edit, vram.get(tuple(range(at)))) for at, edit in enumerate(plan.edits, 1)]
+    parts += _edit_cards(plan)
     if plan.edits:
-        proving = "Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE"
         parts += (
-            [_curve(plan.cells), paragraph(proving)] if _lowers_ram(plan) else [paragraph("Nothing was run.")]
+            [_curve(plan.cells), paragraph(_proving(None))]
+            if _lowers_ram(plan)
+            else [paragraph("Nothing was run.")]
         )
     return stack(*parts, advice_card(plan.advice), *map(paragraph, plan.notes), gap="\n\n")
+
+
+def edits_card(plan: Plan | None, snapshot: Snapshot) -> Rendered | None:
+    """Give the edits alone, for a reader who has the advice beside them, and no kernel."""
+    if plan is None or not plan.edits:
+        return None
+    closing = (
+        "These edits were not tried."
+        if snapshot.is_script or not _lowers_ram(plan)
+        else _proving(snapshot.notebook)
+    )
+    parts = [
+        paragraph(_headline(plan), strong=True),
+        *_edit_cards(plan),
+        *map(paragraph, (*plan.notes, closing)),
+    ]
+    return stack(*parts, gap="\n\n")
+
+
+def _edit_cards(plan: Plan) -> list[Rendered]:
+    vram = {one.edits: one.vram for one in plan.forecasts if _lowers_vram(plan)}
+    return [_edit_card(at, edit, vram.get(tuple(range(at)))) for at, edit in enumerate(plan.edits, 1)]
+
+
+def _proving(notebook: str | None) -> str:
+    if notebook:
+        return f"These edits were not tried. To prove them: {slim_command(PurePath(notebook).name)}"
+    return "Nothing was run. To prove the edits: jupyter memwatch slim NOTEBOOK --output FILE"
 
 
 def diff_card(change: CellChange) -> Rendered:

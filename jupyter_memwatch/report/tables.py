@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
-from jupyter_memwatch.model import Account, Cell, Snapshot, Value, Variable
+from jupyter_memwatch.model import Account, Cell, Snapshot, Value, Variable, latest_runs
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report.markup import Rendered, paragraph, shorten, stack, table
 from jupyter_memwatch.text import format_change, format_size
@@ -44,7 +45,16 @@ class LineCost:
 
 
 def cell_label(cell: Cell) -> str:
+    if cell.file:
+        return str(cell.execution_count)
     return f"[{' ' if cell.execution_count is None else cell.execution_count}]"
+
+
+def cell_place(cell: Cell, line: int | None = None) -> str:
+    """Return words such as "cell [3], line 2" or "job.py, line 40"."""
+    if cell.file:
+        return f"{PurePath(cell.file).name}, line {line or cell.execution_count}"
+    return f"cell {cell_label(cell)}{'' if line is None else f', line {line}'}"
 
 
 def held_by(value: Value | Variable) -> str:
@@ -62,22 +72,37 @@ def cells(snapshot: Snapshot) -> Rendered:
     finished = [cell for cell in snapshot.cells if cell.status != "running"]
     if not finished:
         return paragraph(NO_CELLS)
-    shown = finished if len(finished) <= _MAX_ROWS else most_notable(finished, _MAX_ROWS)
+    # Most of a script's statements are imports and definitions.
+    shown = [one for one in finished if not one.file or _is_notable(one)] or finished[-1:]
+    shown = shown if len(shown) <= _MAX_ROWS else most_notable(shown, _MAX_ROWS)
+    unit, latest = "Line" if snapshot.is_script else "Cell", {cell.serial for cell in latest_runs(finished)}
     figures = ("Change", "Peak", "Peak over start", "Overflow", "With children", "VRAM peak")
-    header = ("Cell", "Time", *figures, "Note", "Peak line")
+    header = (unit, "Time", *figures, "Note", "Peak line")
+    rows = [_cell_row(cell, is_latest=cell.serial in latest) for cell in shown]
+    unwatched = snapshot.unwatched_cells
     return stack(
-        table(header, [_cell_row(cell) for cell in shown], left={"Cell", "Note", "Peak line"}),
+        table(header, rows, left={unit, "Note", "Peak line"}),
         _sampling_note(any(cell.peak_sampled or cell.vram_sampled for cell in shown)),
-        _omission_note(len(finished) - len(shown), "cells that moved less"),
+        _omission_note(
+            len(finished) - len(shown), f"{'statements' if snapshot.is_script else 'cells'} that moved less"
+        ),
+        paragraph(f"{unwatched} more ran while nothing was watching.") if unwatched else None,
     )
 
 
-def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS) -> Rendered:
+def _is_notable(cell: Cell) -> bool:
+    with_children = cell.total.peak - cell.total.start if cell.total else 0
+    has_moved = max(cell.swing, cell.change, with_children) >= _NOISE or cell.vram_peak_at is not None
+    return has_moved or cell.status != "ok" or cell.seconds >= 1
+
+
+def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS, is_past: bool = False) -> Rendered:
+    """`is_past` is for a kernel that has died."""
     if not snapshot.variables:
         return stack(paragraph("No variable holds memory worth listing."), _account(snapshot.ram.account))
     shown = snapshot.variables[:max_rows]
     header = ("Name", "Type", "Holds", "Freed if deleted", "On GPU", "On workers", "Made by")
-    rows = [_variable_row(variable) for variable in shown]
+    rows = [_variable_row(variable, in_script=snapshot.is_script, is_past=is_past) for variable in shown]
     return stack(
         table(header, rows, left={"Name", "Type", "Made by"}),
         paragraph("~ is an estimate.") if any(variable.estimated for variable in shown) else None,
@@ -117,13 +142,15 @@ def _figures(change: int, peak: int, rise: int, sampled: bool) -> tuple[str, str
     return rounded(change), ("≥" if sampled else "") + format_size(peak), rounded(rise)
 
 
-def _cell_row(cell: Cell) -> tuple[str, ...]:
+def _cell_row(cell: Cell, *, is_latest: bool) -> tuple[str, ...]:
     ram = cell.ram
     peaked = cell.peak_line is not None and (cell.overflow or ram.peak - ram.start >= _NOISE)
     source = f"{cell.peak_line}: {cell.peak_source or ''}" if peaked else cell.title
     if (on_gpu := cell.vram_peak_at) and on_gpu.rise > ram.peak - ram.start:
         source = f"{on_gpu.line}: {on_gpu.source}"
-    status = [] if cell.status == "ok" else [cell.status]
+    elif (inside := cell.peak_at) and cell.file and inside.file == cell.file:
+        source = f"{inside.line}: {inside.source}"
+    status = [cell.status] * (cell.status != "ok") + ["earlier run"] * (not is_latest)
     return (
         cell_label(cell),
         f"{cell.seconds:.2f} s",
@@ -159,16 +186,17 @@ def _workers(cell: Cell) -> list[str]:
     ]
 
 
-def _variable_row(variable: Variable) -> tuple[str, ...]:
+def _variable_row(variable: Variable, *, in_script: bool, is_past: bool) -> tuple[str, ...]:
     origin = variable.origin
+    cell = "" if in_script or origin is None else f"[{origin.execution_count or ' '}] "
     return (
         shorten(variable.name, _CODE_WIDTH),
         shorten(f"{variable.type.rpartition('.')[2]} {variable.detail}".strip(), _CODE_WIDTH),
         held_by(variable),
-        format_size(variable.reclaimable),
+        "" if variable.reclaimable is None and is_past else format_size(variable.reclaimable),
         format_size(variable.gpu_bytes) if variable.gpu_bytes else "",
         format_size(variable.cluster_bytes) if variable.cluster_bytes else "",
-        shorten(f"[{origin.execution_count or ' '}] {origin.source}", _CODE_WIDTH) if origin else "",
+        shorten(f"{cell}line {origin.line}: {origin.source}", _CODE_WIDTH + 10) if origin else "",
     )
 
 

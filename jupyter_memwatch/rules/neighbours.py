@@ -23,7 +23,11 @@ class Neighbours(Rule):
         self._due = 0.0
 
     def on_cell_end(self, facts: Facts, cell: Cell) -> list[Claim]:
-        return self._look(facts, eager=False) if cell.seconds >= SLOW_CELL else []
+        if facts.readings.protection.message:  # the guard stopped it, and that may be the others' doing
+            self._due = 0.0
+        elif cell.seconds < SLOW_CELL and cell.change < facts.min_bytes:
+            return []
+        return self._look(facts, eager=False)
 
     def on_review(self, facts: Facts) -> list[Claim]:
         return self._look(facts, eager=True)
@@ -35,7 +39,9 @@ class Neighbours(Rule):
             self._found = []
         elif eager or clock.monotonic() >= self._due:
             self._due = clock.monotonic() + _LOOK_EVERY
-            self._found = find_neighbours(ram, gpus, largest(on_gpu=on_gpu))
+            self._found = find_neighbours(
+                ram, gpus, largest(on_gpu=on_gpu, in_server=ram.limit_source == "MEM_LIMIT")
+            )
         found = self._found
         return [Claim(finding, lambda _: self._found is found) for finding in found]
 

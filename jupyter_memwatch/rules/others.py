@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from jupyter_memwatch.model import Gpu, Ram, Remedy
+from jupyter_memwatch.model import Command, Gpu, Ram, Remedy
 from jupyter_memwatch.probes.neighbours import Neighbour
 from jupyter_memwatch.text import format_size, listing
 
@@ -14,8 +14,8 @@ _NOTABLE = 0.05  # of the whole is held by one process
 
 
 def others_in_ram(ram: Ram) -> int:
-    """Return what the rest of the machine or container holds, if that is much."""
-    if ram.limit is None or ram.available is None or ram.limit_source not in ("host", "cgroup"):
+    """Return what the rest of the machine, container or server holds, if that is much."""
+    if ram.limit is None or ram.available is None or ram.limit_source not in ("host", "cgroup", "MEM_LIMIT"):
         return 0
     others = ram.limit - ram.available - ram.rss - (ram.children or 0)
     return others if others >= _MUCH * ram.limit else 0
@@ -46,11 +46,9 @@ def describe_others(neighbours: Sequence[Neighbour], ram: Ram, gpu: Gpu | None, 
 
 
 def remedy_for_others(neighbours: Sequence[Neighbour]) -> Remedy:
-    if any(neighbour.is_kernel for neighbour in neighbours):
-        return Remedy(
-            "Closing a notebook's tab leaves its kernel running. "
-            "Shut down those that you no longer need, in JupyterLab's Running panel."
-        )
+    if any(neighbour.is_own_kernel for neighbour in neighbours):
+        text = "Closing a notebook's tab leaves its kernel running. Shut down those that you no longer need."
+        return Command("kernels").remedy(text)
     return Remedy("Close the programs that are yours and that you don't need, or wait for them to finish.")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jupyter_memwatch.errors import Refusal
@@ -16,6 +16,7 @@ from jupyter_memwatch.heap.prices import price_deletion
 from jupyter_memwatch.heap.scan import HeapScan, describe, graph_of, is_library_object
 from jupyter_memwatch.heap.slots import resolve
 from jupyter_memwatch.model import Variable
+from jupyter_memwatch.peaks.steps import Heap
 from jupyter_memwatch.rules.scan import Scan
 from jupyter_memwatch.source.lineage import Lineage
 from jupyter_memwatch.text import format_size
@@ -23,6 +24,7 @@ from jupyter_memwatch.text import format_size
 MAX_VARIABLES = 100
 
 _SMALL, _MAX_OUTPUTS = 2**16, 16
+_MAX_IN_A_CELL, _LEAST_IN_A_CELL = 24, 10**6  # they are written with each later statement
 _CODE = (Role.FUNCTION, Role.CLASS, Role.MODULE)
 
 
@@ -66,6 +68,28 @@ class Variables:
             large_data=frozenset(large_data),
             identities={one.name: identity([one.name], namespace, lineage) or () for one in listed},
         )
+
+
+def as_surveyed(
+    heap: Heap, scanned: Variables, namespace: Mapping[str, Any], lineage: Lineage
+) -> tuple[Variable, ...]:
+    """List the variables in the middle of a cell. A survey is short, so the last scan fills in the rest."""
+    found = {
+        one.name: replace(one, reclaimable=None)
+        for one in scanned.listed
+        if identity([one.name], namespace, lineage) == scanned.identities[one.name]
+    }
+    for name, value in heap.values.items():
+        if name in namespace and value.bytes + value.gpu_bytes > _size(found.get(name)):
+            detail = f"{value.dtype} {value.shape}".strip() if value.shape is not None else ""
+            sizes = Variable(
+                name=name, type=value.type, estimated=value.estimated, bytes=value.bytes, reclaimable=None
+            )
+            found[name] = replace(
+                sizes, gpu_bytes=value.gpu_bytes, detail=detail, origin=lineage.origin(name)
+            )
+    largest = sorted(found.values(), key=lambda one: -_size(one))[:_MAX_IN_A_CELL]
+    return tuple(one for one in largest if _size(one) >= _LEAST_IN_A_CELL)
 
 
 def identity(names: Iterable[str], namespace: Mapping[str, Any], lineage: Lineage) -> object:

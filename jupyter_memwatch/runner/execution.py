@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
 import zmq
-from jupyter_client.kernelspec import NoSuchKernel
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
@@ -24,11 +23,13 @@ from nbformat import NotebookNode
 from jupyter_memwatch import privacy
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.kernel.client import call
-from jupyter_memwatch.messages import Request, Update
+from jupyter_memwatch.messages import NotebookCell, Request, Update
 from jupyter_memwatch.recorder.journal import Journal, journals
 from jupyter_memwatch.recorder.reader import read_journal
 from jupyter_memwatch.report.cards import WARNING_MARK
+from jupyter_memwatch.runner.kernelspecs import choose_kernel
 
+_FAILED_WITH = " failed with "
 _BAR_WIDTH = 30
 _ANSWER_SECONDS, _SAMPLER_SECONDS = 120, 15
 
@@ -46,6 +47,7 @@ class Overflow(NamedTuple):
 class Launch:
     """How the kernel is started. By default that is as Jupyter would."""
 
+    kernel: str | None = None  # the name of a kernelspec, in place of the notebook's
     prefix: Sequence[str] = ()  # a command that runs the kernel's
     folder: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -61,6 +63,12 @@ class Execution:
     history: Update
     failure: str | None
     watched_throughout: bool
+    exit_code: int = 0  # of a script
+
+    @property
+    def error(self) -> str | None:
+        """Return the error that failed a cell, with its text."""
+        return (self.failure or "").partition(_FAILED_WITH)[2] or None
 
 
 class _Client(NotebookClient):
@@ -93,6 +101,10 @@ def execute(notebook: NotebookNode, path: Path, launch: Launch) -> Execution:
             raise Refusal(started.message)
         record = _Record(kernel_id, launch.environment.get("JUPYTER_RUNTIME_DIR"))
         try:
+            if path.suffix != ".ipynb":  # the kernel can't read its later cells from the file
+                cells = (cell for cell in notebook.cells if cell.cell_type == "code")
+                told = tuple(NotebookCell(cell.get("id", ""), cell.source, pending=True) for cell in cells)
+                call(connection_file, Request("sources", cells=told), timeout=_ANSWER_SECONDS)
             _run_silently(client, launch.first)
             failure, watched = _run_cells(client, record)
             if launch.wants_advice:
@@ -115,15 +127,10 @@ def _start_kernel(
     client = _Client(notebook, store_widget_state=False, record_timing=False)
     kernel_id = str(uuid.uuid4())
     manager = client.create_kernel_manager()
+    choose_kernel(manager, notebook, launch.kernel)
     manager.connection_file = connection_file = str(folder / f"kernel-{kernel_id}.json")
     if zmq.has("curve"):  # without it, ipykernel prints a long warning at each start
         manager.transport_encryption = "auto"
-    try:
-        spec = manager.kernel_spec
-    except NoSuchKernel as error:
-        raise Refusal(f"{error}. `jupyter kernelspec list` shows those that are installed.") from None
-    if spec is not None and spec.language.lower() != "python":
-        raise Refusal(f"{path.name} runs on {spec.display_name}, and only Python kernels can be watched.")
     command = manager.format_kernel_cmd
     vars(manager)["format_kernel_cmd"] = lambda *args, **kwargs: [*launch.prefix, *command(*args, **kwargs)]
     # MEMWATCH_BATCH keeps the notebook's near-the-limit choice from changing the run.
@@ -158,11 +165,7 @@ class _Record:
         return read_journal(journal, None) if (journal := self._newest()) else Update("absent", reset=True)
 
     def read_after_death(self) -> Update:
-        """Wait for the sampler, which outlives the kernel by a moment to note how it ended."""
-        deadline = time.monotonic() + _SAMPLER_SECONDS
-        while (history := self.read()).status == "watching" and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return history
+        return read_when_ended(self._newest())
 
     def watched_since(self) -> int | None:
         """Return when watching last began, or None if it is off."""
@@ -173,6 +176,14 @@ class _Record:
 
     def _newest(self) -> Journal | None:
         return next(iter(journals(self._kernel_id, self._folder)), None)
+
+
+def read_when_ended(journal: Journal | None) -> Update:
+    """Wait for the sampler, which outlives the kernel by a moment to note how it ended."""
+    deadline = time.monotonic() + _SAMPLER_SECONDS
+    while journal and journal.status() == "watching" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return read_journal(journal, None) if journal else Update("absent", reset=True)
 
 
 def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, bool]:
@@ -193,7 +204,7 @@ def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, boo
         _show_progress(len(code_cells), len(code_cells))
     except CellExecutionError as error:
         text = privacy.hide_users_text(error.evalue)
-        return f"Code cell {done + 1} failed with {error.ename}: {text}", watched
+        return f"Code cell {done + 1}{_FAILED_WITH}{error.ename}: {text}", watched
     finally:
         if sys.stderr.isatty():
             print(file=sys.stderr)

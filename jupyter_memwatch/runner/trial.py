@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from jupyter_memwatch.codec import from_plain
 from jupyter_memwatch.messages import Update
-from jupyter_memwatch.model import RAM, Finding
-from jupyter_memwatch.peaks.steps import Step, with_workers
+from jupyter_memwatch.model import Finding
+from jupyter_memwatch.peaks.steps import Step
 from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.execution import Execution
 from jupyter_memwatch.runner.inside.lines import Lines
 from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.scratch import remove
+from jupyter_memwatch.runner.step_file import read_steps
 from jupyter_memwatch.runner.values import Chunk, Store
 from jupyter_memwatch.source.script import CodeCell
 
@@ -73,7 +72,7 @@ class Trial:
 
 def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execution: Execution) -> Trial:
     """Return a trial with its memory and times filled in."""
-    steps = _read_steps(log, execution)
+    steps = read_steps(log, execution)
     history, failure = execution.history, execution.failure
     recorded = {cell.cell_id: cell for cell in history.cells}
     records = [recorded.get(cell.id) for cell in cells]
@@ -88,7 +87,7 @@ def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execu
                 source=source,
                 label=f"cell {number}",
                 execution_count=record.execution_count if record else None,
-                may_stop=bool(_MAY_STOP.intersection(cell.get("metadata", {}).get("tags", ()))),
+                may_stop=may_stop(cell),
             )
             for number, (cell, source, record) in enumerate(zip(cells, sources, records, strict=True), 1)
         ],
@@ -104,20 +103,5 @@ def measured(cells: list[NotebookNode], sources: Sequence[str], log: Path, execu
     )
 
 
-def _read_steps(log: Path, execution: Execution) -> list[Step]:
-    """Keep the last entry for each statement, which is logged several times as it goes."""
-    history, latest = execution.history, dict[float, Step]()
-    for line in log.read_text(encoding="ascii").split("\n")[:-1]:  # a killed kernel may leave half a line
-        step = from_plain(Step, json.loads(line))
-        latest[step.started_at] = step
-    # A cell that is tagged to raise may have run out too, and that stopped nothing.
-    steps = [replace(step, ran_out=False) for step in latest.values()]
-    if steps and execution.failure:
-        steps[-1] = last = latest[steps[-1].started_at]
-        if history.status == "dead" and history.crash:  # for any cause: an edit is only kept if it helps
-            sizes = [sample.rss for sample in history.samples if sample.t >= last.started_at]
-            ram = replace(last.ram, peak=max(last.ram.peak, *sizes, 0))
-            seconds = history.crash.died_at - last.started_at
-            spans = {**last.spans, RAM: ram}
-            steps[-1] = replace(last, spans=spans, seconds=seconds, heap=None, ran_out=True)
-    return with_workers(steps, history.samples)
+def may_stop(cell: NotebookNode) -> bool:
+    return bool(_MAY_STOP.intersection(cell.get("metadata", {}).get("tags", ())))

@@ -30,7 +30,7 @@ from jupyter_memwatch.runner.outputs import Outputs
 from jupyter_memwatch.runner.scratch import MARK, end_processes, remove
 from jupyter_memwatch.runner.trial import Trial, Written, measured
 from jupyter_memwatch.runner.values import Store
-from jupyter_memwatch.source.script import ONLY_OUR_MAGICS
+from jupyter_memwatch.source.cell import ONLY_OUR_MAGICS
 from jupyter_memwatch.text import format_size
 
 # The magic would run its whole cell as one statement, and its own output is never compared.
@@ -44,11 +44,13 @@ def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
 
 
 class Trials:
-    def __init__(self, path: Path, scratch: Path, *, unconfined: bool, for_edits: bool) -> None:
+    def __init__(
+        self, path: Path, scratch: Path, *, unconfined: bool, for_edits: bool, kernel: str | None = None
+    ) -> None:
         """Run all the trials as the notebook at `path`. `for_edits` also records what a plan needs."""
         self._path = Path(os.path.abspath(path))  # noqa: PTH100  (keeps symlinks)
         self._scratch, self._count = scratch, 0
-        self._for_edits = for_edits
+        self._for_edits, self._kernel = for_edits, kernel
         self._rules = Rules.here(str(self._path.parent), str(scratch), unconfined=unconfined)
         self.is_supervised = can_supervise(scratch)
         self._launcher = Supervised(self._rules) if self.is_supervised else Copied(self._rules)
@@ -132,6 +134,7 @@ class Trials:
         prefix, start = self._launcher.prepare()
         with log_path.open("wb") as log:
             launch = Launch(
+                kernel=self._kernel,
                 prefix=prefix,
                 folder=start,
                 environment=self._environment(temporary),

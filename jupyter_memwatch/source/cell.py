@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 from functools import cached_property
 
 from jupyter_memwatch.source.parse import parse
+
+ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
 
 
 class Source:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -71,6 +71,11 @@ class Lineage:
             # What a failed cell was about to read will be wanted when it is tried again.
             self._apply(statement if finished else NameUse(statement.line, "", reads=statement.reads))
         self._ahead.clear()
+
+    def forget(self, names: Iterable[str] | None = None) -> None:
+        """Make the origins of these variables unknown, or else of all."""
+        for name in list(self._bindings if names is None else names):
+            self._forget(name)
 
     def origin(self, path: str) -> Origin | None:
         """The statement that last bound this path, or else its variable."""

@@ -5,27 +5,37 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 MAX_SOURCE_LENGTH = 200_000
 
-_FILE_NAME = "<memwatch>"
-_QUIET = ("ignore", None, Warning, re.compile(_FILE_NAME), 0)
+FILE_NAME = "<memwatch>"
 
 
 def parse(source: str) -> ast.Module | None:
     """Return None if the text is too long, or is not Python."""
     if len(source) > MAX_SOURCE_LENGTH:
         return None
-    # IPython has already warned of a bad escape. `catch_warnings` would silence ours too, but it makes Python
-    # forget which warnings it has shown, so the user's once-only warnings would repeat.
+    with quietly():
+        try:
+            return ast.parse(source, FILE_NAME)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return None
+
+
+@contextmanager
+def quietly(file: str = FILE_NAME) -> Iterator[None]:
+    """Silence the compiler's warnings about a file, which Python or IPython has given already.
+
+    `catch_warnings` makes Python forget which warnings it has shown, so once-only warnings would repeat.
+    """
     filters: Any = warnings.filters
-    filters.insert(0, _QUIET)
+    quiet = ("ignore", None, Warning, re.compile(re.escape(file.removesuffix(".py"))), 0)
+    filters.insert(0, quiet)
     try:
-        return ast.parse(source, _FILE_NAME)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+        yield
     finally:
         with suppress(ValueError):  # another thread has reset the filters
-            filters.remove(_QUIET)
+            filters.remove(quiet)

@@ -13,8 +13,6 @@ from itertools import count
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.source.names import Function, all_nodes, parameters, stored
 
-ONLY_OUR_MAGICS = re.compile(r"(?:\s*(?:#|%memwatch\b|%load_ext jupyter_memwatch).*$)*\s*", re.MULTILINE)
-
 _MAX_DEPTH = 100  # of a syntax tree, so that reading it stays within Python's limit on recursion
 _MAX_KEPT = 10_000  # characters; the tree of a longer cell takes too much memory to keep
 _RETURN_NONE = ("print", "display", "plt.show")

@@ -1,7 +1,9 @@
 /** Hosts the view in anywidget. */
 import type { AnyModel, AnyWidget } from "@anywidget/types";
 
+import { chartIn, hearDespiteDelay } from "./anywidget";
 import { findNotebook, onKernelGone } from "./view/bridge";
+import { providePlotly } from "./view/chart/plotly";
 import { mount } from "./view/mount";
 import type { Outcome, Request, Update } from "./view/records";
 import { failure, Store, type Notice } from "./view/store";
@@ -100,7 +102,9 @@ export default function widget(): AnyWidget {
       kernel = model;
       model.on("msg:custom", receive);
       model.on("comm_live_update", disconnect);
+      providePlotly(chartIn(model));
       model.send({ type: "hello" });
+      hearDespiteDelay(model).catch(() => undefined); // a host with another widget manager
     },
 
     render({ el }) {

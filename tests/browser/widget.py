@@ -1,18 +1,22 @@
 """The built widget, under a stand-in for anywidget's model that a test speaks through."""
 
+from base64 import b64encode
+
 from jupyter_memwatch.codec import dumps
-from jupyter_memwatch.report.page import read_script
+from jupyter_memwatch.report.page import read_static
 from tests.browser.updates import update
 from tests.browser.view import View
 
-HOST = """async source => {
+HOST = """async ([source, chart]) => {
     const script = new Blob([source], { type: "text/javascript" });
     const { default: widget } = await import(URL.createObjectURL(script));
+    const bytes = Uint8Array.from(atob(chart), one => one.charCodeAt(0));
+    const traits = { chart_code: new DataView(bytes.buffer) };
     window.sent = [];
     window.asks = [];
     window.handlers = {};
     const send = message => (message.type === "ask" ? asks : sent).push(message);
-    const model = { on: (name, handler) => (handlers[name] = handler), send };
+    const model = { on: (name, handler) => (handlers[name] = handler), send, get: name => traits[name] };
     const { initialize, render } = widget();
     initialize({ model });
     const el = document.createElement("div");
@@ -22,7 +26,9 @@ HOST = """async source => {
 
 class Widget(View):
     def __init__(self, page):
-        page.evaluate(HOST, read_script("widget.js"))
+        page.evaluate(
+            HOST, [read_static("widget.js").decode(), b64encode(read_static("chart.js.gz")).decode()]
+        )
         super().__init__(page.locator(".mw-widget"))
         self.page = page
         self._answered = 1  # the first message is a greeting

@@ -33,6 +33,9 @@ class MadeUp:
         self.highest, self.runs = dict(self.used) if reset else self.highest, self.runs + 1
         return peaks
 
+    def has_pending(self):
+        return False
+
     def kills(self):
         return []
 

@@ -264,7 +264,7 @@ def test_the_card_has_the_inner_line_and_what_the_dying_cell_made(watched, code,
     assert "parts.append(np.ones(500_000))" in card
     assert (largest.name, largest.bytes > 200 * MB) == ("parts", True)
     assert re.search(
-        r"running code, .* before the end:\nName.*\nparts +list(.|\n)*when that cell began", card
+        r"running code, .* before the end:\nName.*\nparts +list(.|\n)*when that line began", card
     )
 
 
@@ -280,3 +280,20 @@ def test_the_later_cells_are_read_from_the_notebooks_new_name(watched):
     save("renamed.ipynb", "raw.sum()")
     notebooks.note_move(old, str(watched.folder / "renamed.ipynb"), {watched.id: old})
     assert not watched.findings("leftover")
+
+
+def test_the_card_names_what_the_cell_had_made_and_gives_one_figure(start_kernel):
+    kernel = start_kernel(env={"MEM_LIMIT": str(600 * MB)})
+    kernel.run("%memwatch on\nimport os, numpy as np")
+    kernel.run("gone, kept = np.ones(5_000_000), np.ones(3_000_000)")
+    parts = [f"part{number} = np.ones(10_000_000)" for number in range(7)]
+    kernel.send("\n".join(["del gone", *parts, "os.kill(os.getpid(), 9)"]))
+    wait_until(lambda: list(kernel.runtime_dir.glob("memwatch/*/ending.json")))
+    card = start_kernel().run("%memwatch crash").text
+    for line, part in enumerate(parts, 2):
+        assert re.search(rf"{part[:5]} .* 80 MB +\[3\] line {line}: {re.escape(part)}", card)
+    assert re.findall(r"(?m)^(kept|gone) +ndarray", card) == ["kept"]
+    held = re.search(r"ran out of memory\. It held (\d+) MB", card)[1]
+    assert int(held) > 640
+    assert re.search(rf"█  {held} MB", card)
+    assert "The kernel holds" not in card

@@ -169,3 +169,58 @@ def test_a_compute_that_cannot_fit_is_warned_of_before_it_starts(cluster):
     cluster.run("huge = da.ones((10**7, 10**6), chunks=(10**6, 10**6))")
     assert "Computing huge makes one result of 80 TB" in cluster.run("start = huge.compute").stderr
     assert not cluster.run("huge[:1, :1].compute\nhuge[huge[:, 0] > 0].compute;").stderr
+
+
+def run_all(cluster, *cells):
+    cluster.snapshot()
+    results = [cluster.wait(request) for request in list(map(cluster.send, cells))]
+    return [use_in(cluster, result)["workers"] for result in results]
+
+
+def test_cells_that_run_back_to_back_each_get_their_own_figures(cluster):
+    sizes = [300 * MB, 60 * MB, 200 * MB, 100 * MB]
+    spans = run_all(cluster, *(f"client.submit(spike, {size}, pure=False).result()" for size in sizes))
+    assert [span["peak"] - span["start"] for span in spans] == pytest.approx(sizes, abs=12 * MB)
+
+
+def test_memory_that_comes_or_goes_after_its_cell_has_ended_is_still_that_cells(cluster):
+    slowly = "x = client.submit(lambda: time.sleep(1) or np.ones(20_000_000))"
+    cells = slowly, "wait(x);", "del x", "y = client.submit(np.ones, 10_000_000); wait(y);"
+    changes = [span["end"] - span["start"] for span in run_all(cluster, *cells)]
+    assert changes == pytest.approx([160 * MB, 0, -160 * MB, 80 * MB], abs=12 * MB)
+
+
+@pytest.mark.parametrize("chunks", [(2000, 1000), -1])
+def test_float32_takes_a_computed_result(cluster, chunks):
+    cluster.run(f"whole = da.random.default_rng(0).random((16_000, 1000), chunks={chunks}).compute()")
+    cluster.run("expected, part = whole[::500].astype('float32'), whole[500::500]\n%memwatch free")
+    before = cluster.rss()
+    cluster.run("%memwatch float32 whole")
+    assert before - cluster.rss() == pytest.approx(64 * MB, rel=0.1)
+    assert (
+        cluster.eval("[bool((whole[::500] == expected).all()), np.shares_memory(part, whole)]") == [True] * 2
+    )
+
+
+def test_fixes_on_a_collection_speak_of_the_workers(cluster):
+    cluster.run(f"{persist('x', 160)}; wait(x);")
+    cluster.run(cluster.run("%memwatch float32 x", check=False).stderr.strip().split("\n")[-1] + "; wait(x);")
+    assert on_workers(cluster)["x"] == 80 * MB
+    said = cluster.run("%memwatch free x").text
+    assert re.match(r"Deleted x\. The workers gave back \d+ MB", said)
+    assert "RAM went" not in said
+
+
+def test_a_release_that_records_no_kill_is_not_taken_to_have_crashed(cluster):
+    cluster.run("""
+        import types, unittest.mock
+        from distributed import KilledWorker
+        killed = KilledWorker("task", types.SimpleNamespace(address="nowhere", memory_limit=10**9), 1)
+        older = unittest.mock.patch.object(dask, "__version__", "2024.1.0")
+        older.start()
+    """)
+    then = cluster.run("raise killed", check=False).text
+    cluster.run("older.stop()")
+    assert "records no kill for memory" in then
+    assert "may have crashed" not in then
+    assert "may have crashed" in cluster.run("raise killed", check=False).text

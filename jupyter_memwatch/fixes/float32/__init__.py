@@ -39,6 +39,7 @@ from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Budget, CellsAbout, Price
 from jupyter_memwatch.heap.scan import HeapScan, describe, has_unread_parts
 from jupyter_memwatch.heap.verdicts import Verdict, worst_of
+from jupyter_memwatch.libraries import dask
 
 _RELEASED = "There was no room for a second copy, so the old one was released as it was read."
 _MIN_CHECKED = 3  # a price reads the values of at least this many of a container's arrays
@@ -97,6 +98,8 @@ def _float64_buffers(
     workspace: Workspace, scan: HeapScan, name: Name, precision: PrecisionCheck
 ) -> list[SharedBuffer]:
     """Return the variable's float64 buffers. Refuse if there are none that a fix can convert."""
+    if cast := dask.stored_float32_code(workspace.slot(name).get(), str(name)):
+        raise Refusal(f"{name} is on the workers, so only they can convert it. Cast it yourself:\n{cast}")
     node = workspace.node(scan, name)
     if node is None:
         raise Refusal(_no_float64(name, workspace.type_name(name)))

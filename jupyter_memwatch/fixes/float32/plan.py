@@ -24,9 +24,11 @@ from jupyter_memwatch.heap.precision import PrecisionCheck
 from jupyter_memwatch.heap.prices import Price
 from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.verdicts import UNKNOWN, Verdict, Worst, worst_of
+from jupyter_memwatch.libraries.numpy import is_dense
 from jupyter_memwatch.libraries.pandas import manager
 
 _MAX_CHECKED_VIEWS = 8
+_FRAMING = 2**16  # bytes of a message that are not its array's
 
 
 class Damaging(Blocked):
@@ -94,7 +96,7 @@ def _plan_numpy(
     if not arrays:
         raise Blocked("it is an index or a pandas extension array; convert that with astype")
     if parent.adapter.dtype(parent.obj) != "float64":
-        raise Blocked(f"it is a view of {parent.adapter.dtype(parent.obj)} data")
+        parent = _whole_view(buffer, parent)
     check_plain_views(scan, arrays, parent)
     values = parent.adapter.values(parent.obj)
     # An index that shares the block keeps its dtype, and so has to be copied out.
@@ -111,6 +113,17 @@ def _plan_numpy(
     if verdict.failed and not force:
         _keep_damaged_columns(plan, table, verdict)
     return plan
+
+
+def _whole_view(buffer: SharedBuffer, raw: Node) -> Node:
+    """Find the float64 array that covers raw bytes, as one does that came through a socket."""
+    size = raw.adapter.values(raw.obj).nbytes
+    for node in buffer.members if raw not in buffer.users else ():
+        if node.adapter.is_numpy and node.adapter.dtype(node.obj) == "float64":
+            values = node.adapter.values(node.obj)
+            if is_dense(values) and values.nbytes > size - _FRAMING:
+                return node
+    raise Blocked(f"it is a view of {raw.adapter.dtype(raw.obj)} data")
 
 
 def _joined(scan: HeapScan, plan: Float32Plan, table: Any) -> Iterator[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from collections.abc import Hashable
 from typing import Any
@@ -19,6 +20,7 @@ from jupyter_memwatch.text import format_size
 
 COMPUTE = ("dask.base", "DaskMethodsMixin", "compute")  # the method that brings a result into the kernel
 
+_FIRST_TO_LOG_KILLS = 2024, 4, 2
 _SMALLER_TASKS = (
     Remedy("Make the chunks or partitions smaller: a task holds its inputs and its result at once."),
     Remedy("Or give each worker a higher memory_limit, or fewer threads: each thread runs its own task."),
@@ -135,4 +137,12 @@ def _killed(error: Any, facts: ClusterFacts) -> str:
     kill = next((kill for kill in facts.kills if kill.worker == worker.address), None)
     if kill:
         return f"{message} The last was killed for memory, at {format_size(kill.used)}.{limit}"
+    if not _logs_kills():
+        doubt = "This release of Dask records no kill for memory, which is the usual cause."
+        return f"{message} {doubt}{limit}"
     return f"{message} No kill for memory is on record for the last, so it may have crashed.{limit}"
+
+
+def _logs_kills() -> bool:
+    version = re.findall(r"\d+", str(safe.attribute(sys.modules.get("dask"), "__version__")))
+    return not version or tuple(map(int, version[:3])) >= _FIRST_TO_LOG_KILLS

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable,
 from concurrent.futures import CancelledError, Future, TimeoutError
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from jupyter_memwatch.clusters.source import Kill, Peak, Unanswered, Worker
@@ -118,6 +118,10 @@ class Scheduler:
     def trimmable(self) -> int:
         return sum(self._run(_READ_TRIMMABLE, nanny=False).values()) if self._all_have_nannies else 0
 
+    def has_pending(self) -> bool:
+        states = (state for client in self._clients() for state in list(client.futures.values()))
+        return any(state.status == "pending" for state in states)
+
     def kills(self) -> list[Kill]:
         events = self._ask(lambda client: client.scheduler.events(topic="worker-restart-memory"))
         return [Kill(t, event["worker"], event["rss"]) for t, event in events]
@@ -169,7 +173,11 @@ def _on_loop(client: Any, question: Callable[..., Any], wait: float = _TIMEOUT_S
 
 async def _nbytes(client: Any, keys: list[Hashable]) -> dict[Hashable, int]:
     """The scheduler logs an error for a key that it has forgotten, so ours are held while it answers."""
-    held = [sys.modules["distributed"].Future(key, client) for key in _stored(client, keys)]
+    kind = sys.modules["distributed"].Future
+    # With ids of our own, these leave alone the count by which a cell is seen to submit work.
+    takes_id = "_id" in kind.__init__.__code__.co_varnames
+    ids = ({"_id": ("memwatch", number)} if takes_id else {} for number in count())
+    held = [kind(key, client, **own) for key, own in zip(_stored(client, keys), ids, strict=False)]
     try:
         sizes = await client.scheduler.nbytes(keys=[future.key for future in held], summary=False)
     finally:

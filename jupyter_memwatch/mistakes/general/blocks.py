@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 
 from jupyter_memwatch.mistakes.axes import size_of
@@ -59,6 +60,7 @@ def _suggestion(site: Site, chain: Chain) -> Suggestion | None:
     text += f", so that {chain.parts[0].name} is never whole" if chain.parts else ""
     is_sure = all(one.axis.is_sure and site.knows(one.at, smaller) for one in chain.pieces)
     runs = is_sure and all(one.made or _has_shape(one) for one in chain.results)
+    runs = runs and _explains_the_request(site)
     return site.guess("blocks", text, site.price(lines, smaller, leaves=whole), loop.changes, runs=runs)
 
 
@@ -72,6 +74,14 @@ def _is_where_it_rose(site: Site, piece: Piece) -> bool:
     ):
         return True
     return 3 * 8 * sum(map(size_of, made)) >= own.rise > 0
+
+
+def _explains_the_request(site: Site) -> bool:
+    """Tell whether the shapes that were followed lead to what was refused. If not, one of them is wrong."""
+    tracer = site.tracer()
+    made = (tracer.axes(one) or () for one in all_nodes(site.node) if isinstance(one, ast.expr))
+    asked = math.prod(site.asked_shape or ())
+    return any(size_of(axes) >= asked or not all(axis.length for axis in axes) for axes in made)
 
 
 def _has_shape(piece: Piece) -> bool:

@@ -17,6 +17,7 @@ from jupyter_memwatch.source.replace import Replacement, as_operand, lines_befor
 from jupyter_memwatch.source.script import Statement
 
 _BLOCKS = 25  # few enough to cost no time, and enough to leave little of the peak
+_LARGEST_BLOCK = 10**8  # bytes, of a request that was refused and may be any size
 _JOINED_BY = {"torch": "cat", "pandas": "concat", "polars": "concat", "scipy.sparse": "vstack"}
 
 
@@ -30,7 +31,7 @@ class BlockLoop:
         self._parts = {one.name: one.name for one in chain.parts}
         self._names: list[str] = []
         first = chain.pieces[0]
-        rows = first.axis.length // _BLOCKS
+        rows = max(1, first.axis.length // max(_BLOCKS, site.asked // _LARGEST_BLOCK))
         step, start = (
             round(rows, -int(math.log10(rows))),
             unused_name(self._evidence, "i", "start", "first_row"),

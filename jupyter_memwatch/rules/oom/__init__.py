@@ -71,7 +71,9 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         ram=ram,
         gpus=gpus,
         variables=tuple(one for one in facts.variables.listed if one.name in facts.variables.large),
-        neighbours=largest(on_gpu=on_gpu) if (on_gpu and gpus) or others_in_ram(ram) else (),
+        neighbours=largest(on_gpu=on_gpu, in_server=ram.limit_source == "MEM_LIMIT")
+        if (on_gpu and gpus) or others_in_ram(ram)
+        else (),
         origin=origin,
         place=place,
         explanation=explanation,

@@ -33,7 +33,7 @@ def begin(folder: str, watched_lines: Sequence[Lines], *, is_confined: bool, for
     global _lines
     shell: Any = get_ipython()
     session = Session.of(shell)
-    session.steps.log_to(str(Path(folder, STEPS)), surveys=for_edits)
+    session.steps.log_to(str(Path(folder, STEPS)), surveys=for_edits, in_depth=True)
     if not for_edits:
         session.peaks.stop()  # a peak's size is all that is asked
     _lines = LineWatch(shell, session.peaks.lines.locate, watched_lines)

@@ -1,7 +1,8 @@
-import type { Cell as CellWidget } from "@jupyterlab/cells";
+import { isCodeCellModel, type Cell as CellWidget } from "@jupyterlab/cells";
 import type { Notebook } from "@jupyterlab/notebook";
 
 import * as format from "../view/format";
+import { HIDDEN } from "../view/history";
 import type { Cell } from "../view/records";
 import type { Store } from "../view/store";
 
@@ -9,6 +10,8 @@ import type { Store } from "../view/store";
 export class Badges {
   /** By cell id. The history forgets old cells, but a badge lasts as long as the kernel. */
   private readonly lastRuns = new Map<string, Cell>();
+  /** By execution count, for cells that a server ran and gave no id. */
+  private readonly nameless = new Map<number | null, Cell>();
   private readonly badges = new WeakMap<CellWidget, HTMLElement>();
   private journal: string | null = null;
   private cells: readonly Cell[] = [];
@@ -21,6 +24,8 @@ export class Badges {
     store.subscribe(() => this.record(store.history.journal, store.history.cells));
     // Moving a cell replaces its widget.
     notebook.model?.cells.changed.connect(() => requestAnimationFrame(() => this.paint()));
+    // Such a cell may get its count after its record.
+    notebook.modelContentChanged.connect(() => this.nameless.size > 0 && this.paint());
   }
 
   setThreshold(bytes: number): void {
@@ -30,11 +35,12 @@ export class Badges {
 
   private record(journal: string | null, cells: readonly Cell[]): void {
     if (cells === this.cells) return;
-    if (journal !== this.journal) this.lastRuns.clear();
+    if (journal !== this.journal) for (const runs of [this.lastRuns, this.nameless]) runs.clear();
     [this.journal, this.cells] = [journal, cells];
     for (const cell of cells) {
       const known = this.lastRuns.get(cell.cell_id ?? "")?._view.serial ?? 0;
       if (cell.cell_id && cell._view.serial >= known) this.lastRuns.set(cell.cell_id, cell);
+      if (!cell.cell_id && cell.execution_count) this.nameless.set(cell.execution_count, cell);
     }
     this.paint();
   }
@@ -43,10 +49,17 @@ export class Badges {
     if (this.notebook.isDisposed) return;
     // The document has only the cells near the viewport; `widgets` has them all.
     for (const widget of this.notebook.widgets) {
-      const run = this.lastRuns.get(widget.model.id);
+      const run = this.byCount(widget) ?? this.lastRuns.get(widget.model.id);
       if (run && run.status !== "running" && this.hasMoved(run)) this.show(widget, run);
       else this.badges.get(widget)?.remove();
     }
+  }
+
+  /** A saved notebook has the counts of an earlier kernel, so the text must agree too. */
+  private byCount({ model }: CellWidget): Cell | undefined {
+    const run = isCodeCellModel(model) ? this.nameless.get(model.executionCount) : undefined;
+    const start = run?._view.title.split(HIDDEN)[0];
+    return start !== undefined && model.sharedModel.getSource().includes(start) ? run : undefined;
   }
 
   private hasMoved({ total, _view }: Cell): boolean {

@@ -5,10 +5,12 @@ import { INotebookTracker, NotebookActions, type Notebook, type NotebookPanel } 
 import { ISettingRegistry } from "@jupyterlab/settingregistry";
 import { IStatusBar } from "@jupyterlab/statusbar";
 
+import { providePlotly } from "../view/chart/plotly";
 import { STYLE } from "../view/mount";
 import { Badges } from "./badges";
 import { addCommands, OPEN } from "./commands";
 import labStyle from "./lab.css";
+import { machineOf } from "./machine";
 import { followOutputs } from "./outputs";
 import { Settings } from "./settings";
 import { Sidebar } from "./sidebar";
@@ -26,7 +28,9 @@ async function activate(
   statusBar: IStatusBar | null,
 ): Promise<void> {
   document.head.append(Object.assign(document.createElement("style"), { textContent: STYLE + labStyle }));
-  const sidebar = new Sidebar();
+  providePlotly(() => import("plotly.js-basic-dist-min"));
+  const machine = machineOf(app, notebooks);
+  const sidebar = new Sidebar(machine);
   app.shell.add(sidebar, "right", { rank: 900 });
   restorer?.add(sidebar, sidebar.id);
 
@@ -41,7 +45,7 @@ async function activate(
   const follow = (panel: NotebookPanel): void => {
     let parts = followed.get(panel.content);
     if (!parts) {
-      const watch = new Watch(panel, app);
+      const watch = new Watch(panel, app, machine);
       parts = { watch, badges: new Badges(panel.content, watch.store) };
       followed.set(panel.content, parts);
       followOutputs(panel);

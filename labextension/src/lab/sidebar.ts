@@ -2,6 +2,7 @@ import { LabIcon } from "@jupyterlab/ui-components";
 import { Signal } from "@lumino/signaling";
 import { Widget } from "@lumino/widgets";
 
+import type { Machine } from "../view/host";
 import { mount } from "../view/mount";
 import { Store } from "../view/store";
 import { NO_NOTEBOOK } from "./notices";
@@ -18,11 +19,12 @@ export class Sidebar extends Widget {
   readonly visibilityChanged = new Signal<this, void>(this);
   private readonly heading = Object.assign(document.createElement("span"), { className: "mw-clip" });
   private readonly body = document.createElement("div");
-  private readonly nothing = new Store({});
+  private readonly nothing: Store;
   private shown: { store: Store; unmount: () => void } | null = null;
 
-  constructor() {
+  constructor(machine: Machine) {
     super();
+    this.nothing = new Store({ machine });
     this.id = "jupyter-memwatch";
     this.addClass("mw-sidebar");
     this.title.icon = icon;

@@ -4,6 +4,7 @@ import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { Kernel } from "@jupyterlab/services";
 
 import { announceKernelGone, offerNotebook } from "../view/bridge";
+import type { Machine } from "../view/host";
 import type { Outcome, Request } from "../view/records";
 import { watchedKernels } from "../view/remembered";
 import { failure, request, Store, type Notice } from "../view/store";
@@ -31,12 +32,14 @@ export class Watch {
   constructor(
     private readonly panel: NotebookPanel,
     app: JupyterFrontEnd,
+    machine: Machine,
   ) {
     this.pending = new PendingCells(panel);
     const notebook = actionsFor(panel, this.pending, app);
     offerNotebook(panel.node, notebook);
     this.store = new Store({
       isPanel: true,
+      machine,
       send: (asked) => this.send(asked),
       notebook: () => notebook,
     });

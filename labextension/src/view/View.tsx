@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 
 import { Chart } from "./chart/Chart";
+import { counted } from "./format";
 import { hasPeakDetail } from "./history";
 import { Applied } from "./parts/Applied";
 import { NoticeBox } from "./parts/basics";
@@ -9,7 +10,7 @@ import { CrashCard } from "./parts/CrashCard";
 import { Gauges } from "./parts/Gauges";
 import { NearLimitControl, StopCard } from "./parts/NearLimit";
 import { goToPeak, PeakCard } from "./parts/Peak";
-import { Tabs } from "./parts/Tabs";
+import { KernelsAlone, Tabs } from "./parts/Tabs";
 import type { Cell } from "./records";
 import type { Notice, Store } from "./store";
 import type { Palette } from "./theme";
@@ -69,12 +70,14 @@ export function View({
   const notice = store.notice ?? stopped(store) ?? (empty ? NOTHING_RECORDED : null);
   // The crash card already has the curve, variables and advice of the kernel that it is about.
   const told = crash?.journal === history.journal;
+  const unwatched = state?._view.unwatched_cells ?? 0;
   return (
     <>
       {crash && <CrashCard key={crash.journal} store={store} crash={crash} palette={palette} />}
       {notice && !notice.minor && <NoticeBox notice={notice} alone={empty && !crash} />}
       {/* There is no Plan tab now, and Undo must stay within reach. */}
       {(told || empty) && <Applied store={store} listsEdits />}
+      {(told || empty) && store.host.machine && <KernelsAlone store={store} />}
       {told && <Cells store={store} />}
       {!told && !empty && (
         <>
@@ -85,6 +88,11 @@ export function View({
           </div>
           <Curve key={history.journal} store={store} palette={palette} height={chartHeight} />
           <Tabs store={store} />
+          {unwatched > 0 && (
+            <p class="mw-note">
+              {counted(unwatched, "cell")} ran while nothing was watching, and may have peaked higher.
+            </p>
+          )}
           {state?._view.notes.map((note) => (
             <p key={note} class="mw-note">
               {note}

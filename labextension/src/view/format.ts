@@ -37,9 +37,9 @@ export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-export function duration(seconds: number): string {
+export function duration(seconds: number, digits = seconds < 10 ? 1 : 0): string {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 90) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 90) return `${seconds.toFixed(digits)} s`;
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
@@ -50,18 +50,34 @@ export function clock(time: number): string {
   return today ? date.toLocaleTimeString() : date.toLocaleString();
 }
 
+let script: string | undefined;
+
+/** For a script's report. Its cells are its statements, and each has the number of its line. */
+export function nameScript(path: string): void {
+  script = fileName(path);
+}
+
+export function isScript(): boolean {
+  return script !== undefined;
+}
+
+function fileName(path: string): string | undefined {
+  return path.split(/[\\/]/).at(-1);
+}
+
 export function prompt({ execution_count }: Cell | Origin): string {
-  return `[${execution_count ?? " "}]`;
+  return script ? `${execution_count ?? ""}` : `[${execution_count ?? " "}]`;
 }
 
 export function place({ execution_count }: Cell | Origin, line: number | null): string {
+  if (script) return `${script}, line ${line ?? execution_count ?? ""}`;
   const cell = execution_count === null ? "A cell" : `Cell ${execution_count}`;
   return line === null ? cell : `${cell}, line ${line}`;
 }
 
 /** Such as "Cell 2, line 9" or "train.py, near line 40". */
 export function codePlace(at: CodeLine, { near }: { near: boolean }): string {
-  const where = at.file?.split(/[\\/]/).at(-1) ?? place(at, null);
+  const where = (at.file && fileName(at.file)) ?? script ?? place(at, null);
   return `${where}, ${near ? "near " : ""}line ${at.line}`;
 }
 

@@ -29,7 +29,10 @@ export interface History {
   readonly status: Update["status"];
   readonly journal: string | null;
   readonly samples: readonly Sample[];
+  /** Without those that have only our own commands. */
   readonly cells: readonly Cell[];
+  /** The serial of the last cell to end, ours too. */
+  readonly lastEnded: number;
   readonly epochs: readonly EpochStart[];
   readonly state: Snapshot | null;
   readonly crash: Crash | null;
@@ -40,6 +43,7 @@ export const NO_HISTORY: History = {
   journal: null,
   samples: [],
   cells: [],
+  lastEnded: 0,
   epochs: [],
   state: null,
   crash: null,
@@ -50,8 +54,11 @@ export function runningCell({ cells, status }: History): Cell | undefined {
   return status === "watching" && last?.status === "running" ? last : undefined;
 }
 
-export function lastEnded({ cells }: History): number {
-  return cells.filter(({ status }) => status !== "running").at(-1)?._view.serial ?? 0;
+/** Leaves out each run that a later one of its cell has made history. */
+export function latestRuns(cells: readonly Cell[]): Cell[] {
+  const ended = cells.filter(({ status, cell_id }) => cell_id && status !== "running");
+  const last = new Map(ended.map(({ cell_id, _view }) => [cell_id, _view.serial]));
+  return cells.filter(({ cell_id, _view }) => !_view.is_rerun && _view.serial >= (last.get(cell_id) ?? 0));
 }
 
 /** The serials of the cells that have ended, and of which the journal hides something. */
@@ -64,7 +71,7 @@ export function maskedCells({ cells }: History): number[] {
 
 export function unmasked(known: History, whole: Snapshot): History {
   const isLater = known.state && known.state.taken_at > whole.taken_at;
-  const cells = merge(known.cells, whole.cells, (cell) => cell._view.serial);
+  const cells = merge(known.cells, whole.cells.filter(isUsers), (cell) => cell._view.serial);
   return { ...known, cells, state: isLater ? known.state : { ...whole, cells: [] } };
 }
 
@@ -101,12 +108,14 @@ export function extend(known: History, update: Update): History {
   if (base === known && update.status === known.status && !news && !update.state && !update.crash)
     return known;
 
-  const cells = boundCells(merge(base.cells, update.cells, (cell) => cell._view.serial));
+  const cells = boundCells(merge(base.cells, update.cells.filter(isUsers), (cell) => cell._view.serial));
+  const ended = update.cells.filter(({ status }) => status !== "running").map(({ _view }) => _view.serial);
   const samples = merge(base.samples, update.samples, (sample) => sample.t);
   return {
     status: update.status,
     journal: update.journal,
     cells,
+    lastEnded: Math.max(base.lastEnded, ...ended),
     samples: boundSamples(samples, cells),
     epochs: merge(base.epochs, update.epochs, (epoch) => epoch.t).slice(-MOST_EPOCHS),
     state: update.state ?? base.state,
@@ -123,6 +132,7 @@ export function lastMoments({ journal, samples, cell, epoch, snapshot }: Crash):
     journal,
     samples,
     cells,
+    lastEnded: 0,
     epochs: epoch ? [epoch] : [],
     state,
     crash: null,
@@ -147,6 +157,10 @@ export function currentVram({ samples }: History, { taken_at }: Snapshot, gpu: G
   const reading = last && last.t >= taken_at ? last.gpus[gpu.uuid] : undefined;
   // Only the kernel can ask a framework for its live tensors.
   return reading ? { ...reading, live: reading.live ?? gpu._view.now.live } : gpu._view.now;
+}
+
+function isUsers({ _view }: Cell): boolean {
+  return !_view.is_ours;
 }
 
 function merge<T>(old: readonly T[], fresh: readonly T[], keyOf: (item: T) => number): readonly T[] {

@@ -1,5 +1,5 @@
 /** What the view needs from the page that shows it. */
-import type { NotebookCell, Outcome, Request } from "./records";
+import type { Kernel, Kernels, NotebookCell, Outcome, Request, Variable } from "./records";
 import type { WholeRun } from "./runs";
 
 /** A line of a cell or a file. Its text finds it again after lines were added above. */
@@ -81,8 +81,21 @@ export interface NotebookActions {
   readonly openPanel: () => void;
 }
 
+/** All of the user's kernels. */
+export interface Machine {
+  list(): Promise<Kernels>;
+  /** Of a kernel that is watched. */
+  variablesOf(kernelId: string): Promise<readonly Variable[]>;
+  /** Whether this Jupyter server started it, and so can shut it down. */
+  serves(kernel: Kernel): boolean;
+  isCurrent(kernel: Kernel): boolean;
+  opener(kernel: Kernel): (() => void) | undefined;
+  shutDown(kernel: Kernel): Promise<void>;
+}
+
 export interface Host {
   readonly isPanel?: boolean;
+  readonly machine?: Machine;
   /** Resolves once the kernel has acted, which is between cells. Absent where there is no kernel. */
   readonly send?: (request: Request) => Promise<Outcome>;
   readonly notebook?: () => NotebookActions | undefined;

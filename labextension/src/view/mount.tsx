@@ -1,5 +1,6 @@
 import { render } from "preact";
 
+import { closeOnEscape, keepFocus } from "./keyboard";
 import type { Store } from "./store";
 import cards from "./style/cards.css";
 import chart from "./style/chart.css";
@@ -37,20 +38,18 @@ export function mount(container: HTMLElement, store: Store, chartHeight = 150): 
   };
   const drawNow = (): void => {
     const palette = paletteFor(container);
-    keepingFocus(container, () =>
-      render(
-        <div class="mw-view" style={paletteVariables(palette)}>
-          <style>{STYLE}</style>
-          <View store={store} palette={palette} chartHeight={chartHeight} />
-        </div>,
-        container,
-      ),
+    render(
+      <div class="mw-view" style={paletteVariables(palette)} onKeyDown={closeOnEscape}>
+        <style>{STYLE}</style>
+        <View store={store} palette={palette} chartHeight={chartHeight} />
+      </div>,
+      container,
     );
   };
   // A widget is drawn before it is in the page, where it finds its theme and its notebook.
   const arrival = new IntersectionObserver(draw);
   arrival.observe(container);
-  const subscriptions = [store.subscribe(draw), onThemeChange(draw)];
+  const subscriptions = [store.subscribe(draw), onThemeChange(draw), keepFocus(container)];
   draw();
   return () => {
     isMounted = false;
@@ -58,23 +57,4 @@ export function mount(container: HTMLElement, store: Store, chartHeight = 150): 
     for (const unsubscribe of subscriptions) unsubscribe();
     render(null, container);
   };
-}
-
-/** When a redraw moves or removes the focused control, keep the focus on it, or on what took its place. */
-function keepingFocus(container: HTMLElement, redraw: () => void): void {
-  const focused = container.querySelector<HTMLElement>(":focus");
-  const item = focused?.closest<HTMLElement>("[data-item]")?.dataset.item;
-  redraw();
-  if (!focused || focused.matches(":focus")) return;
-  const card =
-    item === undefined ? null : container.querySelector<HTMLElement>(`[data-item="${CSS.escape(item)}"]`);
-  const heir =
-    card?.querySelector<HTMLElement>(".mw-fixes button") ??
-    card ??
-    container.querySelector<HTMLElement>(".mw-panel");
-  // A notebook activates the cell that gains the focus, and the user may have moved on to another.
-  const conceal = (event: Event): void => event.stopPropagation();
-  container.addEventListener("focusin", conceal);
-  (focused.isConnected ? focused : heir)?.focus({ preventScroll: true });
-  container.removeEventListener("focusin", conceal);
 }

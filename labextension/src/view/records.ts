@@ -238,11 +238,22 @@ export interface PeakAt {
   readonly _view: PeakAtView;
 }
 
+export interface Failure {
+  readonly error: string;
+  readonly line: number | null;
+  readonly source: string;
+}
+
 export interface CellView {
   readonly serial: number;
   readonly title: string;
   readonly peak_source: string | null;
   readonly vram_peak_at: PeakAt | null;
+  readonly failure: Failure | null;
+  readonly file: string | null;
+  readonly is_ours: boolean;
+  readonly is_rerun: boolean;
+  readonly variables: ReadonlyArray<Variable> | null;
   readonly line: number | null;
   readonly line_source: string | null;
   readonly in_run: boolean;
@@ -350,6 +361,8 @@ export interface Finding {
 
 export interface SnapshotView {
   readonly notebook: string | null;
+  readonly is_script: boolean;
+  readonly unwatched_cells: number;
   readonly clusters: ReadonlyArray<Cluster>;
   readonly guard: number | null;
   readonly overflow_from: number | null;
@@ -410,6 +423,23 @@ export interface Update {
   readonly epochs: ReadonlyArray<EpochStart>;
   readonly state: Snapshot | null;
   readonly crash: Crash | null;
+}
+
+export interface Kernel {
+  readonly pid: number;
+  readonly kernel_id: string | null;
+  readonly notebook: string | null;
+  readonly ram: number;
+  readonly children: number;
+  readonly vram: number | null;
+  readonly idle_seconds: number | null;
+  readonly is_busy: boolean;
+  readonly is_watched: boolean;
+}
+
+export interface Kernels {
+  readonly kernels: ReadonlyArray<Kernel>;
+  readonly ram: Ram;
 }
 
 export interface NotebookCell {

@@ -1,4 +1,4 @@
-import { extend, lastEnded, maskedCells, NO_HISTORY, runningCell, unmasked } from "./history";
+import { extend, maskedCells, NO_HISTORY, runningCell, unmasked } from "./history";
 import type { Host } from "./host";
 import { Planning } from "./planning";
 import type { Crash, Finding, NotebookCell, Offer, Outcome, Request, Update, Variable } from "./records";
@@ -9,7 +9,7 @@ import { closedCrashes, KeptInTab } from "./remembered";
 export const GRACE_MS = 1500;
 const MOST_RESULTS = 4;
 
-export type Tab = "Advice" | "Plan" | "Cells" | "Variables";
+export type Tab = "Advice" | "Plan" | "Cells" | "Variables" | "Kernels";
 export type NearLimit = "off" | "stop" | "disk";
 export type VariableFix = "free" | "float32";
 
@@ -50,6 +50,8 @@ export class Store {
   notice: Notice | null = null;
   tab: Tab = "Advice";
   results: readonly Result[] = [];
+  /** The latest, until a view has brought it into sight. */
+  private unseenResult: Result | null = null;
   /** By finding. */
   readonly clicks = new Map<string, Click>();
   /** By variable; null while the kernel has yet to answer. */
@@ -156,7 +158,7 @@ export class Store {
   click(finding: Finding, fix: Offer): void {
     if (this.clicks.has(finding.id)) return;
     const index = this.advice.findIndex(({ id }) => id === finding.id);
-    const seen = lastEnded(this.history);
+    const seen = this.history.lastEnded;
     const timer = window.setTimeout(() => void this.apply(finding, fix, index, seen), GRACE_MS);
     this.clicks.set(finding.id, { finding, fix, timer });
     this.notify();
@@ -189,7 +191,7 @@ export class Store {
     const outcome = await this.sendOnce(op, name, {
       cells: this.cells(),
       token,
-      seen: lastEnded(this.history),
+      seen: this.history.lastEnded,
     });
     if (outcome) this.addResult({ key: `variable ${name}`, outcome, spot: { tab: "Variables", index } });
     this.notify();
@@ -206,6 +208,13 @@ export class Store {
   toggleExplanation(name: string): void {
     if (!this.explanations.delete(name)) void this.explain(name);
     this.notify();
+  }
+
+  /** True once for a new result. */
+  takeUnseen(result: Result): boolean {
+    const isUnseen = result === this.unseenResult;
+    if (isUnseen) this.unseenResult = null;
+    return isUnseen;
   }
 
   closeResult(result: Result): void {
@@ -282,6 +291,7 @@ export class Store {
   }
 
   private addResult(result: Result): void {
+    this.unseenResult = result;
     this.setResults([...this.results.filter(({ key }) => key !== result.key), result].slice(-MOST_RESULTS));
   }
 

@@ -2,6 +2,7 @@
 import type { Annotations, Layout, LayoutAxis, PlotData, Shape } from "plotly.js";
 
 import { prompt, size } from "../format";
+import { latestRuns } from "../history";
 import { NEAR_LIMIT } from "../records";
 import { fade, type Palette } from "../theme";
 import { highest, thin } from "../thin";
@@ -189,13 +190,16 @@ function peakMarks(
   const symbol = marks.map(({ cell }) => (cell.peak_sampled ? "diamond-open" : "diamond"));
   const [x, y] = [marks.map((mark) => mark.x), marks.map((mark) => mark.peak)];
   const room = LABEL_WIDTH * scene.pixel;
+  // An earlier run of a cell keeps its mark, and leaves the figures to the latest.
+  const latest = new Set(latestRuns(scene.history.cells));
+  const current = marks.filter(({ cell }) => latest.has(cell));
   const crowded = (mark: (typeof marks)[number]): boolean =>
     mark.x > scene.range[1] - room * 0.8 ||
-    marks.some(
+    current.some(
       (other) => (other.peak - mark.peak || other.x - mark.x) > 0 && Math.abs(other.x - mark.x) < room,
     );
   const labelled = highest(
-    marks.filter((mark) => !crowded(mark)),
+    current.filter((mark) => !crowded(mark)),
     MOST_PEAK_LABELS,
     ({ peak }) => peak,
   );

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 
 import { change } from "../format";
-import { hasPeakDetail, isAboutPeak, peakBehind } from "../history";
+import { hasPeakDetail, isAboutPeak, latestRuns, peakBehind } from "../history";
 import type { Finding, Offer } from "../records";
 import { GRACE_MS, type Click, type Store } from "../store";
 import { highest } from "../thin";
@@ -60,7 +60,7 @@ function NoAdvice({ store }: { store: Store }) {
   const { cells, state } = store.history;
   if (cells.length === 0)
     return <p class="mw-empty">Nothing yet. Advice appears once a cell makes large data.</p>;
-  const notable = cells.filter(hasPeakDetail);
+  const notable = latestRuns(cells).filter(hasPeakDetail);
   const [top] = highest(notable, 1, (cell) => cell.ram.peak);
   return (
     <>
@@ -91,10 +91,15 @@ function Dismissed({ store }: { store: Store }) {
 function FindingCard({ store, finding, leads }: { store: Store; finding: Finding; leads: boolean }) {
   const { origin } = finding;
   const { urgent } = finding._view;
-  // Where there is a Plan tab, a button stands in for the command.
-  const remedies = finding.remedies.filter(({ _view }) => !store.canAct || _view.action?.name !== "plan");
-  const leadsToPlan =
-    store.canAct && (finding.kind === "fit-copy" || remedies.length < finding.remedies.length);
+  // Where there is a tab for it, a button stands in for the command.
+  const offers = (command: string): boolean =>
+    finding.remedies.some(({ _view }) => _view.action?.name === command);
+  const leadsToPlan = store.canAct && (finding.kind === "fit-copy" || offers("plan"));
+  const leadsToKernels = store.host.machine !== undefined && offers("kernels");
+  const remedies = finding.remedies.filter(
+    ({ _view: { action } }) =>
+      !(leadsToPlan && action?.name === "plan") && !(leadsToKernels && action?.name === "kernels"),
+  );
   const [open, setOpen] = useState(urgent);
   const click = store.clicks.get(finding.id);
   const peaked = peakBehind(store.history, finding);
@@ -136,8 +141,18 @@ function FindingCard({ store, finding, leads }: { store: Store; finding: Finding
               See the plan
             </button>
           )}
+          {leadsToKernels && (
+            <button class="mw-button mw-primary" onClick={() => store.chooseTab("Kernels")}>
+              See the kernels
+            </button>
+          )}
           {remedies.length > 0 && (
-            <button class="mw-button mw-more" aria-expanded={open} onClick={() => setOpen(!open)}>
+            <button
+              class="mw-button mw-more"
+              data-closes={(open && !urgent) || undefined}
+              aria-expanded={open}
+              onClick={() => setOpen(!open)}
+            >
               {finding.fixes.length > 0 ? "More" : "What to do"}
               <Icon name="more" />
             </button>
@@ -227,7 +242,11 @@ function Pending({ store, click: { finding, fix, timer } }: { store: Store; clic
             {fix.label}…
           </span>
           {/* The second half of a double click on the fix lands here. */}
-          <button class="mw-button" onClick={({ detail }) => detail < 2 && store.cancel(finding.id)}>
+          <button
+            class="mw-button"
+            data-closes
+            onClick={({ detail }) => detail < 2 && store.cancel(finding.id)}
+          >
             Cancel
           </button>
         </>

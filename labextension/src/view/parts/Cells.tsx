@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 
 import * as format from "../format";
-import { hasPeakDetail, highestStep } from "../history";
+import { hasPeakDetail, highestStep, latestRuns } from "../history";
 import type { Cell } from "../records";
 import type { Store } from "../store";
 import { CellLink, isPlainClick } from "./basics";
@@ -30,13 +30,11 @@ export function Cells({ store }: { store: Store }) {
   const withGpu = cells.some((cell) => cell._view.vram_peak !== null);
   const columns = (Object.keys(COLUMNS) as Column[]).filter((column) => withGpu || column !== "GPU peak");
   const rows = [...cells].sort((a, b) => COLUMNS[order](b) - COLUMNS[order](a)).slice(0, MOST_ROWS);
-  const count = cells.at(-1)?._view.serial ?? 0;
+  const latest = new Set(latestRuns(cells));
   return (
     <table class="mw-table mw-cells">
-      {count > rows.length && (
-        <caption>
-          {rows.length} of {count} cells. Sort by peak or change to see notable older ones.
-        </caption>
+      {cells.length > rows.length && (
+        <caption>{rows.length} cells are shown. Sort by peak or change to see notable older ones.</caption>
       )}
       <thead>
         <tr>
@@ -46,21 +44,39 @@ export function Cells({ store }: { store: Store }) {
               class={column === "Time" ? "mw-roomy" : undefined}
               aria-sort={column === order ? "descending" : undefined}
             >
-              <button onClick={() => setOrder(column)}>{column}</button>
+              <button onClick={() => setOrder(column)}>
+                {column === "Cell" && format.isScript() ? "Line" : column}
+              </button>
             </th>
           ))}
         </tr>
       </thead>
       <tbody>
         {rows.map((cell) => (
-          <Row key={cell._view.serial} store={store} cell={cell} withGpu={withGpu} />
+          <Row
+            key={cell._view.serial}
+            store={store}
+            cell={cell}
+            withGpu={withGpu}
+            isLatest={latest.has(cell)}
+          />
         ))}
       </tbody>
     </table>
   );
 }
 
-function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: boolean }) {
+function Row({
+  store,
+  cell,
+  withGpu,
+  isLatest,
+}: {
+  store: Store;
+  cell: Cell;
+  withGpu: boolean;
+  isLatest: boolean;
+}) {
   const { ram, status, _view } = cell;
   const place = peakPlace(cell);
   const [open, setOpen] = useState(false);
@@ -72,7 +88,12 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
   };
   return (
     <>
-      <tr onClick={(event) => isPlainClick(event) && toggle()}>
+      <tr
+        class={isLatest ? undefined : "mw-muted"}
+        data-item={`cell ${_view.serial}`}
+        tabIndex={-1}
+        onClick={(event) => isPlainClick(event) && toggle()}
+      >
         <td>
           <div class="mw-statement">
             <CellLink store={store} cell={cell}>
@@ -84,11 +105,12 @@ function Row({ store, cell, withGpu }: { store: Store; cell: Cell; withGpu: bool
           </div>
           <div class="mw-detail mw-clip">
             {status !== "ok" && <span class={`mw-status-${status}`}>{status}</span>}
+            {!isLatest && <span>earlier run</span>}
             {cell.overflow && <span>{format.overflowPeak(cell)}</span>}
             {cell.runs.length > 0 && <span>{format.runs(cell)}</span>}
             {place ? (
               <span>
-                <button class="mw-link" aria-expanded={open} onClick={toggle}>
+                <button class="mw-link" aria-expanded={open} data-closes={open || undefined} onClick={toggle}>
                   {place}
                 </button>
               </span>
@@ -128,7 +150,8 @@ function peakPlace(cell: Cell): string | null {
   if (highestStep(cell)) return "parts of a step";
   if (!peak || peak.source === cell._view.title) return null;
   if (peak.function) return `peak in ${peak.function}`;
-  if (peak.file || peak.execution_count !== cell.execution_count) return "show the peak";
+  if ((peak.file && peak.file !== cell._view.file) || peak.execution_count !== cell.execution_count)
+    return "show the peak";
   return `peak ${peak._view.uncertain ? "near" : "on"} line ${peak.line}`;
 }
 

@@ -1,16 +1,16 @@
 import { useMemo } from "preact/hooks";
 
 import { Chart } from "../chart/Chart";
-import { clock, duration, holds, place } from "../format";
+import { clock, duration, holds, isScript, place } from "../format";
 import { lastMoments } from "../history";
 import type { Cell, Crash, Finding } from "../records";
 import type { Store } from "../store";
 import type { Palette } from "../theme";
-import { CellLink, Icon, IconButton, once, Remedies } from "./basics";
+import { CellLink, Icon, IconButton, once, Remedies, Statement } from "./basics";
 import { offersOverflow } from "./NearLimit";
-import { goToPeak, Locals, PeakLine } from "./Peak";
+import { goToPeak, isNotable, Locals, PeakLine } from "./Peak";
 
-const MOST_ROWS = 5;
+const FIRST_SHOWN = 5;
 /** The id of the finding that says what to do next. */
 const NEXT_STEPS = "crash";
 
@@ -21,7 +21,9 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
     <section class="mw-crash" role="alert">
       <header>
         <Icon name="warning" />
-        <strong>{crash.out_of_memory ? "Out of memory" : "The kernel died"}</strong>
+        <strong>
+          {crash.out_of_memory ? "Out of memory" : `The ${isScript() ? "script" : "kernel"} died`}
+        </strong>
         <IconButton icon="close" label="Close the crash record" onClick={() => store.closeCrash(crash)} />
       </header>
       <p>{crash.verdict}</p>
@@ -42,9 +44,12 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
       <Chart history={history} palette={palette} height={80} choose={(chosen) => goToPeak(store, chosen)} />
       {snapshot.variables.length > 0 && (
         <>
-          <h4>Largest variables{cell && " when that cell began"}</h4>
+          <h4>
+            Largest variables
+            {cell && ` when that ${(cell._view.variables ?? cell._view.file) ? "line" : "cell"} began`}
+          </h4>
           <dl class="mw-globals">
-            {snapshot.variables.slice(0, MOST_ROWS).map((variable) => (
+            {snapshot.variables.filter(isNotable).map((variable) => (
               <div key={variable.name}>
                 <dt class="mw-clip">
                   <code>
@@ -53,6 +58,11 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
                   <span class="mw-muted">{variable._view.detail}</span>
                 </dt>
                 <dd>{holds(variable)}</dd>
+                {variable._view.origin && (
+                  <dd class="mw-made">
+                    <Statement store={store} origin={variable._view.origin} />
+                  </dd>
+                )}
               </div>
             ))}
           </dl>
@@ -103,7 +113,7 @@ function Inside({ store, cell, diedAt }: { store: Store; cell: Cell; diedAt: num
       {peak.locals.length > 0 && (
         <>
           <h4>Variables of the running code{age}</h4>
-          <Locals peak={peak} />
+          <Locals peak={peak} store={store} />
         </>
       )}
     </div>
@@ -111,17 +121,24 @@ function Inside({ store, cell, diedAt }: { store: Store; cell: Cell; diedAt: num
 }
 
 function NextRun({ findings }: { findings: readonly Finding[] }) {
-  const shown = findings.filter(({ id }, index) => index < MOST_ROWS || id === NEXT_STEPS);
+  const shown = findings.filter(({ id }, index) => index < FIRST_SHOWN || id === NEXT_STEPS);
   return (
     <>
       <h4>For the next run</h4>
       <ul>
-        {shown.map(({ id, message, remedies }, index) => (
-          <li key={id}>
-            {message}
-            {(index === 0 || id === NEXT_STEPS) && remedies.length > 0 && <Remedies remedies={remedies} />}
-          </li>
-        ))}
+        {shown.map(({ id, message, fixes, remedies }, index) => {
+          const commands = fixes.map(({ label, command }) => ({ text: `${label}:`, code: command }));
+          const ways = [
+            ...commands,
+            ...remedies.filter(({ code }) => code !== null || index === 0 || id === NEXT_STEPS),
+          ];
+          return (
+            <li key={id}>
+              {message}
+              {ways.length > 0 && <Remedies remedies={ways} />}
+            </li>
+          );
+        })}
       </ul>
     </>
   );

@@ -2,10 +2,11 @@ import * as format from "../format";
 import { highestStep } from "../history";
 import type { Cell, CodeLine, Value, PeakAt } from "../records";
 import type { Store } from "../store";
-import { CellLink, IconButton, reveal } from "./basics";
+import { CellLink, IconButton, reveal, Statement } from "./basics";
 import { StepDetail } from "./StepParts";
 
-const MOST_LOCALS = 5;
+const FEWEST_LOCALS = 5;
+const LARGE = 16 * 2 ** 20;
 
 function lineOf(peak: PeakAt): CodeLine {
   return { ...peak, cell_id: peak._view.cell_id };
@@ -44,11 +45,11 @@ export function PeakCard({ store, cell, close }: { store: Store; cell: Cell; clo
         <p>
           Peak <b>{format.peak(cell)}</b> in{" "}
           <CellLink store={store} cell={cell}>
-            {format.place(cell, null).toLowerCase()}
+            {format.place(cell, null).replace(/^(A cell|Cell )/, (start) => start.toLowerCase())}
           </CellLink>
           {total && <span class="mw-muted">, {total}</span>}
         </p>
-        {close && <IconButton icon="close" label="Close the peak" onClick={close} />}
+        {close && <IconButton icon="close" label="Close the peak" closes onClick={close} />}
       </header>
       <CellPeaks store={store} cell={cell} />
     </section>
@@ -125,18 +126,24 @@ export function PeakLine({ store, peak }: { store: Store; peak: PeakAt }) {
   );
 }
 
-export function Locals({ peak }: { peak: PeakAt }) {
+/** Picks the first few of a sorted list, and every large one. */
+export function isNotable({ bytes }: { bytes: number }, index: number): boolean {
+  return index < FEWEST_LOCALS || bytes >= LARGE;
+}
+
+/** With a store, each has the line that made it. */
+export function Locals({ peak, store }: { peak: PeakAt; store?: Store }) {
   return (
     <dl aria-label="Alive near the peak">
-      {peak.locals.slice(0, MOST_LOCALS).map((local, index) => (
-        <LocalRow key={index} local={local} peak={peak} />
+      {peak.locals.filter(isNotable).map((local, index) => (
+        <LocalRow key={index} local={local} peak={peak} store={store} />
       ))}
     </dl>
   );
 }
 
-function LocalRow({ local, peak }: { local: Value; peak: PeakAt }) {
-  const { function: owner, estimated } = local._view;
+function LocalRow({ local, peak, store }: { local: Value; peak: PeakAt; store?: Store }) {
+  const { function: owner, estimated, made_at } = local._view;
   const elsewhere = owner && owner !== peak.function ? `, in ${owner}` : "";
   const detail = format.contents(local) + elsewhere;
   return (
@@ -148,6 +155,11 @@ function LocalRow({ local, peak }: { local: Value; peak: PeakAt }) {
         <span class="mw-muted">{detail}</span>
       </dt>
       <dd>{format.estimate(local.bytes, estimated)}</dd>
+      {store && made_at && !made_at.file && (
+        <dd class="mw-made">
+          <Statement store={store} origin={made_at} />
+        </dd>
+      )}
     </div>
   );
 }

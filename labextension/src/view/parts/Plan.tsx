@@ -32,7 +32,7 @@ export function Plan({ store }: { store: Store }) {
 /** Asks when the tab opens, after each cell, after Undo, and once applied edits have run. */
 function useFreshPlan(store: Store): void {
   const { planning, canAct, history } = store;
-  const lastFinished = history.cells.findLast(({ status }) => status !== "running")?._view.serial;
+  const lastFinished = history.lastEnded;
   const hasEdits = planning.review !== null;
   const hasRunEdits = hasEdits && !planning.awaitsRun;
   const lacksPlan = !planning.answer && !planning.awaitsRun;

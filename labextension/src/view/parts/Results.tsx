@@ -1,8 +1,11 @@
 import type { JSX } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 
+import { bringIntoSight } from "../scrolling";
 import type { Result, Store, Tab } from "../store";
 import { Code, Icon, IconButton, inserter, Sentence } from "./basics";
+
+const SETTLES_MS = 1500;
 
 /** A tab's items, with the result of each click where the clicked item was. */
 export function withResults(
@@ -32,11 +35,20 @@ export function ResultCard({ store, result }: { store: Store; result: Result }) 
   const { ok, message, code, after_cell, plan } = result.outcome;
   const [summary, ...notes] = message.split("\n");
   const [open, setOpen] = useState(!ok || notes.length <= 2);
+  const card = useRef<HTMLDivElement>(null);
+  // The card that was clicked may go only with the next update, and so move this one.
+  const { findings, variables } = store.history.state ?? {};
+  const shownAt = useRef(-Infinity);
+  useEffect(() => {
+    if (store.takeUnseen(result)) shownAt.current = performance.now();
+    if (card.current && performance.now() - shownAt.current < SETTLES_MS) bringIntoSight(card.current);
+  }, [store, result, findings, variables]);
   const hasEdit = (plan?.edits.length ?? 0) > 0;
   return (
     <div
       class={`mw-card mw-result ${ok ? "mw-done" : "mw-refused"}`}
       role="status"
+      ref={card}
       data-item={result.key}
       tabIndex={-1}
     >
@@ -64,7 +76,7 @@ export function ResultCard({ store, result }: { store: Store; result: Result }) 
         )}
         {code && !hasEdit && <Code code={code} insert={inserter(store, after_cell)} />}
       </div>
-      <IconButton icon="close" label="Close" onClick={() => store.closeResult(result)} />
+      <IconButton icon="close" label="Close" closes onClick={() => store.closeResult(result)} />
     </div>
   );
 }

@@ -1,22 +1,25 @@
-import { useEffect } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 
+import { isScript } from "../format";
 import { runningCell } from "../history";
+import { useScrollByTab } from "../scrolling";
 import type { Store, Tab } from "../store";
 import { Advice } from "./Advice";
 import { IconButton } from "./basics";
 import { Cells } from "./Cells";
+import { Kernels } from "./Kernels";
 import { Plan } from "./Plan";
 import { LooseResults } from "./Results";
 import { Variables } from "./Variables";
 
-const CONTENTS = { Advice, Plan, Cells, Variables };
+const CONTENTS = { Advice, Plan, Cells, Variables, Kernels };
 const IDLE_MS = 1500;
 
 /** The scan after a cell is kept short. Its rest can wait until the kernel has nothing else to do. */
 function useFinishedScan(store: Store): void {
   const { history } = store;
   const isDue = store.canAct && history.state?._view.scan_cut_short && !runningCell(history);
-  const lastCell = history.cells.at(-1)?._view.serial;
+  const lastCell = history.lastEnded;
   useEffect(() => {
     const timer = isDue ? window.setTimeout(() => void store.finishScan(), IDLE_MS) : undefined;
     return () => window.clearTimeout(timer);
@@ -25,14 +28,18 @@ function useFinishedScan(store: Store): void {
 
 export function Tabs({ store }: { store: Store }) {
   // A report has no kernel to make a plan.
-  const tabs = (Object.keys(CONTENTS) as Tab[]).filter((tab) => tab !== "Plan" || store.host.send);
+  const tabs = (Object.keys(CONTENTS) as Tab[]).filter(
+    (tab) => (tab !== "Plan" || store.host.send) && (tab !== "Kernels" || store.host.machine),
+  );
   const chosen = tabs.indexOf(store.tab);
   const Content = CONTENTS[store.tab];
   const count = store.advice.length;
   const { review } = store.planning;
   const isAlarming = review !== null && (review.failure !== null || review.changed.length > 0);
   const openPanel = store.host.isPanel ? undefined : store.host.notebook?.()?.openPanel;
+  const panel = useRef<HTMLDivElement>(null);
   useFinishedScan(store);
+  useScrollByTab(panel, store.tab);
 
   const move = (event: KeyboardEvent, list: HTMLElement): void => {
     const target = { ArrowLeft: chosen - 1, ArrowRight: chosen + 1, Home: 0, End: -1 }[event.key];
@@ -60,7 +67,7 @@ export function Tabs({ store }: { store: Store }) {
               tabIndex={index === chosen ? 0 : -1}
               onClick={() => store.chooseTab(tab)}
             >
-              {tab}
+              {tab === "Cells" && isScript() ? "Lines" : tab}
               {tab === "Advice" && count > 0 && <span class="mw-count"> {count}</span>}
               {tab === "Plan" && isAlarming && <i class="mw-alarm" role="img" aria-label="has a warning" />}
             </button>
@@ -84,10 +91,27 @@ export function Tabs({ store }: { store: Store }) {
           />
         )}
       </div>
-      <div class="mw-panel" role="tabpanel" aria-label={store.tab} tabIndex={-1}>
+      <div class="mw-panel" ref={panel} role="tabpanel" aria-label={store.tab} tabIndex={-1}>
         <LooseResults store={store} />
         <Content store={store} />
       </div>
+    </>
+  );
+}
+
+/** Where there are no tabs, as with no notebook or after a crash, the other kernels matter all the more. */
+export function KernelsAlone({ store }: { store: Store }) {
+  const isOpen = store.tab === "Kernels";
+  return (
+    <>
+      <button
+        class="mw-link"
+        aria-expanded={isOpen}
+        onClick={() => store.chooseTab(isOpen ? "Advice" : "Kernels")}
+      >
+        {isOpen ? "Hide the kernels" : "Show all kernels"}
+      </button>
+      {isOpen && <Kernels store={store} />}
     </>
   );
 }

@@ -52,6 +52,8 @@ function Rows({ store, variable, largest }: { store: Store; variable: Variable; 
   const { name, type, bytes, reclaimable, _view } = variable;
   const answer = store.explanations.get(name);
   const toggle = (): void => store.toggleExplanation(name);
+  // A Dask collection is tiny in the kernel, and what it keeps is on the workers.
+  const onWorkers = (variable.cluster_bytes ?? 0) > bytes ? variable.cluster_bytes : null;
   const label = <code class="mw-name">{name}</code>;
   return (
     <tbody
@@ -68,6 +70,7 @@ function Rows({ store, variable, largest }: { store: Store; variable: Variable; 
                 class="mw-link"
                 title="Why is it in memory?"
                 aria-expanded={answer !== undefined}
+                data-closes={answer !== undefined || undefined}
                 onClick={toggle}
               >
                 {label}
@@ -77,17 +80,25 @@ function Rows({ store, variable, largest }: { store: Store; variable: Variable; 
             )}
           </div>
         </td>
-        <td title={variable.estimated ? "Estimated" : undefined}>
-          {holds(variable)}
-          <i class="mw-share" style={{ width: `${(100 * bytes) / largest}%` }} />
-        </td>
-        <td class={reclaimable ? undefined : "mw-muted"}>{size(reclaimable)}</td>
+        {onWorkers ? (
+          <td colSpan={2}>{size(onWorkers)} on workers</td>
+        ) : (
+          <>
+            <td title={variable.estimated ? "Estimated" : undefined}>
+              {holds(variable)}
+              <i class="mw-share" style={{ width: `${(100 * bytes) / largest}%` }} />
+            </td>
+            <td class={reclaimable ? undefined : "mw-muted"}>{size(reclaimable)}</td>
+          </>
+        )}
       </tr>
       <tr>
         <td colSpan={3}>
           <div class="mw-variable-foot">
             <div class="mw-detail mw-clip" title={`${type} ${_view.detail}`}>
-              {!!variable.cluster_bytes && <span>{size(variable.cluster_bytes)} on workers</span>}
+              {!!variable.cluster_bytes && !onWorkers && (
+                <span>{size(variable.cluster_bytes)} on workers</span>
+              )}
               {_view.gpu_bytes > 0 && <span>{size(_view.gpu_bytes)} on GPU</span>}
               {_view.detail && <span>{_view.detail}</span>}
               <span>{type}</span>
@@ -150,7 +161,7 @@ function Fixes({ store, variable }: { store: Store; variable: Variable }) {
       <button class="mw-button mw-primary" onClick={confirm}>
         {WORDS[chosen].verb} <code>{name}</code>
       </button>
-      <button class="mw-button" onClick={() => setChosen(null)}>
+      <button class="mw-button" data-closes onClick={() => setChosen(null)}>
         Cancel
       </button>
     </div>

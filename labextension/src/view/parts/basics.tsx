@@ -28,6 +28,8 @@ export function IconButton(props: {
   label: string;
   onClick: () => void;
   busy?: boolean;
+  /** Escape presses it too. */
+  closes?: boolean;
 }) {
   return (
     <button
@@ -35,7 +37,8 @@ export function IconButton(props: {
       title={props.label}
       aria-label={props.label}
       aria-busy={props.busy}
-      onClick={props.onClick}
+      data-closes={props.closes}
+      onClick={once(props.onClick)}
     >
       <Icon name={props.icon} />
     </button>
@@ -143,7 +146,10 @@ export function Code({ code, insert }: { code: string; insert?: (code: string) =
   );
 }
 
-export function Remedies(props: { remedies: readonly Remedy[]; insert?: (code: string) => void }) {
+export function Remedies(props: {
+  remedies: readonly Pick<Remedy, "text" | "code">[];
+  insert?: (code: string) => void;
+}) {
   return (
     <ul class="mw-remedies">
       {props.remedies.map(({ text, code }) => (

@@ -1,0 +1,1 @@
+"""What runs in a script's own process, under `jupyter memwatch run job.py`."""
