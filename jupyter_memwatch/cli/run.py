@@ -159,7 +159,10 @@ def _plan(cells: Sequence[CodeCell], steps: Path, execution: Execution) -> Plan 
     """Make it here, from the file of steps, so that a run that died has one too."""
 
     def make() -> Plan:
-        return make_plan(Evidence(Script(cells), read_steps(steps, execution)))
+        ran, crash = read_steps(steps, execution), execution.history.crash
+        if execution.history.status == "dead" and not (crash and crash.out_of_memory):
+            ran = [replace(step, ran_out=False) for step in ran]
+        return make_plan(Evidence(Script(cells), ran))
 
     faults = Faults()  # the run may have taken hours, and its report must be written
     plan = faults.shield(make) if execution.watched_throughout else None

@@ -59,8 +59,6 @@ def explain(
     savings = _savings(evidence, placed, [one for one in causes if one.kind])
     is_waste = bool(chief and chief.blame is Blame.WASTE)
     priced = [one for one in _ranked(savings) if one.runs and not (is_waste and one.safety < Safety.GUESS)]
-    if is_waste and step.ran_out:  # a narrower input leaves the request nearly as large
-        priced = [one for one in priced if one.kind != "float32"]
     advice = [one for one in causes if one.at is blamed and not one.kind and not causes[one]]
     leading = chief.suggestions if chief else ()
     # Words alone help only where there is no code.

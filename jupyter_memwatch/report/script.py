@@ -12,6 +12,7 @@ from jupyter_memwatch.model import Command, Finding, Remedy
 from jupyter_memwatch.text import overflow_command
 
 _CELL = re.compile(r"\b[Cc]ell (\d+)(?:, (near )?line (\d+))?")
+_EDITED_CELL = re.compile(r"\(cell \d+; ")  # its first line may be far above the edit
 _WORDS = re.compile(r"\b([Tt]h(?:e|is|at)|[Aa]|[Ll]ater|earlier|[Ee]ach) (cells?|notebook|kernel)\b(?! of)")
 _IN_A_SCRIPT = {"cell": "statement", "cells": "statements", "notebook": "script", "kernel": "process"}
 
@@ -54,7 +55,9 @@ def plan_for_script(plan: Plan, name: str) -> Plan:
 def _edit(edit: PlannedEdit, name: str) -> PlannedEdit:
     if edit.safety == Safety.RUN_ALL.words:  # a script runs in no other way
         edit = replace(edit, safety=Safety.EXACT.words, caution="")
-    changes = tuple(replace(change, label=by_line(change.label, name)) for change in edit.changes)
+    changes = tuple(
+        replace(change, label=change.label.replace("cell", f"{name}, from line")) for change in edit.changes
+    )
     return replace(edit, summary=by_line(edit.summary, name), changes=changes)
 
 
@@ -67,5 +70,5 @@ def _remedies(remedies: tuple[Remedy, ...], name: str) -> Iterator[Remedy]:
         elif remedy.action == Command("kernels"):
             yield Remedy(f"{remedy.text} `jupyter memwatch kernels` lists them.")
         elif not remedy.action and "%memwatch" not in (remedy.code or "") and " slim" not in remedy.text:
-            text = remedy.text.replace(Safety.RUN_ALL.words, Safety.EXACT.words)
+            text = _EDITED_CELL.sub("(", remedy.text).replace(Safety.RUN_ALL.words, Safety.EXACT.words)
             yield replace(remedy, text=by_line(text, name), code=remedy.code and remedy.code.lstrip("\n"))

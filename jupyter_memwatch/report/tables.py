@@ -193,7 +193,7 @@ def _variable_row(variable: Variable, *, in_script: bool, is_past: bool) -> tupl
         shorten(variable.name, _CODE_WIDTH),
         shorten(f"{variable.type.rpartition('.')[2]} {variable.detail}".strip(), _CODE_WIDTH),
         held_by(variable),
-        "" if variable.reclaimable is None and is_past else format_size(variable.reclaimable),
+        "" if is_past else format_size(variable.reclaimable),
         format_size(variable.gpu_bytes) if variable.gpu_bytes else "",
         format_size(variable.cluster_bytes) if variable.cluster_bytes else "",
         shorten(f"{cell}line {origin.line}: {origin.source}", _CODE_WIDTH + 10) if origin else "",

@@ -49,9 +49,10 @@ class Service:
         with suppress(OSError):
             return self.api("kernelspecs")
 
-    def api(self, path, method="GET", *, under=""):
+    def api(self, path, method="GET", *, under="", url=None):
+        url = self.url + (url or f"{under}api/{path}")
         headers = {"Authorization": f"token {self.token}"}
-        request = urllib.request.Request(f"{self.url}{under}api/{path}", headers=headers, method=method)
+        request = urllib.request.Request(url, headers=headers, method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
             request, timeout=60
         ) as response:

@@ -263,9 +263,8 @@ def test_the_card_has_the_inner_line_and_what_the_dying_cell_made(watched, code,
     assert place in card
     assert "parts.append(np.ones(500_000))" in card
     assert (largest.name, largest.bytes > 200 * MB) == ("parts", True)
-    assert re.search(
-        r"running code, .* before the end:\nName.*\nparts +list(.|\n)*when that line began", card
-    )
+    assert re.search(r"running code, .* before the end:\nName.*\nparts +list", card)
+    assert not re.search(r"\nold +ndarray", card)  # the cell had deleted it
 
 
 def test_the_later_cells_are_read_from_the_notebooks_new_name(watched):

@@ -94,6 +94,8 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
     gpu = _gpu_of(shortage, scene)
     total, free = _room(shortage, scene, gpu)
     far = shortage.too_big or (shortage.size or 0) > max(_FAR * (total or _NEVER_FAR), _NEVER_FAR)
+    if far or (total and (shortage.size or 0) > 2 * total):
+        scene = replace(scene, explanation=_without_fractions(scene.explanation))
     names: tuple[str, ...] = ()
     if shortage.where == "shm":
         message, remedies = _SHARED_MEMORY, list(_SHARED_MEMORY_REMEDIES)
@@ -108,10 +110,7 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
             remedies, free = [remedy], None  # what is free would only mislead
         elif far:
             cause = " ".join(filter(None, (_out_of_reach(shortage, total), measured.diagnosis.cause)))
-            both = zip(measured.diagnosis.suggestions, measured.remedies, strict=True)
-            # Narrower types and earlier ends only ever save a fraction.
-            remedies = [remedy for one, remedy in both if one.safety >= Safety.GUESS]
-            remedies = remedies or [_where_to_look(shortage, scene)]
+            remedies = list(measured.remedies) or [_where_to_look(shortage, scene)]
         else:
             cause, remedies = _cause(shortage, scene, gpu, free)
         freeing_helps = not far and shortage.limit != "buffer"
@@ -122,6 +121,14 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
         names = tuple(holders)
         remedies += scene.overflow_remedies if shortage.where == "ram" and not far else ()
     return card("oom", message, *remedies, names=names, origin=scene.origin, urgent=True)
+
+
+def _without_fractions(explanation: Explanation) -> Explanation:
+    """Leave out narrower types and earlier ends, which only ever save a fraction."""
+    if explanation.diagnosis.blame is Blame.WASTE:
+        return explanation
+    both = zip(explanation.diagnosis.suggestions, explanation.remedies, strict=True)
+    return explanation._replace(remedies=tuple(way for one, way in both if one.safety >= Safety.GUESS))
 
 
 def _gpu_of(shortage: Shortage, scene: Scene) -> Gpu | None:

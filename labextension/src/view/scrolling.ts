@@ -24,9 +24,8 @@ export function useScrollByTab(panel: RefObject<HTMLElement | null>, tab: string
     const bar = node.previousElementSibling?.getBoundingClientRect().height ?? 0;
     const offset = node.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
     const start = scroller === node ? 0 : scroller.scrollTop + offset - bar;
-    // The chart above stays as much in sight as it was, unless the tab had been scrolled further.
-    const own = positions.current.get(tab) ?? 0;
-    scroller.scrollTop = own > start ? own : Math.min(left.top, start);
+    // A tab that is new starts at its top, with the chart as much in sight as it was.
+    scroller.scrollTop = positions.current.get(tab) ?? Math.min(left.top, start);
   }, [panel, tab]);
 }
 
