@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, closing
 
@@ -40,6 +41,13 @@ def pytest_collection_modifyitems(items):
         return next((at for at, start in enumerate(LONG) if item.nodeid.startswith(start)), len(LONG))
 
     items.sort(key=place)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """A fix collects garbage several times, and would go through all that earlier tests imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -110,6 +110,7 @@ def test_a_budget_is_not_passed_unwatched(memwatch, cells):
     assert "turns watching off" in done.stderr
 
 
+@pytest.mark.thorough
 def test_reloading_the_extension_keeps_the_budget(memwatch):
     done = memwatch("run", "é.ipynb", "--budget", "300MB", cells=[f"%reload_ext jupyter_memwatch\n{SPIKE}"])
     assert done.returncode == 3, done.stderr
@@ -136,6 +137,7 @@ def test_setup_code_runs_first_and_is_no_cell(tmp_path, monkeypatch):
         execute(notebook, tmp_path / "a.ipynb", Launch(first="1 / 0"))
 
 
+@pytest.mark.thorough
 def test_a_kernel_that_loses_a_port_is_started_again(memwatch, tmp_path):
     program = """
 import json, os, runpy, socket, sys
@@ -153,6 +155,7 @@ runpy.run_module("ipykernel_launcher", run_name="__main__")
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("program", ["false", "no-such-python"])
 def test_a_kernel_that_cant_start(memwatch, tmp_path, program):
     spec = tmp_path / "kernels/broken/kernel.json"
@@ -214,6 +217,7 @@ def test_an_interrupt_that_lands_in_a_finalizer_still_ends_the_run():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 130
 
 
+@pytest.mark.thorough
 def test_a_budget_for_vram_is_not_passed_without_a_gpu(memwatch):
     slip = memwatch("run", "é.ipynb", "--budget-vram", "lots", cells=["1"])
     assert (slip.returncode, slip.stdout) == (2, "")

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from jupyter_memwatch.messages import VERSION
-from tests.test_cli import memwatch  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PRETEND = "import jupyter_memwatch.kernel.remote as remote; remote.VERSION = '99.0'"
@@ -27,7 +26,7 @@ def test_another_version_starts_nothing(kernel):
     assert kernel.samplers() == []
 
 
-def test_run_refuses_a_kernel_of_another_version(memwatch, tmp_path):  # noqa: F811
+def test_run_refuses_a_kernel_of_another_version(memwatch, tmp_path):
     spec = tmp_path / "kernels/later/kernel.json"
     spec.parent.mkdir(parents=True)
     argv = [*LATER_KERNEL, "-f", "{connection_file}"]

@@ -27,14 +27,17 @@ class Neighbours(Rule):
             self._due = 0.0
         elif cell.seconds < SLOW_CELL and cell.change < facts.min_bytes:
             return []
-        return self._look(facts, eager=False)
+        # A driver that hangs must not hold up a quick cell.
+        return self._look(facts, eager=False, at_gpus=cell.seconds >= SLOW_CELL)
 
     def on_review(self, facts: Facts) -> list[Claim]:
         return self._look(facts, eager=True)
 
-    def _look(self, facts: Facts, *, eager: bool) -> list[Claim]:
+    def _look(self, facts: Facts, *, eager: bool, at_gpus: bool = True) -> list[Claim]:
         ram, gpus = facts.readings.ram(), facts.readings.gpus(fresh=eager)
         on_gpu = any(map(_vram_is_short, gpus))
+        if on_gpu and not at_gpus:
+            return []
         if not _ram_is_short(ram) and not on_gpu:
             self._found = []
         elif eager or clock.monotonic() >= self._due:

@@ -55,6 +55,28 @@ def photograph(lab):
     save(lab.page, "sidebar.png")
 
 
+def photograph_kernels(lab):
+    lab.set_theme("Light")
+    lab.server.write_notebook(
+        "last_week.ipynb", ["%memwatch on", "import numpy as np\nscans = np.ones(110_000_000)"]
+    )
+    lab.open("last_week.ipynb")
+    run_through(lab, 1)
+    lab.open(TUTORIAL.name)
+    lab.sidebar.open_tab("Kernels")
+    lab.page.wait_for_timeout(4000)
+    lab.sidebar.root.locator(".mw-kernel", has_text="last_week").get_by_role(
+        "button", name="Shut down"
+    ).click()
+    top, bottom = (lab.sidebar.root.locator(part).bounding_box() for part in (".mw-bar", ".mw-kernels"))
+    height = bottom["y"] + bottom["height"] - top["y"]
+    save(
+        lab.page,
+        "kernels.png",
+        clip={"x": top["x"] - 8, "y": top["y"], "width": top["width"] + 16, "height": height + 20},
+    )
+
+
 def main():
     IMAGES.mkdir(exist_ok=True)
     with (
@@ -64,7 +86,8 @@ def main():
         new_page(browser, width=1120, height=720, device_scale_factor=1.5) as page,
     ):
         shutil.copy(TUTORIAL, server.root)
-        photograph(Lab(page, server).visit())
+        photograph(lab := Lab(page, server).visit())
+        photograph_kernels(lab)
 
 
 if __name__ == "__main__":

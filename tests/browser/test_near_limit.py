@@ -50,6 +50,7 @@ def test_from_the_guards_card_to_the_finished_cell_and_through_a_restart(small):
     assert anonymous(small.kernel_process().pid) < 200 * MB
 
 
+@pytest.mark.thorough
 def test_from_the_crash_card_to_the_finished_notebook(small):
     """MEM_LIMIT kills nothing, so the cell sends the killer's signal itself when it is over."""
     killer = (
@@ -68,6 +69,7 @@ def test_from_the_crash_card_to_the_finished_notebook(small):
     expect(small.sidebar.crash).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_the_widget_and_the_panel_both_show_the_choice(lab):
     watch(lab, "%memwatch")
     lab.run(0)

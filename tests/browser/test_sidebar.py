@@ -3,6 +3,7 @@
 import re
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.kernel import MB, samplers_of, wait_until
@@ -151,6 +152,7 @@ def test_a_variable_used_further_down_is_no_leftover(lab):
     expect(leftover).to_have_count(0)
 
 
+@pytest.mark.thorough
 def test_a_fix_is_made_permanent_by_the_plan_or_else_below_the_last_use(lab):
     watch(lab, "import numpy as np\nraw = np.ones(30_000_000, 'uint8')", "X = raw / 255", "print(X.dtype)")
     sidebar = lab.sidebar
@@ -167,6 +169,7 @@ def test_a_fix_is_made_permanent_by_the_plan_or_else_below_the_last_use(lab):
     assert [lab.output(index) for index in range(4)] == ["", "", "", "float32\n"]
 
 
+@pytest.mark.thorough
 def test_near_the_limit_the_gauges_warn_and_the_guard_can_be_set(lab):
     lab.server.add_kernel(
         "small", [sys.executable, "-m", "ipykernel_launcher"], env={"MEM_LIMIT": str(400 * MB)}

@@ -142,6 +142,7 @@ def test_a_zoom_outlasts_updates(widget, page):
     page.wait_for_function("document.querySelector('.mw-plot').layout.xaxis.range[0] === 0")
 
 
+@pytest.mark.thorough
 def test_ten_thousand_cells_stay_bounded_and_keep_their_peak(widget):
     def batch(serials):
         cells = tuple(cell(n, 2 * n, peak=(3 * GB if n == 77 else (500 + n % 50) * MB)) for n in serials)

@@ -6,7 +6,9 @@ from playwright.sync_api import expect
 FLOAT64 = "import numpy as np\nX = np.random.rand(20_000_000)"
 
 
-@pytest.mark.parametrize("pause", ["time.sleep(0.05)", "await asyncio.sleep(0.05)"])
+@pytest.mark.parametrize(
+    "pause", [pytest.param("time.sleep(0.05)", marks=pytest.mark.thorough), "await asyncio.sleep(0.05)"]
+)
 def test_a_click_during_a_cell_acts_only_after_it(lab, tmp_path, pause):
     gate = tmp_path / "gate"
     waiting = (
@@ -29,6 +31,7 @@ def test_a_click_during_a_cell_acts_only_after_it(lab, tmp_path, pause):
     assert lab.evaluate("X.dtype.name") == "'float32'"
 
 
+@pytest.mark.thorough
 def test_a_card_that_goes_leaves_the_active_cell_alone(lab):
     lab.new_notebook("%memwatch", FLOAT64, "X.mean()")
     lab.run(0)

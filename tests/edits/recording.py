@@ -13,7 +13,9 @@ class Recording:
     def __init__(self, kernel):
         self.kernel, self._log = kernel, kernel.folder / "steps.jsonl"
         self._log.touch()
-        kernel.run(f"%memwatch on\nget_ipython()._memwatch_session.steps.log_to({str(self._log)!r})")
+        kernel.run(
+            f"%memwatch on\nget_ipython()._memwatch_session.steps.log_to({str(self._log)!r}, in_depth=True)"
+        )
 
     def run(self, sources):
         """Return each cell's result, and the evidence."""

@@ -26,6 +26,7 @@ def with_dels(monkeypatch):
     return edit
 
 
+@pytest.mark.thorough
 def test_random_notebooks_show_the_same(with_dels):
     deletions = 0
     for seed in range(120):

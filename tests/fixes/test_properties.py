@@ -88,7 +88,17 @@ def state(notebook, reads):
     return values, sharing, aliases, places
 
 
-@pytest.mark.parametrize("fix", ["float32", "float32 with no headroom", "compact", "spill", "free"])
+@pytest.mark.parametrize(
+    "fix",
+    [
+        "float32",
+        "free",
+        *(
+            pytest.param(fix, marks=pytest.mark.thorough)
+            for fix in ("float32 with no headroom", "compact", "spill")
+        ),
+    ],
+)
 def test_every_name_keeps_its_values(notebook, monkeypatch, fix):
     if "headroom" in fix:
         without_headroom(monkeypatch)

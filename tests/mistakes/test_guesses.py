@@ -233,6 +233,7 @@ def try_each_line(source, seed):
     return count
 
 
+@pytest.mark.thorough
 def test_any_line_of_any_report_gets_only_valid_code():
     assert sum(try_each_line(path.read_text(), seed=0) for path in REPORTS) > 50
 

@@ -4,6 +4,8 @@ import cProfile
 import pstats
 from dataclasses import replace
 
+import pytest
+
 from jupyter_memwatch.mistakes.evidence import Evidence
 from jupyter_memwatch.mistakes.example import FLOATS, SIZE, Example
 from jupyter_memwatch.model import Span
@@ -35,6 +37,7 @@ def plan_and_calls(count):
     return plan, pstats.Stats(profile).total_calls
 
 
+@pytest.mark.thorough
 def test_ten_times_the_cells_take_at_most_fifteen_times_the_calls():
     (_, short), (plan, long) = plan_and_calls(30), plan_and_calls(300)
     assert long <= 15 * short

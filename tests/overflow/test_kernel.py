@@ -105,7 +105,7 @@ def test_the_figures_keep_overflow_apart_from_ram_and_agree_with_the_system(star
     kernel.run("step = 1\nX = np.ones(40_000_000) + np.ones(40_000_000)[::-1]")
     kernel.run("%memwatch report report.json")
     report = json.loads((kernel.folder / "report.json").read_text())
-    cell = report["cells"][-2]
+    cell = report["cells"][-1]
     assert report["ram"]["overflow"] == pytest.approx(320 * MB, abs=2 * MB)
     assert wait_until(lambda: on_disk(kernel) == pytest.approx(320 * MB, abs=4 * MB))
     assert report["ram"]["rss"] == pytest.approx(kernel.rss() - 320 * MB, abs=16 * MB)
@@ -165,6 +165,7 @@ def test_a_file_that_cant_grow_is_a_memory_error_and_the_kernel_goes_on(start_ke
     assert kernel.eval("np.ones(1_000_000).sum()") == 1e6
 
 
+@pytest.mark.thorough
 def test_a_cell_that_reads_from_disk_is_told_how_much_and_which_variable(overflowing):
     overflowing.run(TWO_ARRAYS)
     result = overflowing.run(READ_ONE_BACK)

@@ -37,6 +37,6 @@ def program(tmp_path_factory):
     return build_stress(tmp_path_factory.mktemp("stress"))
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.thorough)])
 def test_contents_match_the_model_through_threads_resizes_purges_and_forks(program, tmp_path, seed):
     run_stress(program, tmp_path, seed, steps=200)

@@ -158,6 +158,7 @@ os._exit(0)
     assert read_update("k").status == "dead"
 
 
+@pytest.mark.thorough
 def test_a_hundred_rounds_leave_no_process_thread_or_descriptor(recorder, runtime_dir):
     own = psutil.Process()
     before = own.num_fds(), set(threading.enumerate()), own.children()

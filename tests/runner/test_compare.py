@@ -22,6 +22,7 @@ UNSEEDED = [
 ]
 
 
+@pytest.mark.thorough
 def test_an_unseeded_notebook_equals_itself_without_a_second_look():
     Path("old").mkdir()
     done = compare(UNSEEDED, UNSEEDED, "--exact")

@@ -48,6 +48,7 @@ def test_it_lowers_the_peak_and_changes_only_the_copys_sources(tmp_path):
     assert written == notebook
 
 
+@pytest.mark.thorough
 def test_a_kernel_that_is_killed():
     """As the system would, a thread kills the kernel when it holds too much."""
     killer = """import os, threading, time, psutil, numpy as np
@@ -94,7 +95,13 @@ def test_bad_use_is_refused_before_anything_runs(options, output, message, capsy
     assert message in said
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        signal.SIGTERM,
+        *(pytest.param(one, marks=pytest.mark.thorough) for one in (signal.SIGINT, signal.SIGKILL)),
+    ],
+)
 def test_an_ended_slim_leaves_no_process_and_no_scratch_folder(tmp_path, ending):
     daemon = "import subprocess\nsubprocess.Popen(['/bin/sleep', '987'], env={}, start_new_session=True)"
     save("my é.ipynb", [daemon, "import time\nopen('begun', 'w')\ntime.sleep(100)"])

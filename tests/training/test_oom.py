@@ -6,6 +6,8 @@ from tests.support.kernel import MB
 from tests.support.nvml import GB, NvmlDouble, gpu
 from tests.training.helpers import advice_text, keras_kernel, raised, snippet, snippets, tidied
 
+pytestmark = pytest.mark.thorough
+
 # So that a request fails on any machine, and without taking its memory.
 CAP = """
 import psutil, resource

@@ -177,6 +177,7 @@ def test_hooks_rest_among_short_steps_and_miss_no_epoch_or_run(kernel):
     assert kernel.eval("len(hooks)") == 1
 
 
+@pytest.mark.thorough
 def test_resting_hooks_come_back_for_a_larger_batch_in_an_endless_loop(kernel):
     kernel.run(f"""{SHORT_STEPS}
 def batches():
