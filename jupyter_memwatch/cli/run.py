@@ -201,4 +201,4 @@ def _failed(ran: _Ran, options: Sequence[str], *, has_overflow: bool) -> int:
         history.status == "dead" or any(one.urgent and offers_overflow(one) for one in findings)
     ):
         offer_overflow(ran.path, "If it ran out of memory, this finishes it as it is", *options)
-    return execution.exit_code if execution.exit_code > 0 else FAILED
+    return execution.exit_code or FAILED

@@ -16,7 +16,7 @@ from jupyter_memwatch.recorder.journal import Ending, Journal, journals, journal
 from jupyter_memwatch.recorder.spans import is_new_peak
 from jupyter_memwatch.text import format_size, limit_name, overflow_command, slim_command
 
-_MAX_SAMPLES = 600
+_MAX_SAMPLES, _NOISE = 600, 2**19
 _UNCLEAR = "the record can't tell whether memory was the cause"
 _LAST_MOMENTS = 1.5  # seconds; a dying process frees memory before it is gone
 _KILLERS_SIGNALS = (9, 15)  # SIGKILL from the system, SIGTERM from earlyoom or systemd
@@ -43,7 +43,7 @@ def crash_of(journal: Journal) -> Crash:
     died_at = ending.t if ending else last_seen
     state = state or Snapshot(taken_at=died_at, ram=Ram(rows[-1].rss if rows else 0, None, None, None, None))
     out_of_memory = _ran_out(ending, rows, state.ram)
-    rows = _up_to_the_top(rows) if out_of_memory else rows
+    rows = _up_to_the_top(rows, last.started_at + last.seconds if last else 0) if out_of_memory else rows
     verdict = _verdict(ending, rows, state, out_of_memory=out_of_memory)
     cell = _killed(last, rows, died_at) if last and last.status == "running" else None
     if cell and cell.variables is not None:
@@ -87,10 +87,12 @@ def _last_moments(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if rows[-1].t - row.t <= _LAST_MOMENTS]
 
 
-def _up_to_the_top(rows: list[Row]) -> list[Row]:
-    """End the curve where the kernel held most. What came after was its death."""
+def _up_to_the_top(rows: list[Row], alive_at: float) -> list[Row]:
+    """End the curve where the kernel held most since its last word. What came after was its death."""
     recent = _last_moments(rows)
-    top = max(reversed(recent), key=lambda row: row.rss, default=None)
+    since = [row for row in recent if row.t >= alive_at] or recent[-1:]
+    most = max((row.rss for row in since), default=0)
+    top = next((row for row in reversed(since) if row.rss >= most - _NOISE), None)
     left = min((row.available for row in recent if row.available is not None), default=None)
     return [*(row for row in rows if row.t < top.t), top._replace(available=left)] if top else rows
 

@@ -27,8 +27,8 @@ html { color-scheme: light dark; }
 body { max-width: 1000px; margin: 24px auto; padding: 0 16px; font: 13px / 1.45 system-ui, sans-serif; }
 h1 { margin: 0; font-size: 18px; overflow-wrap: anywhere; }
 h2 { margin: 20px 0 4px; font-size: 14px; }
-header { margin-bottom: 16px; padding-bottom: 12px; border-bottom: 1px solid #8884; }
-header b { font-size: 15px; }
+body > header { margin-bottom: 16px; padding-bottom: 12px; border-bottom: 1px solid #8884; }
+body > header b { font-size: 15px; }
 .plain { overflow-x: auto; }
 .plain img { max-width: 100%; }
 .plain table { border-collapse: collapse; }

@@ -38,8 +38,11 @@ def execute_script(argv: Sequence[str], launch: Launch, folder: Path) -> Executi
     if journal and code == 0 and history.status == "dead":  # it left through os._exit
         journal.mark_ended()
         history = _as_finished(history)
-    ending = "died" if history.status == "dead" else f"exited with {code}"
-    return Execution(history, f"{argv[0]} {ending}." if code else None, True, exit_code=code)
+    if history.status == "dead":
+        return Execution(history, f"{argv[0]} died.", True, exit_code=max(code, 0))
+    ending = f"was ended by signal {-code}" if code < 0 else f"exited with {code}"
+    as_a_shell_gives_it = 128 - code if code < 0 else code
+    return Execution(history, f"{argv[0]} {ending}." if code else None, True, exit_code=as_a_shell_gives_it)
 
 
 def _wait_for(command: Sequence[str], environment: Mapping[str, str]) -> int:

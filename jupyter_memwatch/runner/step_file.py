@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from jupyter_memwatch import privacy
 from jupyter_memwatch.codec import from_plain
 from jupyter_memwatch.model import RAM
 from jupyter_memwatch.peaks.steps import Step, with_workers
@@ -18,6 +19,9 @@ def read_steps(log: Path, execution: Execution) -> list[Step]:
     for line in log.read_text(encoding="ascii").split("\n")[:-1]:  # a killed kernel may leave half a line
         step = from_plain(Step, json.loads(line))
         latest[step.started_at] = step
+        for value in step.heap.values.values() if step.heap else ():
+            for column in value.columns:  # an edit may name it, and only the kernel has seen it so far
+                privacy.learn_label(column.name)
     # A cell that is tagged to raise may have run out too, and that stopped nothing.
     steps = [replace(step, ran_out=False) for step in latest.values()]
     if steps and execution.failure:

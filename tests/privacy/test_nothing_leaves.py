@@ -121,6 +121,19 @@ def test_what_run_prints_and_writes(monkeypatch):
     assert Path("r.html").stat().st_mode & 0o777 == 0o600
 
 
+def test_the_edits_that_run_gives_hide_columns_named_after_values():
+    labels = ["jane.doe@example.org", "555-123-4567"]
+    Path("labels.txt").write_text(" ".join(labels))
+    load = "def load():\n    names = [*open('labels.txt').read().split(), 'paid']\n"
+    load += "    return pd.DataFrame(np.random.rand(4_000_000, 3), columns=names, copy=False).assign(n=1)"
+    Path("job.py").write_text(
+        f"import numpy as np, pandas as pd\n{load}\ndf = load()\nY = np.ones(30_000_000)\nprint(len(df))"
+    )
+    done = run([PROGRAM, "run", "job.py", "--report", "r.html"])
+    assert '"paid": "float32"' in done.stderr
+    assert not found_in(done.stderr + Path("r.html").read_text(), labels)
+
+
 def test_what_compare_prints_and_writes():
     planted = Planter(2)
     Path("users.txt").write_text(planted("@"))

@@ -13,6 +13,7 @@ import pytest
 from jupyter_client import BlockingKernelClient
 
 from jupyter_memwatch.recorder import notebooks
+from jupyter_memwatch.recorder.census import Census, ask_their_servers
 from jupyter_memwatch.recorder.crash import last_crash
 from jupyter_memwatch.recorder.journal import Journal, journals
 from tests.support.kernel import free_port, wait_until
@@ -52,7 +53,9 @@ class Server:
         env = os.environ | {name: str(folder / name) for name in homes} | {homes[0]: str(self.runtime_dir)}
         with (folder / "server.log").open("w") as log:
             command = [sys.executable, "-m", "jupyter_server", *options]
-            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         about = self.runtime_dir / f"jpserver-{self.process.pid}.json"
         self.url = json.loads(wait_until(lambda: about.exists() and about.read_text(), timeout=120))["url"]
         wait_until(self._answers)
@@ -148,6 +151,30 @@ def test_an_unwatched_kernel_is_absent(server, unwatched):
 def test_the_route_demands_a_token_and_the_right_to_read_kernels_and_contents(server, unwatched, options):
     assert server.call(f"memwatch/kernels/{unwatched}/update", **options)[0] == 403
     assert server.call("memwatch/kernels/%2e%2e/update", **options)[0] == 403
+    assert server.call("memwatch/kernels", **options)[0] == 403
+
+
+def test_the_list_has_idle_times_and_other_programs_kernels_only_for_who_may_run_code(
+    server, unwatched, kernel
+):
+    def listed(**options):
+        return {one["kernel_id"]: one for one in server.call("memwatch/kernels", **options)[1]["kernels"]}
+
+    assert {unwatched, kernel.id} <= wait_until(lambda: unwatched in (found := listed()) and found).keys()
+    assert kernel.id not in listed(headers={"Test-Forbid": "execute kernels"})
+    (from_outside,) = [one for one in Census().take(ask_their_servers).kernels if one.kernel_id == unwatched]
+    assert from_outside.idle_seconds == pytest.approx(listed()[unwatched]["idle_seconds"], abs=30)
+
+
+@pytest.mark.thorough
+def test_a_server_that_is_stopped_as_a_hub_does_leaves_no_crash(tmp_path, monkeypatch):
+    server = Server(tmp_path)
+    monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(server.runtime_dir))
+    server.start_cell(kernel := server.start_kernel(), "import time\ntime.sleep(100)")
+    server.process.send_signal(signal.SIGINT)  # with no terminal, it leaves without stopping its kernels
+    server.process.wait(60)
+    assert wait_until(journals(kernel)[0].ending).exit_code in (1, None)
+    assert last_crash() is None
 
 
 @pytest.mark.parametrize(

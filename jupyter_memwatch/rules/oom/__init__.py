@@ -80,6 +80,7 @@ def _scene(facts: Facts, cell: Cell, shortage: Shortage, trace: Trace) -> Scene:
         functions=frozenset(frame.f_code.co_name for frame, _ in trace),
         call=call,
         step_in=partial(failed_step, facts, trace),
+        was_refused=bool(facts.readings.protection.refused) and facts.readings.protection.mode == "stop",
         in_batches=facts.run_cut_short,
         copy_remedies=facts.copy_remedies(call) if call and call.arrays else (),
         room_remedies=tuple(_make_room(facts, missing=(shortage.size or 0) - (ram.available or 0))),

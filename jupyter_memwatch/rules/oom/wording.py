@@ -81,6 +81,7 @@ class Scene:
     functions: frozenset[str] = frozenset()  # the names of those in the traceback
     call: Call | None = None  # the call of a model that failed
     step_in: Callable[[str], FailedStep | None] = lambda _: None  # describes a training step, in a memory
+    was_refused: bool = False  # by the guard, whatever was free
     in_batches: bool = False  # it got past copying its input
     copy_remedies: tuple[Remedy, ...] = ()  # if it was the call's copy that failed
     room_remedies: tuple[Remedy, ...] = ()  # fixes that would make room in RAM
@@ -116,7 +117,9 @@ def explain(shortage: Shortage, scene: Scene) -> Finding:
         freeing_helps = not far and shortage.limit != "buffer"
         holders = _holders(scene, shortage) if freeing_helps else {}
         rest = _rest(shortage, scene, gpu, holders) if freeing_helps else ""
-        message = " ".join(filter(None, [_headline(shortage, gpu, total, free), cause, rest]))
+        message = " ".join(
+            filter(None, [_headline(shortage, gpu, total, None if scene.was_refused else free), cause, rest])
+        )
         message += f"\n{scene.place}" if scene.place else ""
         names = tuple(holders)
         remedies += scene.overflow_remedies if shortage.where == "ram" and not far else ()

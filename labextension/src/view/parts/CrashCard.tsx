@@ -134,7 +134,7 @@ function NextRun({ findings }: { findings: readonly Finding[] }) {
           ];
           return (
             <li key={id}>
-              {message}
+              <p>{message}</p>
               {ways.length > 0 && <Remedies remedies={ways} />}
             </li>
           );
