@@ -100,7 +100,7 @@ def overflow_command(notebook: str) -> str:
 
 def slim_command(notebook: str) -> str:
     path = PurePath(notebook)
-    copy = path.with_name(f"{path.stem}.slim{path.suffix or '.ipynb'}")
+    copy = path.parent / f"{path.stem}.slim{path.suffix or '.ipynb'}"
     return shlex.join(
         ["jupyter", "memwatch", "slim", _as_argument(notebook), "--output", _as_argument(str(copy))]
     )

@@ -122,10 +122,8 @@ class Poller:
                 now, since, ended = clock.monotonic(), self._running_since, self._ended
                 self._due = now + (_IDLE_SECONDS if since is None else _BUSY_SECONDS)
                 self._begun, self._ended = self._begun + 1, None
-                is_asked_for, self._is_reading = (
-                    self._begun == self._wanted,
-                    bool(ended and ended.is_involved),
-                )
+                is_asked_for = self._begun == self._wanted
+                self._is_reading = ended is not None and ended.is_involved
             # A period goes to the cell that had the most of it, which may be the one that is still running.
             if ended and since is not None and now - since > max(ended.seconds, _SETTLE_SECONDS):
                 ended = None
@@ -165,9 +163,8 @@ class Poller:
         # Asked first, so that the reading has all that the tasks made if they have ended.
         is_pending = bool(ended or self._submitter) and any(one.has_pending() for one in sources)
         answering = [one for one in self.trackers.values() if _answers(one, read)]
-        self._charge(
-            ended, {address: use for address, use in uses.items() if use.workers.peak}, is_pending=is_pending
-        )
+        in_use = {address: use for address, use in uses.items() if use.workers.peak}
+        self._charge(ended, in_use, is_pending=is_pending)
         with self._changed:
             self._read, self._is_reading = self._begun, False
             self._changed.notify_all()

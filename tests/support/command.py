@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbformat
 import pytest
 
 COMMAND = [str(Path(sys.executable).with_name("jupyter")), "memwatch"]
@@ -23,6 +22,8 @@ def isolated(folder):
 
 @pytest.fixture
 def memwatch(tmp_path):
+    import nbformat  # some suites run in environments without it
+
     def run(*arguments, cells=None, kernel=None, env=None, **options):
         """`cells` go in é.ipynb."""
         if cells is not None:

@@ -3,7 +3,8 @@
 import nbformat
 import pytest
 
-from jupyter_memwatch.cli.run import OVER_BUDGET, run
+from jupyter_memwatch.cli.budgets import OVER_BUDGET
+from jupyter_memwatch.cli.run import run
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.model import Span
 from jupyter_memwatch.recorder.curve import Row
@@ -134,9 +135,9 @@ def test_the_total_budget_counts_workers_and_the_plain_one_tells_of_them(tmp_pat
     monkeypatch.setenv("JUPYTER_RUNTIME_DIR", str(tmp_path))
     path = tmp_path / "pool.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, (SETUP, POOL)))), path)
-    assert run(path, "200MB", None) == 0
+    assert run(str(path), "200MB", None) == 0
     assert "in cell [2], which is past that budget" in capsys.readouterr().out
-    assert run(path, "200MB", None, budget_total="220MB") == OVER_BUDGET
+    assert run(str(path), "200MB", None, budget_total="220MB") == OVER_BUDGET
     assert "over the total budget of 220 MB" in capsys.readouterr().out
     with pytest.raises(Refusal, match="not a size"):
-        run(path, None, None, budget_total="lots")
+        run(str(path), None, None, budget_total="lots")

@@ -7,6 +7,8 @@ from importlib.metadata import version
 import pytest
 
 from tests.peaks.test_pythons import check_looks
+from tests.scripts.test_scripts import INTROSPECTIVE
+from tests.support.command import isolated
 from tests.support.environments import ROOT, require_python
 from tests.support.main_job import look_inside_functions, run_main_job
 
@@ -38,3 +40,22 @@ def test_the_frame_fixes_on_pandas_2(environment, tmp_path):
 
 def test_a_look_keeps_nothing_alive_and_changes_nothing_on_3_14(tmp_path):
     check_looks("3.14", tmp_path)
+
+
+@pytest.mark.parametrize("python", ["3.10", "3.13", "3.14"])
+def test_a_script_sees_what_it_would_under_python(environment, tmp_path, python):
+    require_python(python)
+    programs = environment("nbclient", "ipykernel", "numpy", python=python)
+    (tmp_path / "secrets.py").write_text("MINE = 'my own'")
+    (tmp_path / "job.py").write_text(f"{INTROSPECTIVE}big = b'x' * 200_000_000\n", encoding="latin-1")
+    options = {
+        "cwd": tmp_path,
+        "env": isolated(tmp_path),
+        "input": "typed\n",
+        "capture_output": True,
+        "text": True,
+    }
+    plain = subprocess.run([programs / "python", "job.py"], **options)
+    watched = subprocess.run([programs / "jupyter-memwatch", "run", "job.py", "--budget", "200MB"], **options)
+    assert (watched.returncode, watched.stdout) == (3, plain.stdout), watched.stderr
+    assert "It was in job.py, line 22: big = " in watched.stderr
