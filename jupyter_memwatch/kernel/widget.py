@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 import uuid
+from base64 import b64encode
 from collections import deque
 from typing import Any
 
 import anywidget
 from IPython.display import display
-from traitlets import Bytes, Unicode
+from traitlets import Unicode
 
 from jupyter_memwatch.codec import from_plain, to_plain
 from jupyter_memwatch.kernel import identity
@@ -31,7 +32,8 @@ class LiveDisplay:
         class MemWatchWidget(anywidget.AnyWidget):
             _esm = read_static("widget.js").decode()
             # Apart from the script, so that a page can paint before it has parsed a megabyte.
-            chart_code = Bytes(read_static("chart.js.gz")).tag(sync=True)
+            # As text, because Jupyter's client for gateways drops its connection at a binary message.
+            chart_code = Unicode(b64encode(read_static("chart.js.gz")).decode()).tag(sync=True)
             own_id = Unicode().tag(sync=True)
 
         if session.display:

@@ -10,10 +10,11 @@ interface RawModel {
   readonly _handle_comm_msg?: Handler;
 }
 
-/** The kernel sends the chart's library compressed, as a part of the widget's state. */
+/** The kernel sends the chart's library gzipped and in base64, as a part of the widget's state. */
 export function chartIn(model: AnyModel): PlotlySource {
   return async () => {
-    const packed = new Blob([model.get("chart_code") as BlobPart]);
+    const bytes = Uint8Array.from(atob(model.get("chart_code") as string), (one) => one.charCodeAt(0));
+    const packed = new Blob([bytes]);
     const code = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).blob();
     const url = URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
     try {

@@ -10,8 +10,7 @@ from tests.browser.view import View
 HOST = """async ([source, chart]) => {
     const script = new Blob([source], { type: "text/javascript" });
     const { default: widget } = await import(URL.createObjectURL(script));
-    const bytes = Uint8Array.from(atob(chart), one => one.charCodeAt(0));
-    const traits = { chart_code: new DataView(bytes.buffer) };
+    const traits = { chart_code: chart };
     window.sent = [];
     window.asks = [];
     window.handlers = {};
