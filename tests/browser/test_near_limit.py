@@ -42,6 +42,13 @@ def test_from_the_guards_card_to_the_finished_cell_and_through_a_restart(small):
     expect(small.sidebar.root.locator(".mw-gauges")).to_contain_text("480 MB in overflow")
     wait_until(lambda: "On disk" in [trace["name"] for trace in small.sidebar.figure()["data"]])
 
+    choice(small, "Off").click()
+    expect(small.sidebar.root.get_by_role("radiogroup")).to_have_attribute("aria-busy", "false")
+    expect(choice(small, "Off")).to_be_checked()
+    expect(card).to_have_count(0)
+    choice(small, "Use the disk").click()
+    expect(small.sidebar.root.get_by_role("radiogroup")).to_contain_text("past")
+
     small.page.evaluate("jupyterapp.shell.collapseRight()")
     kernel_id = small.panel("panel.sessionContext.session.kernel.id")
     small.server.api(f"kernels/{kernel_id}/restart", "POST")

@@ -1,7 +1,7 @@
 import { useEffect, useRef } from "preact/hooks";
 
 import { size } from "../format";
-import type { Finding } from "../records";
+import type { Cell, Finding } from "../records";
 import type { NearLimit, Store } from "../store";
 import { Icon, IconButton, once, Statement } from "./basics";
 
@@ -44,6 +44,11 @@ export function offersOverflow({ remedies }: Finding): boolean {
   );
 }
 
+function hasOverflowedSinceFailing(cells: readonly Cell[]): boolean {
+  const failed = cells.findLastIndex(({ status }) => status === "error" || status === "interrupted");
+  return failed >= 0 && cells.slice(failed + 1).some(({ overflow }) => overflow?.peak);
+}
+
 /** A cell that was stopped, or ran out of RAM. It stands above the chart, where the advice may be out of sight. */
 export function StopCard({ store }: { store: Store }) {
   const finding = store.findings.find(
@@ -54,6 +59,7 @@ export function StopCard({ store }: { store: Store }) {
     if (store.host.isPanel) card.current?.scrollIntoView({ block: "nearest" });
   }, [store, finding?.id]);
   if (!finding || !store.canAct || store.nearLimit === "disk") return null;
+  if (hasOverflowedSinceFailing(store.history.cells)) return null;
 
   const { origin } = finding;
   const notebook = store.host.notebook?.();
