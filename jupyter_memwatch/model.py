@@ -510,6 +510,7 @@ class Snapshot:
     findings: tuple[Finding, ...] = ()
     notebook: str | None = private(None)
     is_script: bool = private(False)  # `notebook` is then its path
+    rerun: str | None = private(None)  # the command that runs the script again, with overflow
     unwatched_cells: int = private(0)  # they ran while nothing was watching
     clusters: tuple[Cluster, ...] = private(())
     guard: int | None = private(None)  # the size at which a growing cell is interrupted

@@ -94,8 +94,10 @@ def made_by(origin: Origin) -> str:
     return f"from {cell_name(origin.execution_count)}: {first[:_MAX_QUOTED_SOURCE]}{more}"
 
 
-def overflow_command(notebook: str) -> str:
-    return shlex.join(["jupyter", "memwatch", "run", _as_argument(notebook), "--overflow"])
+def overflow_command(path: str, arguments: Sequence[str] = ()) -> str:
+    """A script's own arguments may be private, so a word stands for them."""
+    command = shlex.join(["jupyter", "memwatch", "run", _as_argument(path), "--overflow"])
+    return f"{command} -- ARGS" if arguments else command
 
 
 def slim_command(notebook: str) -> str:

@@ -76,6 +76,14 @@ def test_the_report_of_a_failed_cell_leads_with_it_and_holds_the_edits(memwatch,
     assert "%memwatch plan" not in text + done.stdout
 
 
+@pytest.mark.thorough
+def test_a_report_has_no_value_that_an_error_quotes(memwatch, tmp_path):
+    (tmp_path / "people.csv").write_text("Wonderland 4711")
+    done = memwatch("run", "é.ipynb", "--report", "r.html", cells=["int(open('people.csv').read())"])
+    report = (tmp_path / "r.html").read_text()
+    assert (done.returncode, "ValueError" in report, "Wonderland" in report) == (1, True, False)
+
+
 def test_a_colleagues_notebook_runs_on_this_python_or_on_the_kernel_that_is_named(memwatch, tmp_path):
     cells = [{"cell_type": "code", "source": "import os; open(os.environ.get('WHOSE', 'ours'), 'w')"}]
     metadata = {"kernelspec": {"name": "conda-env-ml-py"}}

@@ -25,12 +25,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a CI log may be ASCII
     sys.unraisablehook = partial(_resend_interrupt, sys.unraisablehook)
     try:
-        return _crash() if command == "crash" else _call(command, options)
+        code = _crash() if command == "crash" else _call(command, options)
+        print(end="", flush=True)
     except Refusal as refusal:
         print(f"jupyter memwatch: {refusal}", file=sys.stderr)
         return BAD_USE
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as under `| head`
+        sys.stdout = sys.stderr = io.StringIO()  # or Python would flush them again as it exits
+        return 141
+    return code
 
 
 def _resend_interrupt(report: Callable[..., object], lost: sys.UnraisableHookArgs) -> None:
@@ -52,8 +57,9 @@ def _parse(words: list[str]) -> dict[str, Any]:
         )
     if options.path is None and not rest:
         parser.error("run needs a notebook or a script")
-    path = rest.pop(0) if options.path is None else options.path
-    return vars(options) | {"path": path, "arguments": rest}
+    if options.path is None:
+        return vars(options) | {"path": rest[0], "arguments": rest[1:] or None}
+    return vars(options) | {"arguments": rest if "--" in words else None}
 
 
 def _parser() -> argparse.ArgumentParser:

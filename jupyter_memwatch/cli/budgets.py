@@ -50,7 +50,7 @@ class Budgets:
         verdict = budget_verdict(own, self.own, "budget")
         print(printable(f"\nThe peak was {format_size(own)}, in {cell_place(cell)}{verdict}."))
         is_over = self.own is not None and own > self.own
-        if cell.peak_at and (is_over or cell.file):
+        if cell.peak_at and is_over:
             print(printable(f"It was in {describe_line(cell.peak_at)}"))
         sizes = [one.overflow.peak for one in history.cells if one.overflow]
         sizes += (sample.overflow or 0 for sample in history.samples)  # these have the workers' too

@@ -22,6 +22,7 @@ from jupyter_memwatch.runner.trials import code_cells
 
 _AS_TEXT = (".py", ".md", ".markdown", ".myst", ".mystnb", ".mnb", ".Rmd", ".qmd")
 _WITH_CELLS = ("percent", "hydrogen")  # jupytext would read any other script as a notebook too
+_IN_ANY_SCRIPT = {"executable", "encoding"}  # jupytext counts a shebang and a coding line as its metadata
 
 
 def is_script(path: Path) -> bool:
@@ -36,14 +37,17 @@ def is_script(path: Path) -> bool:
     from jupytext.formats import guess_format, read_metadata
 
     try:
-        return not (read_metadata(text, ".py") or guess_format(text, ".py")[0] in _WITH_CELLS)
+        header = read_metadata(text, ".py")
+        ours = header.pop("jupytext", {}).keys() - _IN_ANY_SCRIPT
+        return not (header or ours or guess_format(text, ".py")[0] in _WITH_CELLS)
     except Exception:  # noqa: BLE001  # comments that only look like a header
         return True
 
 
 def read_notebook(path: Path, kernel: str | None) -> tuple[Path, NotebookNode]:
     """Return the path too, with its suffix added if that was left out, as `jupyter execute` allows."""
-    path = path if path.exists() or path.suffix else path.with_suffix(".ipynb")
+    if not (path.exists() or path.suffix) and path.with_suffix(".ipynb").exists():
+        path = path.with_suffix(".ipynb")
     saved = _bytes_of(path)
     if path.suffix in _AS_TEXT and not find_spec("jupytext"):
         raise Refusal(f"Reading {path} as a notebook needs jupytext. Install it with: pip install jupytext")
@@ -80,13 +84,14 @@ def edited(path: Path, saved: bytes, notebook: NotebookNode, sources: Sequence[s
     is_same_form = not is_text or output.suffix.lower() != ".ipynb"
     if is_same_form and [cell.source for cell in code_cells(notebook)] == list(sources):
         return saved
+    newline = "\r\n" if b"\r\n" in saved else "\n"
     if is_text and is_same_form:
         import jupytext
 
         notebook = copy.deepcopy(notebook)
         for cell, source in zip(code_cells(notebook), sources, strict=True):
             cell.source = source
-        return str(jupytext.writes(notebook, path.suffix)).encode(errors="backslashreplace")
+        return _encoded(jupytext.writes(notebook, path.suffix), newline)
     plain = {} if is_text else json.loads(saved.decode("utf-8-sig"))
     if plain.get("nbformat") != notebook.nbformat:
         plain = json.loads(nbformat.writes(notebook))
@@ -94,7 +99,11 @@ def edited(path: Path, saved: bytes, notebook: NotebookNode, sources: Sequence[s
     for cell, source in zip(cells, sources, strict=True):
         if "".join(cell["source"]) != source:
             cell["source"] = source.splitlines(keepends=True)
-    return (json.dumps(plain, indent=1, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    return _encoded(json.dumps(plain, indent=1, ensure_ascii=False) + "\n", newline)
+
+
+def _encoded(text: str, newline: str) -> bytes:
+    return re.sub(r"\r?\n", newline, text).encode(errors="backslashreplace")
 
 
 def _bytes_of(path: Path) -> bytes:
@@ -115,7 +124,7 @@ def _from_json(text: str) -> NotebookNode:
     """Don't validate it: Jupyter itself runs notebooks that break the schema in harmless ways."""
     plain: Any = json.loads(text)
     for part in (plain, *plain.get("cells", ())):
-        part["metadata"] = part.get("metadata") or {}
+        part["metadata"] = {key: one for key, one in (part.get("metadata") or {}).items() if one is not None}
         if part.get("cell_type") == "code":
             part.update(outputs=part.get("outputs") or [], execution_count=part.get("execution_count"))
     notebook: NotebookNode = nbformat.convert(nbformat.reader.reads(json.dumps(plain)), 4)

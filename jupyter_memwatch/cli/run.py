@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 import nbformat
 
 from jupyter_memwatch import privacy
+from jupyter_memwatch.cli import BAD_USE
 from jupyter_memwatch.cli.budgets import Budgets
 from jupyter_memwatch.cli.notebooks import is_script, read_notebook
 from jupyter_memwatch.errors import Faults, Refusal
@@ -54,6 +55,7 @@ class _Ran:
     path: Path
     execution: Execution
     plan: Plan | None
+    rerun: str  # the command, with overflow
 
 
 def run(
@@ -61,7 +63,7 @@ def run(
     budget: str | None,
     report: Path | None,
     *,
-    arguments: Sequence[str] = (),
+    arguments: Sequence[str] | None = None,
     budget_total: str | None = None,
     budget_vram: str | None = None,
     overflow: bool = False,
@@ -69,12 +71,12 @@ def run(
     output: Path | None = None,
     kernel: str | None = None,
 ) -> int:
-    """`path` is as it was typed, which a script's `sys.argv` shows."""
+    """`path` is as it was typed, which a script's `sys.argv` shows. `arguments` are None with no `--`."""
     budgets, file = Budgets(budget, budget_total, budget_vram), Path(path)
     wants_disk = overflow or overflow_dir is not None
     launch = Launch(kernel=kernel, overflow=_overflow(overflow_dir, budgets) if wants_disk else None)
     report = report and files.check_destination(report, *[file] * file.exists())
-    as_script = is_script(file) or (bool(arguments) and file.suffix == ".py")
+    as_script = is_script(file) or (arguments is not None and file.suffix == ".py")
     if as_script and output:
         raise Refusal(
             "--output saves an executed notebook, and this is a script. Redirect its output instead."
@@ -85,22 +87,24 @@ def run(
         steps = Path(folder, STEPS)
         steps.touch()
         if as_script:
-            ran = _run_script(path, arguments, launch, steps)
+            ran = _run_script(path, arguments or (), launch, steps)
         else:
             ran = _run_notebook(file, output, launch, steps)
     with redirect_stdout(sys.stderr if as_script else sys.stdout):  # a script's own output stays as it was
         _summarise(ran, report)
         if ran.execution.failure:
-            return _failed(ran, ["-- ARGS"] * bool(arguments), has_overflow=wants_disk)
+            return _failed(ran, has_overflow=wants_disk)
+        if as_script and not ran.execution.watched_throughout:
+            print("\nThe script closed our files, so what it did after that is missing here.")
+            return BAD_USE if budgets else 0
         if budgets and not ran.execution.watched_throughout:
             cause = "The notebook turns watching off, so the budget can't be checked"
             raise Refusal(f"{cause}. Remove `%memwatch off`.")
         return budgets.judge(ran.execution.history)
 
 
-def offer_overflow(path: Path, purpose: str, *options: str) -> None:
+def offer_overflow(command: str, purpose: str) -> None:
     if library.is_possible():
-        command = " ".join((overflow_command(str(path)), *options))
         print(printable(f"{purpose}, with the disk's help:\n    {command}"), file=sys.stderr)
 
 
@@ -136,7 +140,7 @@ def _run_notebook(path: Path, output: Path | None, launch: Launch, steps: Path) 
         )
         for number, cell in enumerate(code_cells(notebook), 1)
     ]
-    return _Ran(path, execution, _plan(cells, steps, execution))
+    return _Ran(path, execution, _plan(cells, steps, execution), overflow_command(str(path)))
 
 
 def _run_script(path: str, arguments: Sequence[str], launch: Launch, steps: Path) -> _Ran:
@@ -151,8 +155,8 @@ def _run_script(path: str, arguments: Sequence[str], launch: Launch, steps: Path
         CodeCell(cell.text, f"cell {cell.line}", execution_count=cell.line if cell.line <= last else None)
         for cell in (file_cells(text, tree) if tree else ())
     ]
-    plan = _plan(cells, steps, execution)
-    return _Ran(Path(path), execution, plan and plan_for_script(plan, Path(path).name))
+    plan, rerun = _plan(cells, steps, execution), overflow_command(path, arguments)
+    return _Ran(Path(path), execution, plan and plan_for_script(plan, Path(path).name, rerun), rerun)
 
 
 def _plan(cells: Sequence[CodeCell], steps: Path, execution: Execution) -> Plan | None:
@@ -180,25 +184,29 @@ def _summarise(ran: _Ran, report: Path | None) -> None:
     if history.status != "dead":
         history = replace(history, crash=None)  # that of an earlier run
     snapshot, told = replace(state, cells=users_cells(history.cells)), without_plan_command(history)
-    print("\n" * snapshot.is_script + (tables.cells(snapshot).text if snapshot.cells else "It ran no code."))
+    parts = [
+        "\n" * snapshot.is_script + (tables.cells(snapshot).text if snapshot.cells else "It ran no code.")
+    ]
     if told.crash:
-        print(f"\n{crash_card(told.crash).text}")
+        parts.append(crash_card(told.crash).text)
     elif told.state and told.state.findings:
-        print(f"\n{cards.findings_card(told.state.findings).text}")
+        parts.append(cards.findings_card(told.state.findings).text)
     if edits := edits_card(ran.plan, snapshot):
-        print(f"\n{edits.text}")
-    if report is not None:
-        content = snapshot if files.is_json(report) else history
-        files.write_report(report, content, [ran.path], plan=ran.plan, error=ran.execution.error)
-        print(f"\nWrote {report}")
+        parts.append(edits.text)
+    try:  # the report goes first, since a pipe may have closed
+        if report is not None:
+            files.write_report(report, snapshot if files.is_json(report) else history, [ran.path], ran.plan)
+            parts.append(f"Wrote {report}")
+    finally:
+        print("\n\n".join(parts))
 
 
-def _failed(ran: _Ran, options: Sequence[str], *, has_overflow: bool) -> int:
+def _failed(ran: _Ran, *, has_overflow: bool) -> int:
     execution, history = ran.execution, ran.execution.history
     print(f"\n{printable(execution.failure or '')}", file=sys.stderr)
     findings = history.state.findings if history.state else ()
     if not has_overflow and (
         history.status == "dead" or any(one.urgent and offers_overflow(one) for one in findings)
     ):
-        offer_overflow(ran.path, "If it ran out of memory, this finishes it as it is", *options)
+        offer_overflow(ran.rerun, "If it ran out of memory, this finishes it as it is")
     return execution.exit_code or FAILED

@@ -16,7 +16,7 @@ from jupyter_memwatch.report import files
 from jupyter_memwatch.report.markup import printable
 from jupyter_memwatch.runner.trials import code_cells
 from jupyter_memwatch.slim.search import Search
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import format_size, overflow_command
 
 
 def slim(
@@ -54,15 +54,18 @@ def slim(
         cause = best.failure or "It runs out of memory, as it did."
         print(printable(f"It still doesn't finish. {cause}"), file=sys.stderr)
         if result.original.had_overflow:
-            offer_overflow(output, "This finishes it")
+            offer_overflow(overflow_command(str(output)), "This finishes it")
         return FAILED
     if most_bytes is None:
         if not result.best.edits:
-            offer_overflow(path, "If it needs more RAM than there is, this runs it as it is")
+            offer_overflow(
+                overflow_command(str(path)), "If it needs more RAM than there is, this runs it as it is"
+            )
         return 0
     peak = best.kernel_peak
     print(f"The kernel's peak is {format_size(peak)}{budget_verdict(peak, most_bytes, 'budget')}.")
     if peak <= most_bytes:
         return 0
-    offer_overflow(output, "This holds its RAM down", "--budget", str(budget).replace(" ", ""))
+    size = str(budget).replace(" ", "")
+    offer_overflow(f"{overflow_command(str(output))} --budget {size}", "This holds its RAM down")
     return OVER_BUDGET

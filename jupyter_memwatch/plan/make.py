@@ -17,6 +17,7 @@ from jupyter_memwatch.plan.choice import choose
 from jupyter_memwatch.plan.forecast import levels
 from jupyter_memwatch.plan.on_gpu import GpuPlan
 from jupyter_memwatch.source.script import CellText, CodeCell
+from jupyter_memwatch.text import format_size
 
 _FEW_EDITS = 6  # up to this many, every subset gets a forecast
 _NOTABLE = 0.1  # of the expected peak; a narrower range says nothing that "about" does not
@@ -45,8 +46,9 @@ def make_plan(
     forecasts = {some: _cell_peaks(evidence, ran, [edits[at] for at in some]) for some in _subsets(edits)}
     expected = [forecasts[tuple(range(count))] for count in range(1, len(edits) + 1)]
     final = expected[-1] if edits else recorded
-    if any(placed.step.ran_out for placed in evidence.steps):
-        notes = [*notes, "A cell ran out of memory, so the true peak is higher than the figures here."]
+    if asked := [placed.step.asked for placed in evidence.steps if placed.step.ran_out]:
+        more = f" They leave out the {format_size(max(asked))} that it asked for." * any(asked)
+        notes = [*notes, f"A cell ran out of memory, so the true peak is higher than the figures here.{more}"]
     may_stay = int(min(max((edit.effect.may_stay for edit in edits), default=0), max(recorded) - max(final)))
     peaks = zip(ran, recorded, final, strict=True)
     return Plan(

@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ class KernelFinder:
 
 
 def looks_like_a_kernel(words: Sequence[str]) -> bool:
-    return not _LAUNCHERS.isdisjoint(words)
+    return any(flag == "-m" and module in _LAUNCHERS for flag, module in pairwise(words))
 
 
 def as_own_kernel(process: psutil.Process) -> KernelProcess | None:

@@ -185,8 +185,7 @@ def _next_steps_of_a_script(state: Snapshot) -> Finding:
         "Overflow was on, but didn't prevent this. A lower --budget leaves more room for what can't move."
     )
     if state.overflow_from is None and library.is_possible():
-        command = overflow_command(state.notebook or "")
-        message = f"Run it again with overflow, which puts what doesn't fit in RAM on disk: {command}"
+        message = f"Run it again with overflow, which puts what doesn't fit in RAM on disk: {state.rerun}"
     elif state.overflow_from is None:
         message = "Lower its peak, or give it more memory. This system has no overflow."
     return Finding(id="crash", kind="oom", message=message, urgent=True)

@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Callable, Iterable
 from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jupyter_memwatch import clock
-from jupyter_memwatch.unpatched import os
+from jupyter_memwatch.unpatched import os, private_copy
+
+if sys.platform != "win32":
+    fcntl = private_copy("fcntl")
 
 MAX_BYTES = 16 * 2**20  # read from any one file; the writers stay far below it
 
@@ -38,6 +42,7 @@ class Log:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor: int | None = None
+        self._number = 0  # of the last descriptor
 
     @property
     def is_open(self) -> bool:
@@ -48,7 +53,11 @@ class Log:
         self.close()
         generation = int.from_bytes(os.urandom(6), "big")
         replace(self._path, "\n".join([f'{{"generation":{generation}}}', *lines, ""]))
-        self._descriptor = os.open(self._path, _FLAGS | os.O_APPEND, 0o600)
+        self._descriptor = opened = os.open(self._path, _FLAGS | os.O_APPEND, 0o600)
+        if opened < self._number and sys.platform != "win32":  # a script has ours apart from its own
+            self._descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, self._number)
+            os.close(opened)
+        self._number = self._descriptor
 
     def append(self, line: str) -> None:
         """Unbuffered, so that it outlives a killed process."""

@@ -13,8 +13,8 @@ from jupyter_memwatch.report.tables import cell_place
 from jupyter_memwatch.text import overflow_command
 
 
-def failure_card(update: Update, snapshot: Snapshot, error: str | None) -> Rendered | None:
-    """`error` is the whole of the error, where that is known. A record keeps only its type."""
+def failure_card(update: Update, snapshot: Snapshot) -> Rendered | None:
+    """It has only the type of an error, since the message can quote the user's data."""
     last = snapshot.cells[-1] if snapshot.cells else None
     if update.status == "dead" and (crash := update.crash):
         cell = crash.cell
@@ -27,21 +27,19 @@ def failure_card(update: Update, snapshot: Snapshot, error: str | None) -> Rende
         how = "was interrupted" if last.status == "interrupted" else "failed"
         title = f"The run {how} in {cell_place(last, failure.line if failure else None)}."
         parts = [code(failure.source if failure and failure.source else last.title)]
-        texts = error or (failure.error if failure else ""), cause.message if cause else ""
+        texts = failure.error if failure else "", cause.message if cause else ""
         parts += map(paragraph, filter(None, texts))
         may_be_ram = cause is not None and offers_overflow(cause)
     else:
         return None
     if may_be_ram and snapshot.notebook and snapshot.overflow_from is None and library.is_possible():
         parts.append(paragraph("If RAM ran out, this finishes it as it is, with the disk's help:"))
-        parts.append(code(overflow_command(PurePath(snapshot.notebook).name)))
+        parts.append(code(snapshot.rerun or overflow_command(PurePath(snapshot.notebook).name)))
     return boxed(stack(paragraph(title, strong=True), *parts), RED)
 
 
 def offers_overflow(finding: Finding) -> bool:
-    return any(
-        one.code == "%memwatch overflow" or one.text.endswith(" --overflow") for one in finding.remedies
-    )
+    return any(one.code == "%memwatch overflow" or " --overflow" in one.text for one in finding.remedies)
 
 
 def _shortage_in(cell: Cell, snapshot: Snapshot) -> Finding | None:

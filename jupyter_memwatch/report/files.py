@@ -42,17 +42,10 @@ def check_destination(path: Path, *notebooks: Path, suffixes: Sequence[str] = ("
     return path
 
 
-def write_report(
-    path: Path,
-    content: Snapshot | Update,
-    sources: Sources,
-    *,
-    plan: Plan | None = None,
-    error: str | None = None,
-) -> None:
-    """A snapshot becomes JSON, and an update a page, which has the plan's edits and the run's error too."""
+def write_report(path: Path, content: Snapshot | Update, sources: Sources, plan: Plan | None = None) -> None:
+    """A snapshot becomes JSON, and an update a page, which has the plan's edits too."""
     content = privacy.hide_record(content)
-    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content, plan, error)
+    text = dumps(content, indent=2) + "\n" if isinstance(content, Snapshot) else page(content, plan)
     write(path, text.encode(), sources)
 
 

@@ -55,14 +55,14 @@ def head(title: str) -> str:
 </head>"""
 
 
-def page(update: Update, plan: Plan | None = None, error: str | None = None) -> str:
+def page(update: Update, plan: Plan | None = None) -> str:
     update = without_plan_command(_without_running_cell(update))
     snapshot = replace(update.state, cells=update.cells) if update.state else None
     written = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(clock.now()))
     notebook = update.state.notebook if update.state else None
     title = html.escape(printable(f"Memory of {Path(notebook).name}" if notebook else "Memory"))
     edits = edits_card(plan, snapshot) if snapshot else None
-    failure = failure_card(update, snapshot, error) if snapshot else None
+    failure = failure_card(update, snapshot) if snapshot else None
     data = dumps(update).replace("<", "\\u003c")  # or a source line could close the element
     script = read_static("page.js").decode().replace("</script", "<\\/script")
     return f"""{head(title)}

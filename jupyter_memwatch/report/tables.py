@@ -84,7 +84,7 @@ def cells(snapshot: Snapshot) -> Rendered:
         table(header, rows, left={unit, "Note", "Peak line"}),
         _sampling_note(any(cell.peak_sampled or cell.vram_sampled for cell in shown)),
         _omission_note(
-            len(finished) - len(shown), f"{'statements' if snapshot.is_script else 'cells'} that moved less"
+            len(finished) - len(shown), "quieter " + ("statement" if snapshot.is_script else "cell")
         ),
         paragraph(f"{unwatched} more ran while nothing was watching.") if unwatched else None,
     )
@@ -106,7 +106,7 @@ def variables(snapshot: Snapshot, *, max_rows: int = _MAX_ROWS, is_past: bool = 
     return stack(
         table(header, rows, left={"Name", "Type", "Made by"}),
         paragraph("~ is an estimate.") if any(variable.estimated for variable in shown) else None,
-        _omission_note(len(snapshot.variables) - len(shown), "smaller variables"),
+        _omission_note(len(snapshot.variables) - len(shown), "smaller variable"),
         _account(snapshot.ram.account),
     )
 
@@ -219,4 +219,4 @@ def _sampling_note(sampled: bool) -> Rendered | None:
 
 
 def _omission_note(count: int, what: str) -> Rendered | None:
-    return paragraph(f"{count} {what} are not shown.") if count else None
+    return paragraph(f"{count} {what}{' is' if count == 1 else 's are'} not shown.") if count else None

@@ -29,7 +29,6 @@ from jupyter_memwatch.recorder.reader import read_journal
 from jupyter_memwatch.report.cards import WARNING_MARK
 from jupyter_memwatch.runner.kernelspecs import choose_kernel
 
-_FAILED_WITH = " failed with "
 _BAR_WIDTH = 30
 _ANSWER_SECONDS, _SAMPLER_SECONDS = 120, 15
 
@@ -64,11 +63,6 @@ class Execution:
     failure: str | None
     watched_throughout: bool
     exit_code: int = 0  # of a script
-
-    @property
-    def error(self) -> str | None:
-        """Return the error that failed a cell, with its text."""
-        return (self.failure or "").partition(_FAILED_WITH)[2] or None
 
 
 class _Client(NotebookClient):
@@ -204,7 +198,7 @@ def _run_cells(client: NotebookClient, record: _Record) -> tuple[str | None, boo
         _show_progress(len(code_cells), len(code_cells))
     except CellExecutionError as error:
         text = privacy.hide_users_text(error.evalue)
-        return f"Code cell {done + 1}{_FAILED_WITH}{error.ename}: {text}", watched
+        return f"Code cell {done + 1} failed with {error.ename}: {text}", watched
     finally:
         if sys.stderr.isatty():
             print(file=sys.stderr)

@@ -17,14 +17,13 @@ from jupyter_memwatch.unpatched import os
 def check_kernel(notebook: NotebookNode, file: str, chosen: str | None) -> str | None:
     """Refuse a kernel that can't be watched. Return a notice if this Python stands in for it."""
     name = chosen or _named_by(notebook)
-    if spec := _chosen(chosen) if chosen else _installed(name):
+    spec, metadata = _chosen(chosen) if chosen else _installed(name), notebook.metadata
+    if spec and (chosen or "kernelspec" in metadata):
         language, shown = spec.language, spec.display_name
     else:
-        metadata = notebook.metadata
-        language = metadata.get("kernelspec", {}).get("language") or metadata.get("language_info", {}).get(
-            "name"
-        )
-        shown = language = str(language or "python")
+        places = ("kernelspec", "language"), ("language_info", "name"), ("jupytext", "main_language")
+        stated = (metadata.get(part, {}).get(key) for part, key in places)
+        shown = language = str(next(filter(None, stated), "python"))
     if "python" not in language.lower():
         raise Refusal(f"{file} runs on {shown}, and only Python kernels can be watched.")
     if spec:

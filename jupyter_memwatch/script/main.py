@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Collection
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from jupyter_memwatch import codec
 from jupyter_memwatch.errors import Refusal
+from jupyter_memwatch.script.apart import hide_our_threads, let_it_import_from, low_descriptors_taken
 from jupyter_memwatch.script.orders import ANSWER, ORDERS, STEPS, Answer, Orders
 from jupyter_memwatch.script.session import ScriptSession
 from jupyter_memwatch.source.file_cells import FileCell, file_cells
@@ -38,12 +39,15 @@ def main(at_start: Collection[str]) -> None:
         sys.excepthook(type(error), error.with_traceback(None), None)
         sys.exit(1)
     module = _main_module(path)
-    session = ScriptSession(module, path, [cell for cell, _ in program])
-    _start(session, folder)
+    with low_descriptors_taken():
+        session = ScriptSession(module, path, [cell for cell, _ in program])
+        _start(session, folder)
+        ours = os.open(os.devnull, os.O_RDONLY)
+    hide_our_threads()
+    let_it_import_from(Path(path).resolve().parent, at_start)
     launcher, sys.modules["__main__"] = sys.modules["__main__"], module
-    _let_it_import_from(Path(path).resolve().parent, at_start)
     # It runs after the script's own threads and exit handlers, whose memory counts with the last statement.
-    atexit.register(session.finish)
+    atexit.register(_finish, session, folder, ours, os.getpid())
     for cell, code in program:
         session.hooks.begin(cell)
         try:
@@ -94,20 +98,19 @@ def _start(session: ScriptSession, folder: Path) -> None:
     _answer(folder, Answer(journal=str(session.recorder.journal.folder)))
 
 
+def _finish(session: ScriptSession, folder: Path, ours: int, process: int) -> None:
+    """If the descriptor `ours` was closed, so were those that we measure and record through."""
+    if os.getpid() != process:  # a forked child inherits our exit handler
+        return
+    session.finish()
+    try:
+        os.fstat(ours)
+    except OSError:
+        _answer(folder, Answer(journal=str(session.recorder.journal.folder), is_whole=False))
+
+
 def _answer(folder: Path, answer: Answer) -> None:
     (folder / ANSWER).write_text(codec.dumps(answer))
-
-
-def _let_it_import_from(folder: Path, at_start: Collection[str]) -> None:
-    """Put the folder first. Its own secrets.py must win over the module of that name that we have loaded."""
-    if getattr(sys.flags, "safe_path", False):
-        return
-    sys.path.insert(0, str(folder))
-    ours = {name.partition(".")[0] for name in sys.modules} - {*at_start, *sys.builtin_module_names}
-    specs = (PathFinder.find_spec(name, [str(folder)]) for name in ours - {"jupyter_memwatch"})
-    shadowed = {spec.name for spec in specs if spec and spec.origin}
-    for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
-        del sys.modules[name]
 
 
 def _fail(session: ScriptSession, error: BaseException) -> NoReturn:

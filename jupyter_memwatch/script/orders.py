@@ -17,3 +17,4 @@ class Orders:
 class Answer:
     journal: str | None = None  # its folder; None if the script did not compile
     refusal: str | None = None
+    is_whole: bool = True  # the record

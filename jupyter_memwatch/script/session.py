@@ -20,6 +20,7 @@ from jupyter_memwatch.peaks.cell_lines import CellLines
 from jupyter_memwatch.report.markup import printable
 from jupyter_memwatch.report.script import finding_for_script, without_magics
 from jupyter_memwatch.source.file_cells import FileCell, FileSource
+from jupyter_memwatch.text import overflow_command
 from jupyter_memwatch.unpatched import os
 
 
@@ -84,12 +85,12 @@ class ScriptSession(Session):
         self.hooks = _Hooks(shell, self, self.faults)
         self.recorder.script, self._name = self.notebook, Path(path).name
         self.advisor.later.tell(NotebookCell(str(cell.line), cell.text, pending=True) for cell in cells)
+        self._rerun = overflow_command(sys.argv[0], sys.argv[1:])
         self.status: CellStatus = "ok"
 
     def finish(self) -> None:
-        if os.getpid() == self._pid:  # a forked child inherits our exit handler
-            self.hooks.close_cell(self.status)
-            self.faults.shield(self.rescan, may_wait=False)
+        self.hooks.close_cell(self.status)
+        self.faults.shield(self.rescan, may_wait=False)
 
     def _show(self, notice: str | None, findings: Sequence[Finding]) -> None:
         """The advice comes once the script has ended."""
@@ -97,8 +98,9 @@ class ScriptSession(Session):
             print(printable(without_magics(notice)), file=sys.stderr)
 
     def _warn(self, finding: Finding) -> None:
-        super()._warn(finding_for_script(finding, self._name))
+        super()._warn(finding_for_script(finding, self._name, self._rerun))
 
     def _state(self, *, fresh: bool = False) -> Snapshot:
         state = super()._state(fresh=fresh)
-        return replace(state, findings=tuple(finding_for_script(one, self._name) for one in state.findings))
+        findings = tuple(finding_for_script(one, self._name, self._rerun) for one in state.findings)
+        return replace(state, findings=findings, rerun=self._rerun)

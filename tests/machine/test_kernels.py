@@ -66,12 +66,15 @@ def test_an_unwatched_kernel_counts_its_workers_and_their_shared_pages_once(star
 
 
 def test_only_kernels_and_only_the_users_own_are_listed(lookalike, monkeypatch):
-    own = lookalike("ipykernel_launcher", "-f", "/run/kernel-a.json")
+    own = lookalike("-m", "ipykernel_launcher", "-f", "/run/kernel-a.json")
     in_r = lookalike("IRkernel::main()", "/run/kernel-b.json", JPY_PARENT_PID="1")
     console = lookalike("console", "--existing", "/run/kernel-c.json", JPY_PARENT_PID="1")
     editor = lookalike("/run/kernel-d.json")
-    on_the_same_hub = lookalike("ipykernel_launcher", "-f", "/run/kernel-e.json", JUPYTERHUB_USER="grace")
-    assert listed().keys() & {own, in_r, console, editor, on_the_same_hub} == {own, in_r}
+    on_the_same_hub = lookalike(
+        "-m", "ipykernel_launcher", "-f", "/run/kernel-e.json", JUPYTERHUB_USER="grace"
+    )
+    installer = lookalike("-m", "pip", "install", "ipykernel")
+    assert listed().keys() & {own, in_r, console, editor, installer, on_the_same_hub} == {own, in_r}
     other = os.getuid() + 1
     monkeypatch.setattr(kernels.os, "getuid", lambda: other)
     assert own not in listed()
@@ -80,7 +83,7 @@ def test_only_kernels_and_only_the_users_own_are_listed(lookalike, monkeypatch):
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process as another user")
 def test_root_lists_no_other_accounts_kernel():
     with subprocess.Popen(
-        ["sh", "-c", "read _", "ipykernel_launcher"], stdin=subprocess.PIPE, user=65534
+        ["sh", "-c", "read _", "-m", "ipykernel_launcher"], stdin=subprocess.PIPE, user=65534
     ) as theirs:
         assert "ipykernel_launcher" in psutil.Process(theirs.pid).cmdline()
         assert theirs.pid not in listed()
@@ -89,7 +92,7 @@ def test_root_lists_no_other_accounts_kernel():
 def test_a_census_that_is_kept_follows_kernels_that_come_and_go(lookalike):
     census = Census()
     listed(census)
-    pid = lookalike("ipykernel_launcher", "--f=/run/kernel-v3abc.json")
+    pid = lookalike("-m", "ipykernel_launcher", "--f=/run/kernel-v3abc.json")
     assert wait_until(lambda: listed(census).get(pid)).kernel_id == "v3abc"
     psutil.Process(pid).kill()
     wait_until(lambda: pid not in listed(census))

@@ -113,7 +113,7 @@ def test_a_lost_gpu_is_unknown_and_the_other_goes_on(kernel, driver):
 
 
 def test_a_neighbour_is_named_with_its_notebook_and_vram(kernel, driver):
-    command = [sys.executable, "-c", "input()", "ipykernel_launcher"]
+    command = [sys.executable, "-c", "input()", "-m", "ipykernel_launcher"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env={"JPY_SESSION_NAME": "other.ipynb"}) as other:
         driver.set(
             gpu(),

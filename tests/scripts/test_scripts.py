@@ -1,9 +1,12 @@
 """`run job.py`, beside `python job.py`."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -49,7 +52,6 @@ class Point:
 @atexit.register
 def last():
     print("at exit", x)
-threading.Timer(0.2, print, ["from a thread"]).start()
 if __name__ == "__main__":
     text = """one
   two"""
@@ -57,8 +59,12 @@ if __name__ == "__main__":
     print(sorted(globals()), sorted(vars(builtins)), hasattr(sys, "ps1"), sorted(os.environ))
 else:
     print("imported")
+for thread in threading.enumerate()[1:]:
+    thread.join()
+print(threading.active_count(), open(__file__).fileno() < 10)
 print(secrets.MINE, type(pickle.loads(pickle.dumps(Point()))), input(), flush=True)
 os.write(1, b"raw\\n")
+threading.Timer(0.2, print, ["from a thread"]).start()
 '''
 
 
@@ -106,6 +112,7 @@ def test_it_sees_what_it_would_under_python(both, tmp_path):
         ("import sys\nsys.exit(5)", 5),
         pytest.param("import sys\nsys.exit('Why')", 1, marks=pytest.mark.thorough),
         pytest.param("import os\nprint(1, flush=True)\nos._exit(0)", 0, marks=pytest.mark.thorough),
+        pytest.param("import os\nos._exit(4)", 4, marks=pytest.mark.thorough),
         pytest.param("", 0, marks=pytest.mark.thorough),
     ],
 )
@@ -117,32 +124,117 @@ def test_it_ends_as_it_would(both, memwatch, source, code):
     assert "No crash" in memwatch("crash").stdout
 
 
-def test_output_comes_as_it_is_written_and_a_signal_reaches_the_script(tmp_path):
-    waiting = (
-        "import signal, sys, time\nsignal.signal(15, lambda *_: sys.exit(7))\nprint('ready', flush=True)"
+@contextmanager
+def started(folder, source):
+    """Yield the command once its script has printed a line."""
+    (folder / "job.py").write_text(source)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "env": isolated(folder), "text": True}
+    with subprocess.Popen(
+        [*COMMAND, "run", "job.py"], cwd=folder, start_new_session=True, **pipes
+    ) as process:
+        assert process.stdout.readline() == "ready\n"
+        yield process
+
+
+def test_output_comes_as_it_is_written_and_each_signal_reaches_the_script_once(tmp_path):
+    source = """import signal, sys, time
+for number in (2, 3, 15):
+    signal.signal(number, lambda number, _: print(number, flush=True))
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit(7))
+print("ready", flush=True)
+time.sleep(100)"""
+    with started(tmp_path, source) as process:
+        for send, number in ((os.killpg, 2), (os.kill, 3), (os.killpg, 15), (os.kill, 2)):
+            send(process.pid, number)
+            assert process.stdout.readline() == f"{number}\n"
+        process.send_signal(signal.SIGUSR1)
+        assert (process.stdout.read(), process.wait(60)) == ("", 7)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_killing_the_command_ends_the_script(memwatch, tmp_path, number, code):
+    with started(tmp_path, "import time\nprint('ready', flush=True)\ntime.sleep(1000)") as process:
+        process.send_signal(number)
+        assert (process.stdout.read(), process.wait(60)) == ("", code)
+    assert number == signal.SIGKILL or "No crash" in memwatch("crash").stdout
+
+
+@pytest.mark.thorough
+def test_an_early_fault_is_named(both):
+    plain, watched = both("import os, resource\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\nos.abort()")
+    assert watched.returncode == 128 - plain.returncode
+    assert "The script was ended by SIGABRT" in watched.stderr
+
+
+def test_no_file_beside_it_runs_unless_it_imports_that(both, tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in sys.stdlib_module_names:
+        (tmp_path / f"sub/{name}.py").write_text(f"print('{name} ran')")
+    source = "def make():\n    return [b'x' * 10**6 + bytes(n) for n in range(200)]\n"
+    source += "print(len(make()))\nx = make()"
+    plain, watched = both(source, path="sub/resource.py")
+    assert (watched.stdout, plain.stdout) == ("200\n", "200\n")
+    assert (watched.returncode, "Internal error" in watched.stderr) == (0, False), watched.stderr
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("last", [256, 4096])
+def test_closing_our_files_harms_none_of_its_own_and_passes_no_budget(both, tmp_path, last):
+    source = f"import os\nos.closerange(3, {last})\nfiles = [open(f'{{n}}.out', 'w') for n in range(30)]\n"
+    _, watched = both(f"{source}x = b'x' * 200_000_000\ndel x", options=["--budget", "150MB"])
+    assert [one.read_text() for one in tmp_path.glob("*.out")] == [""] * 30
+    assert watched.returncode == (3 if last == 256 else 2), watched.stderr
+
+
+@pytest.mark.thorough
+def test_the_report_is_written_though_the_pipe_has_closed(tmp_path):
+    (tmp_path / "job.py").write_text("x = 1")
+    reading, writing = os.pipe()
+    os.close(reading)
+    command, streams = (
+        [*COMMAND, "run", "job.py", "--report", "r.html"],
+        {"stdout": writing, "stderr": writing},
     )
-    (tmp_path / "job.py").write_text(f"{waiting}\ntime.sleep(100)")
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "env": isolated(tmp_path)}
-    with subprocess.Popen([*COMMAND, "run", "job.py"], cwd=tmp_path, **pipes) as process:
-        assert process.stdout.readline() == b"ready\n"
-        process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 7
+    done = subprocess.run(command, cwd=tmp_path, env=isolated(tmp_path), **streams)
+    os.close(writing)
+    assert (done.returncode, (tmp_path / "r.html").exists()) == (141, True)
+
+
+@pytest.mark.thorough
+def test_two_dashes_make_a_script_of_a_file_with_cells(both):
+    plain, watched = both("# %%\nprint(__file__)")
+    assert (watched.returncode, watched.stdout) == (0, plain.stdout)
+
+
+@pytest.mark.thorough
+def test_an_edit_in_a_function_names_the_array_that_it_changes(both):
+    lines = ["import numpy as np", "def main():", "    raw = np.random.rand(20_000_000)"]
+    lines += ["    more = np.ones(20_000_000)", "    print(raw.size + more.size)", "main()"]
+    edits = re.split(r"\n\d\. ", both("\n".join(lines))[1].stderr)[1:]
+    changed = {re.search(r"\n\s*\+\s*(\w+)", edit)[1]: edit for edit in edits}
+    assert "more" in changed
+    assert not [name for name, edit in changed.items() if name != "raw" and edit.startswith("Make raw")]
 
 
 def test_advice_and_a_crash_speak_of_lines_and_the_edits_lower_the_peak(memwatch, tmp_path):
     lines = ["import os, numpy as np", "if __name__ == '__main__':", "    raw = np.random.rand(20_000_000)"]
     lines += ["    scaled = raw * 2", "    more = np.ones(20_000_000)", "    print(scaled.size + more.size)"]
     (tmp_path / "job.py").write_text("\n".join([*lines, "    os.kill(os.getpid(), 9)"]))
-    died = memwatch("run", "job.py", "--report", "r.html")
-    assert died.returncode == 1
-    for part in ("It was running job.py, line 7", "line 5: more = np.ones", "+del raw", "job.py --overflow"):
+    died = memwatch("run", "./job.py", "--report", "r.html", "--", "--key", "hunter2")
+    assert died.returncode == 128 + signal.SIGKILL
+    for part in ("It was running job.py, line 7", "line 5: more = np.ones", "+del raw"):
         assert part in died.stderr
     assert not [
         word
         for word in ("cell", "%memwatch", "kernel", "notebook")
         if word in died.stderr.replace(str(tmp_path), "")
     ]
-    assert "The run failed: its process died in job.py, line 7." in (tmp_path / "r.html").read_text()
+    report = (tmp_path / "r.html").read_text()
+    assert "The run failed: its process died in job.py, line 7." in report
+    assert "hunter2" not in report
+    for text in (report, died.stderr):
+        assert set(re.findall(r"memwatch run ([\w./ -]+)", text)) == {"./job.py --overflow -- ARGS"}
 
 
 @pytest.mark.thorough

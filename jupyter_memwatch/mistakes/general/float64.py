@@ -253,14 +253,25 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
     found = [(one, *pair) for one in code for pair in Makers(one, evidence).within(one.node)]
     if not found:
         return
+    statements, nodes, changes = zip(*found, strict=True)
+    local = {name: local[name] for name in local.keys() - _untouched_by(statements, code)}
     if kept:
         effect = Effect(shrinks=[Shrink(placed.statements[-1].position, name, _HALF) for name in kept])
     else:
         wide = sum(value.bytes for value in local.values()) or placed.step.rise // 4
         effect = _scaled({placed: 0.5 if placed.step.ran_out else _factor(placed, wide)})
-    statements, nodes, changes = zip(*found, strict=True)
     subject = listing(sorted(kept or local)) or "the new arrays"
     yield _edit(subject, statements, changes, effect, claims=chain.from_iterable(map(ast.walk, nodes)))
+
+
+def _untouched_by(edited: Sequence[Statement], code: Sequence[Statement]) -> set[str]:
+    """Find the names that these lines make from nothing that an edited one makes, returns or passes on."""
+    scopes = (one.scope.node for one in code if one.scope and isinstance(one.scope.node, Function))
+    touched = {name for function in scopes for name in (function.name, *parameters(function))}
+    for line in sorted(code, key=lambda one: one.first_line):
+        if line in edited or touched & uses(line.node).now:
+            touched |= may_change(line.node)
+    return stored(*(one.node for one in code)) - touched
 
 
 def _factor(placed: PlacedStep, wide: int) -> float:

@@ -362,6 +362,7 @@ export interface Finding {
 export interface SnapshotView {
   readonly notebook: string | null;
   readonly is_script: boolean;
+  readonly rerun: string | null;
   readonly unwatched_cells: number;
   readonly clusters: ReadonlyArray<Cluster>;
   readonly guard: number | null;
