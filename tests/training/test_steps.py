@@ -184,6 +184,7 @@ def batches():
     yield from [(torch.ones(4, 2),)] * 50
     began = time.time()
     while time.time() - began < 5:
+        time.sleep(0.2)  # as for data or a GPU, which earns no allowance
         yield (torch.ones(1_000_000, 2),)
 train(batches());""")
     assert last_run(kernel)["batch_size"] == 1_000_000

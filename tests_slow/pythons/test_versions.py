@@ -58,4 +58,4 @@ def test_a_script_sees_what_it_would_under_python(environment, tmp_path, python)
     plain = subprocess.run([programs / "python", "job.py"], **options)
     watched = subprocess.run([programs / "jupyter-memwatch", "run", "job.py", "--budget", "200MB"], **options)
     assert (watched.returncode, watched.stdout) == (3, plain.stdout), watched.stderr
-    assert "It was in job.py, line 22: big = " in watched.stderr
+    assert f"It was in job.py, line {len(INTROSPECTIVE.splitlines()) + 1}: big = " in watched.stderr

@@ -117,14 +117,27 @@ def test_a_child_process_is_counted(watched):
     wait_until(lambda: (watched.snapshot()["ram"]["children"] or 0) > 200 * MB)
 
 
-def test_run_and_slim(windows, tmp_path):
-    def memwatch(*arguments):
+@pytest.fixture
+def memwatch(windows, tmp_path):
+    def run(*arguments):
         # Wine 8 aborts in CopyFile2. Without it, shutil copies by reading and writing.
         program = "import _winapi; del _winapi.CopyFile2\n"
         program += "from jupyter_memwatch.cli import main; raise SystemExit(main())"
         folders = {"JUPYTER_RUNTIME_DIR": str(tmp_path / "runtime"), "IPYTHONDIR": str(tmp_path / "ipython")}
         return wine.run("wine", windows, "-c", program, *arguments, cwd=tmp_path, env=folders, check=False)
 
+    return run
+
+
+def test_a_script_gets_its_arguments_and_its_budget(memwatch, tmp_path):
+    (tmp_path / "job.py").write_text("import sys\nprint(sys.argv)\ndata = b'x' * 300_000_000")
+    done = memwatch("run", "job.py", "--budget", "200MB", "--", "a b")
+    assert done.returncode == 3, done.stdout
+    assert "['job.py', 'a b']" in done.stdout
+    assert "in job.py, line 3: over the budget" in done.stdout
+
+
+def test_run_and_slim(memwatch, tmp_path):
     cells = ["import numpy as np", "X = np.ones(30_000_000)", "X = X + 1  # é█", "print(X[0])"]
     save(tmp_path / "a.ipynb", cells)
     done = memwatch("run", "a.ipynb", "--budget", "400MB", "--report", "r.html")

@@ -136,6 +136,7 @@ class StepMarks:
         if self.step and self._own_step() is None:
             return
         step, run, self.step = self.step, self._runs.current, None
+        is_due = step is None and not self.allowance.is_spent  # asked first, since spending begins a new wait
         with self.allowance.spending():
             if run is not self._run:
                 self._run, self._rises, self._stepped = run, [], set()
@@ -150,7 +151,7 @@ class StepMarks:
             elif step and not step.passes:  # another optimizer, after the same backward pass
                 self._restart(step)
                 return
-        if self._owed or not self.allowance.is_spent:
+        if is_due or self._owed or not self.allowance.is_spent:
             with self.allowance.spending():
                 self.step = _OpenStep(of_loader=step.of_loader if step else ())
                 self._mark(self.step, None)
