@@ -55,7 +55,7 @@ def test_a_request_that_cannot_be_met_gets_a_card(watched):
 
 def test_the_commit_limit_is_read(watched):
     limits = watched.eval(f"{{limit.source: limit for limit in {RECORDER}._limits.read(0, None)}}")
-    _, size, headroom = limits["commit"]
+    size, headroom = limits["commit"][1:3]
     assert 0 < headroom < size
     assert limits["host"][1] * 0.99 <= size < 2**44
 
