@@ -48,7 +48,7 @@ def code_of(case: str) -> list[str]:
 @contextlib.contextmanager
 def folder_for(case: str) -> Iterator[Path]:
     with TemporaryDirectory() as empty:
-        yield Path(empty) if (REPORTS / f"{case}.txt").exists() else folder_with_data(case)
+        yield Path(empty) if (REPORTS / f"{case}.py").exists() else folder_with_data(case)
 
 
 def measure(cases: tuple[str, ...] = CASES) -> Table:

@@ -17,7 +17,8 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def test_slim_proves_an_edit_that_changes_values_against_an_original_that_dies():
-    cells = [LIMIT.format(230), WASTEFUL[1].replace("12_000", "30_000"), WASTEFUL[3]]
+    reads_it_whole = "print(len(memoryview(X)))"  # or an exact edit would make it a part at a time
+    cells = [LIMIT.format(230), WASTEFUL[1].replace("12_000", "30_000"), reads_it_whole, WASTEFUL[3]]
     done = slim(cells)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "compared with overflow on" in done.stdout
