@@ -29,6 +29,8 @@ _NEWEST = 2000  # variables that a survey looks at, beside those that the cell n
 _LONG = 0.05  # seconds; such a statement is kept in the history even if the kernel did not grow
 _WALK_SHARE = 0.05  # of the statement's own time
 _WALK_RATE = 4e9  # a second of walking for this many bytes that the statement moved
+# Seconds, where nobody waits for a cell. A virtual machine's stall counts as our time, and can be 20 ms.
+_LOGGED_WALK, _LOGGED_READ = 0.1, 1.0
 
 
 class StepLog:
@@ -119,11 +121,14 @@ class StepLog:
         # A model has enough objects to use up any budget, so walk for long only where there is much to find.
         moved = max(span.peak - min(span.start, span.end) for span in step.spans.values())
         to_walk = min(max(AFTER_CELL.seconds, moved / _WALK_RATE), budget)
-        effort = replace(AFTER_CELL, seconds=ON_DEMAND.seconds if in_depth else to_walk, arrays=_ARRAYS)
+        to_read = 2 * budget
+        if self._log is not None:
+            to_walk, to_read = ON_DEMAND.seconds if in_depth else max(to_walk, _LOGGED_WALK), _LOGGED_READ
+        effort = replace(AFTER_CELL, seconds=to_walk, arrays=_ARRAYS)
         named = dict.fromkeys(WORD.findall(self.history.running.source[:20_000]))
         roots = self._namespace.roots([*named, *self._surveyor.latest.values], newest=_NEWEST)
         with walk(roots, effort, libraries.adapter_for) as graph:
-            reader = ValueReader(1.0 if in_depth else 2 * budget, in_full=in_depth)
+            reader = ValueReader(to_read, in_full=in_depth)
             look = DeepLook(step.rise, named) if can_read and step.rise >= DEEP else None
             return self._surveyor.survey(graph, self._namespace.variables, reader if can_read else None, look)
 

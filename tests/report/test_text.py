@@ -86,7 +86,7 @@ def test_unknown_is_not_zero():
 def test_a_long_history_keeps_its_peak_in_table_and_picture():
     state = snapshot(cells=tuple(cell(n, 9 * 10**9 if n == 7 else 10**8) for n in range(1, 1001)))
     text = tables.cells(state).text
-    assert all(part in text for part in ("[7]", "9 GB", "[1000]", "940 cells"))
+    assert all(part in text for part in ("[7]", "9 GB", "[1000]", "940 quieter cells"))
     image = dict(Parsed(picture(state).html).tags)["img"]
     labels = set(ElementTree.fromstring(base64.b64decode(image["src"].partition(",")[2])).itertext())
     assert {"[7]", "9 GB", "[1000]"} <= labels

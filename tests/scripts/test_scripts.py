@@ -217,6 +217,16 @@ def test_an_edit_in_a_function_names_the_array_that_it_changes(both):
     assert not [name for name, edit in changed.items() if name != "raw" and edit.startswith("Make raw")]
 
 
+def test_the_edits_do_not_depend_on_how_quick_a_statement_was(memwatch, tmp_path):
+    """Each column is a block, and reading them all takes longer than making them did."""
+    (tmp_path / "job.py").write_text(
+        "import numpy as np, pandas as pd\nrng = np.random.default_rng(0)\n"
+        "df = pd.DataFrame({f'x{at}': rng.random(100_000) for at in range(100)}, copy=False)\n"
+        "Y = np.ones(200_000_000, 'uint8')\nprint(len(df))"
+    )
+    assert "Keep 100 of the columns of df as float32" in memwatch("run", "job.py").stderr
+
+
 def test_advice_and_a_crash_speak_of_lines_and_the_edits_lower_the_peak(memwatch, tmp_path):
     lines = ["import os, numpy as np", "if __name__ == '__main__':", "    raw = np.random.rand(20_000_000)"]
     lines += ["    scaled = raw * 2", "    more = np.ones(20_000_000)", "    print(scaled.size + more.size)"]
