@@ -18,7 +18,7 @@ _PAUSE, _POLLS = 3, 20  # as the tab asks
 
 def measure() -> Table:
     table = Table("The tab is", "Kernels listed", "The server's share of a core", "Of that, the tab's")
-    with TemporaryDirectory() as folder, Server(folder, "--KernelRestarter.time_to_dead=3") as server:
+    with TemporaryDirectory() as folder, Server(folder, heartbeat=3) as server:  # Jupyter's default
         for number in range(KERNELS):
             # The startup file of the profile runs as each kernel starts.
             _watch_from_the_start(server, number < WATCHED)

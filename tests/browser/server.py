@@ -87,12 +87,16 @@ class Service:
 class Server(Service):
     """Always under a base URL, as on JupyterHub."""
 
-    def __init__(self, folder, *options, app="jupyterlab", python=sys.executable, env=None):
+    def __init__(self, folder, *options, app="jupyterlab", python=sys.executable, env=None, heartbeat=0.5):
         port, token = free_port(), secrets.token_hex()
         command = [str(python), "-m", app, "--no-browser", "--allow-root", "--expose-app-in-browser"]
         command += ["--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0"]
         command += ["--ServerApp.base_url=/user/ada/", f"--IdentityProvider.token={token}"]
-        command += ["--LabApp.extension_manager=readonly", "--KernelRestarter.time_to_dead=0.5", *options]
+        command += [
+            "--LabApp.extension_manager=readonly",
+            f"--KernelRestarter.time_to_dead={heartbeat}",
+            *options,
+        ]
         super().__init__(folder, command, url=f"http://127.0.0.1:{port}/user/ada/", token=token, env=env)
         for plugin, values in _QUIET_LAB.items():
             self.configure(plugin, values)
