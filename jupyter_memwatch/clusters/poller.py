@@ -56,7 +56,7 @@ class Poller:
         self._ended: _Ended | None = None  # the longest cell that has no record yet
         self._due = self._rest_until = 0.0
         self._begun = self._wanted = self._read = self._finished = 0  # polls
-        self._is_reading = False  # the figures of a cell that gave the workers something to do
+        self._is_reading = False  # the figures of a cell during which the workers had something to do
         self._submitter: tuple[int, dict[str, ClusterUse]] | None = None  # the last, while its tasks run
         self._is_stopped = self._is_late = False
         threading.Thread(target=self._run, name="memwatch-clusters", daemon=True).start()
@@ -65,6 +65,8 @@ class Poller:
         with self._changed:
             if self._ended and self._ended.is_involved:
                 self._wait_for_reading(self._ended.at + _SETTLE_SECONDS - clock.monotonic())
+            elif self._ended and self._submitter:  # this cell could drop a result that has just come
+                self._wait_for_reading(0)
             elif self._is_reading and not self._is_late:
                 self._is_late = not self._changed.wait_for(lambda: not self._is_reading, _BOUNDARY_SECONDS)
             self._running_since = clock.monotonic()
@@ -123,7 +125,7 @@ class Poller:
                 self._due = now + (_IDLE_SECONDS if since is None else _BUSY_SECONDS)
                 self._begun, self._ended = self._begun + 1, None
                 is_asked_for = self._begun == self._wanted
-                self._is_reading = ended is not None and ended.is_involved
+                self._is_reading = ended is not None and (ended.is_involved or bool(self._submitter))
             # A period goes to the cell that had the most of it, which may be the one that is still running.
             if ended and since is not None and now - since > max(ended.seconds, _SETTLE_SECONDS):
                 ended = None

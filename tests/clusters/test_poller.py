@@ -1,6 +1,7 @@
 """The poller, over a made-up engine."""
 
 import threading
+import time
 
 import pytest
 
@@ -103,6 +104,27 @@ def test_a_cell_that_submitted_nothing_is_not_charged_with_the_next_ones_first_m
     poller.end_cell(2, 1.0)
     wait_until(lambda: 2 in uses)
     assert [use["here"].workers for use in uses.values()] == [Span(100, 100, 100), Span(100, 100, 350)]
+
+
+@pytest.mark.parametrize("is_being_read", [False, True])
+def test_a_late_result_is_read_before_the_next_cell_can_drop_it(polled, is_being_read):
+    source = MadeUp(1)
+    poller, uses = polled(source)
+    source.has_pending = lambda: True
+    poller.end_cell(1, 0.001)
+    poller.begin_cell()
+    source.used["0"] = source.highest["0"] = 260
+    source.has_pending, read, has_begun = lambda: False, source.peaks, threading.Event()
+    source.peaks = lambda reset: has_begun.set() or time.sleep(0.05) or read(reset=reset)
+    poller.end_cell(2, 1.0, has_submitted=False)
+    if is_being_read:
+        has_begun.wait()
+    poller.begin_cell()
+    source.used["0"] = 100
+    poller.end_cell(3, 0.001, has_submitted=False, has_released=True)
+    wait_until(lambda: 3 in uses)
+    spans = [use["here"].workers for use in uses.values()]
+    assert [span.end - span.start for span in spans] == [160, 0, -160]
 
 
 def test_an_old_heartbeat_does_not_undo_an_exact_reading():
