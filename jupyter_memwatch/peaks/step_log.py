@@ -43,6 +43,7 @@ class StepLog:
         self._span = OpenSpan(Memory(0, 0, 0), exact=False)  # of the statement that began last
         self._surveyed_at = 0  # the resident size then
         self._largest_rise = 0
+        self._names = 0  # how many variables there were before the statement
         self._surveyor = Surveyor()
         self.at_start = Heap()  # of the running cell
         self._log: int | None = None
@@ -60,7 +61,7 @@ class StepLog:
 
     def begin_statement(self, line: int, span: OpenSpan) -> None:
         self._ordinal = self._ordinal + 1 if line == self._line else 0
-        self._line, self._span = line, span
+        self._line, self._span, self._names = line, span, len(self._namespace.variables)
         if self._log is not None:
             self._is_running = True
             self.see_peak(None)
@@ -78,7 +79,7 @@ class StepLog:
         rise = span.need.peak - span.first.need
         has_moved = peak is not None or max(rise, abs(span.last.need - self._surveyed_at)) >= LARGE
         has_moved |= any(one.peak - min(one.start, one.end) >= LARGE for one in _live(span).values())
-        if has_moved or self._log is not None or span.seconds >= _LONG:
+        if has_moved or self._log is not None or span.seconds >= _LONG or self._may_have_reused():
             self._largest_rise = max(self._largest_rise, rise)
             return self._survey_and_keep(self._step(peak), has_moved=has_moved)
         return self._step(peak) if abs(span.kept) >= NOISE or span.seconds >= _QUICK else None
@@ -92,11 +93,16 @@ class StepLog:
             step = replace(step, ran_out_on_gpu=shortage.where == "vram")
             self._keep(replace(step, asked_shape=shortage.shape, asked_dtype=shortage.dtype or ""))
 
+    def _may_have_reused(self) -> bool:
+        """New data can fill memory that an allocator kept from an earlier rise, and then nothing moves."""
+        least = _QUICK if len(self._namespace.variables) > self._names else _LONG
+        return self._largest_rise >= 8 * LARGE and self._span.seconds >= least
+
     def _survey_and_keep(self, step: Step, *, has_moved: bool) -> Step:
         self._write(step)  # the survey may be what tips the kernel over
-        # New data can fill memory that an allocator kept from an earlier rise, and then nothing moves.
-        may_reuse = self._largest_rise >= 8 * LARGE and step.seconds >= _LONG
-        if self._surveys and (has_moved or may_reuse or (self._in_depth and step.seconds > 0.001)):
+        if self._surveys and (
+            has_moved or self._may_have_reused() or (self._in_depth and step.seconds > 0.001)
+        ):
             step = replace(step, heap=self._survey(step))
             self._surveyed_at = step.ram.end
         self._keep(step)

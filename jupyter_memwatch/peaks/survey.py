@@ -16,7 +16,7 @@ from jupyter_memwatch.heap.buffers import looks_written
 from jupyter_memwatch.heap.nodes import Node, Root
 from jupyter_memwatch.heap.ownership import MINOR, OUTSIDE, Ownership, descendants
 from jupyter_memwatch.heap.walk import Graph
-from jupyter_memwatch.model import FLOAT64, GRAPH, INT64, TEXT, Value
+from jupyter_memwatch.model import FLOAT64, GRAPH, INT64, TEXT, Bulk, Value
 from jupyter_memwatch.peaks.bulk import bulk_of
 from jupyter_memwatch.peaks.contents import row_repeats
 from jupyter_memwatch.peaks.narrowing import ValueReader
@@ -79,6 +79,8 @@ class Surveyor:
                 key = root.label, id(graph.roots[root].obj), size // _SMALLEST_HOLDING
                 is_new = key not in seen and size >= _SMALLEST_HOLDING
                 value = _value(ownership, root, own_parts, reader if is_new else None)
+                if is_new and value.shape is None:
+                    value = replace(value, bulk=_sparse_inside(root.label, graph.roots[root]))
                 if old := seen.get(key):
                     value = replace(value, needs_float64=old.needs_float64, columns=old.columns)
                     value = replace(value, bulk=old.bulk, repeats=old.repeats)
@@ -94,6 +96,15 @@ class Surveyor:
             heap = _completed(heap, self.latest, {name for name, _, _ in missed})
         self.latest = heap
         return heap
+
+
+def _sparse_inside(name: str, node: Node) -> Bulk | None:
+    """Note it while it is small: a later line may replace it with a dense array, too fast for any look."""
+    with suppress(Exception):  # a half-made object has a size all the same
+        if any(safe.package_of(type(one.obj)) == "scipy" for one in descendants([node])):
+            bulk = bulk_of(name, node, reads_values=False)
+            return bulk if bulk and bulk.is_inside and bulk.type.startswith("scipy.") else None
+    return None
 
 
 def _completed(heap: Heap, earlier: Heap, missed: set[str]) -> Heap:

@@ -254,3 +254,17 @@ def test_a_dense_sum_gets_the_true_size_and_no_code_that_would_raise(nb):
     assert codes(found) == ["%memwatch overflow"]
     said = re.search(r"takes ([\d.]+) MB", found["message"])
     assert float(said[1]) * MB == pytest.approx(stored, rel=0.2)
+
+
+def test_a_sparse_matrix_in_reused_memory_is_known_without_a_look_inside_the_call(kernel):
+    kernel.run("""
+        import time, types, numpy as np, scipy.sparse as sp
+        from jupyter_memwatch.peaks.tracker import PeakTracker
+        PeakTracker._size = lambda *_: None  # as when the call ends before our thread gets a core
+        def load(matrices=[sp.random(6000, 6000, 0.01, "csr", random_state=np.random.default_rng(0))]):
+            return time.sleep(0.005) or types.SimpleNamespace(X=matrices.pop())
+        %memwatch on
+    """)
+    kernel.run("np.ones(20_000_000).sum();")
+    kernel.run("data = load()\ndata.X = data.X.toarray()")
+    assert "dense, where a sparse matrix" in kernel.run("%memwatch peak").text
