@@ -91,7 +91,7 @@ class Charges:
     def add_look(self, look: Look) -> None:
         last, line = self.last_look, look.users[-1].place
         self.inside[line] = self.inside.get(line, Inside()).updated(look.inside)
-        if last is None or (look.rss >= last.rss and not self._came_too_late(look, last)):
+        if last is None or (self._shows_more(look, last) and not self._came_too_late(look, last)):
             self.first_look, self.last_look = self.first_look or look, look
             self._held_at_last_look = dict(self.shares.held)
 
@@ -100,6 +100,12 @@ class Charges:
         """Tell whether the user's and the library's variables were seen to hold under half the rise."""
         seen = max((inside.bytes for inside in self.inside.values()), default=0)
         return 2 * (seen + (self.last_look.bytes if self.last_look else 0)) < self.rise
+
+    def _shows_more(self, look: Look, last: Look) -> bool:
+        """After a fall from the top, a name of the same size may mean what the line has just made."""
+        has_fallen = look.rss - self.shares.start < NEAR_TOP * self.rise
+        gain = max(look.rss - last.rss, look.bytes - last.bytes)
+        return look.rss >= last.rss and (not has_fallen or gain >= self.rise / 20)
 
     def _came_too_late(self, look: Look, last: Look) -> bool:
         """Tell if the variables behind the peak were freed before `look`, and malloc kept their memory."""
