@@ -102,7 +102,7 @@ class Charges:
         return 2 * (seen + (self.last_look.bytes if self.last_look else 0)) < self.rise
 
     def _shows_more(self, look: Look, last: Look) -> bool:
-        """After a fall from the top, a name of the same size may mean what the line has just made."""
+        """Once memory has fallen, a look must show clearly more: `x = x - 1` may have rebound a name."""
         has_fallen = look.rss - self.shares.start < NEAR_TOP * self.rise
         gain = max(look.rss - last.rss, look.bytes - last.bytes)
         return look.rss >= last.rss and (not has_fallen or gain >= self.rise / 20)

@@ -29,12 +29,12 @@ _NEWEST = 2000  # variables that a survey looks at, beside those that the cell n
 _LONG = 0.05  # seconds; such a statement is kept in the history even if the kernel did not grow
 _WALK_SHARE = 0.05  # of the statement's own time
 _WALK_RATE = 4e9  # a second of walking for this many bytes that the statement moved
-# Seconds, where nobody waits for a cell. A virtual machine's stall counts as our time, and can be 20 ms.
+# Seconds for a survey under `run`. Nobody waits there, and a live kernel's 6 ms can be lost to one stall.
 _LOGGED_WALK, _LOGGED_READ = 0.1, 1.0
 
 
 class StepLog:
-    """Only a statement that moved memory or took long costs more than a comparison."""
+    """Only a statement that may have moved memory, or took long, costs more than a comparison."""
 
     def __init__(self, namespace: Namespace, history: History) -> None:
         self._namespace = namespace

@@ -99,7 +99,7 @@ class Surveyor:
 
 
 def _sparse_inside(name: str, node: Node) -> Bulk | None:
-    """Note it while it is small: a later line may replace it with a dense array, too fast for any look."""
+    """Find the sparse matrix that an object holds, since a later line may make it dense unseen."""
     with suppress(Exception):  # a half-made object has a size all the same
         if any(safe.package_of(type(one.obj)) == "scipy" for one in descendants([node])):
             bulk = bulk_of(name, node, reads_values=False)
