@@ -104,7 +104,8 @@ class NearLimitControl:
         protection = self._recorder.protection
         if protection.is_disk_full or not protection.message:
             return (
-                "Overflow has no more room on its disk: it leaves 15% free, and a quota may allow less. "
+                f"Overflow has no more room on its disk: it leaves {format_size(protection.kept_free)} free "
+                "(see MEMWATCH_KEEP_FREE), and a quota may allow less. "
                 f"{_INTACT} Make room there, or name another disk with `%memwatch overflow --dir DIR`."
             )
         return (

@@ -20,6 +20,8 @@ providers.is_local_module_file = lambda path: False
 # Idle threads of numerical libraries would spin, and take the processor from the other tests.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+# A share of the disk would let what else is on it decide whether overflow has room.
+os.environ["MEMWATCH_KEEP_FREE"] = "500MB"
 
 # These start first, so that no worker is left alone with a long file at the end.
 LONG = (

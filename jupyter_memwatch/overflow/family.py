@@ -23,7 +23,7 @@ class Member(ctypes.Structure):
 class Family(ctypes.Structure):
     _fields_ = (
         *_figures("signature budget is_rescue refuse_above refused is_disk_full is_stuck member_count"),
-        ("folder_serial", ctypes.c_int64),
+        *_figures("kept_free folder_serial"),
         ("folder", ctypes.c_char * 4096),
         ("members", Member * 256),
     )

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
+import shutil
 import tempfile
 
+from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.overflow.family import MAX_FOLDER_BYTES
 from jupyter_memwatch.overflow.library import Unavailable
-from jupyter_memwatch.text import format_size
+from jupyter_memwatch.text import format_size, parse_size
 
-SPARED_SHARE = 0.15  # of a disk, as in native/files.c
+_KEEP_FREE, _USUALLY_FREE = "MEMWATCH_KEEP_FREE", "15%"  # with less, Kubernetes evicts pods
+_USUAL_ROOT_SHARE = 0.05
 
 _ELSEWHERE = "Name a folder on a local disk, with --dir for the magic or --overflow-dir for run."
 _IN_RAM, _REMOTE = "which is RAM itself", "where a lost connection would kill the kernel"
@@ -48,9 +51,19 @@ def choose_folder(wanted: str | None) -> str:
     raise Unavailable("; ".join(problems.values()), _ELSEWHERE)
 
 
+def kept_free_in(folder: str) -> int:
+    """Return the bytes of that folder's disk that overflow leaves alone. Raises Unavailable."""
+    disk = shutil.disk_usage(folder)
+    # Some hosts set a quota by reserving most of a disk for root. That part is not the user's disk.
+    size = min(disk.total, int((disk.used + disk.free) / (1 - _USUAL_ROOT_SHARE)))
+    try:
+        return min(disk.total, parse_size(os.environ.get(_KEEP_FREE) or _USUALLY_FREE, size))
+    except Refusal as error:
+        raise Unavailable(f"{_KEEP_FREE} can't be read", str(error)) from None
+
+
 def room_in(folder: str) -> int:
-    disk = os.statvfs(folder)
-    return max(0, int(disk.f_bavail - disk.f_blocks * SPARED_SHARE)) * disk.f_frsize
+    return max(0, shutil.disk_usage(folder).free - kept_free_in(folder))
 
 
 def file_system_of(folder: str) -> int:
@@ -66,12 +79,13 @@ def _problem(folder: str) -> str | None:
         return "is not a folder"
     if unfit := _UNFIT.get(file_system_of(folder)):
         return f"is on {unfit[0]}, {unfit[1]}"
-    disk = os.statvfs(folder)
-    if disk.f_flag & os.ST_NOEXEC:
+    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
         return "is mounted noexec, which would break a just-in-time compiler"
-    if not room_in(folder):
-        free, size = (format_size(blocks * disk.f_frsize) for blocks in (disk.f_bavail, disk.f_blocks))
-        return f"has {free} of {size} free, and overflow leaves {SPARED_SHARE:.0%} of a disk alone"
+    free = shutil.disk_usage(folder).free
+    if not free:
+        return "is on a full disk"
+    if free <= (kept := kept_free_in(folder)):
+        return f"has {format_size(free)} free, and overflow leaves {format_size(kept)} (see {_KEEP_FREE})"
     with tempfile.TemporaryFile(dir=folder) as file:
         for mode in (0, 3):  # reserve a page, and punch it out again
             if ctypes.CDLL(None).fallocate(file.fileno(), mode, ctypes.c_long(0), ctypes.c_long(4096)):

@@ -11,6 +11,7 @@ from jupyter_memwatch import clock
 from jupyter_memwatch.model import NearLimit
 from jupyter_memwatch.overflow import library
 from jupyter_memwatch.overflow.family import Family
+from jupyter_memwatch.overflow.folder import kept_free_in
 from jupyter_memwatch.probes.limits import Limit, Limits, last_reserve
 from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.recorder.guard import room_left
@@ -44,6 +45,10 @@ class Protection:
     @property
     def is_disk_full(self) -> bool:
         return bool(self._family and self._family.is_disk_full)
+
+    @property
+    def kept_free(self) -> int:
+        return self._family.kept_free if self._family else 0
 
     def stop_cells(self, size: int, family: Family | None, folder: str | None) -> None:
         """With no family, only the sampler guards. The folder takes what a call writes before it stops."""
@@ -95,6 +100,7 @@ class Protection:
         self.mode, self.size, self._most, self._family = mode, size, most, family
         self._refuse_above, self._read_at, self.problem = 0, -math.inf, None
         if family:
+            family.kept_free = kept_free_in(folder) if folder else 0
             has_moved = family.folder != os.fsencode(folder or "")
             family.folder, family.is_rescue = os.fsencode(folder or ""), mode == "stop"
             family.folder_serial += has_moved

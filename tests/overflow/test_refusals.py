@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -61,10 +62,51 @@ def test_a_network_folder_is_refused_and_the_default_moves_on(tmp_path, monkeypa
     assert folder.choose_folder(None) == str(tmp_path / "home")
 
 
-def test_a_disk_with_under_15_percent_free_is_refused(tmp_path, monkeypatch):
-    disk = SimpleNamespace(f_flag=0, f_bavail=14_000, f_blocks=100_000, f_frsize=10**6)
-    monkeypatch.setattr(os, "statvfs", lambda _: disk)
-    assert "has 14 GB of 100 GB free" in refusal(folder.choose_folder, str(tmp_path))
+def pretend_disk(monkeypatch, total, used, free, setting=""):
+    """The sizes are in GB."""
+    disk = SimpleNamespace(total=total * 10**9, used=used * 10**9, free=free * 10**9)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
+    monkeypatch.setenv("MEMWATCH_KEEP_FREE", setting)
+
+
+@pytest.mark.parametrize(
+    ("disk", "room"),
+    [
+        pytest.param((100, 60, 40), 25, id="15% by default"),
+        pytest.param((100, 60, 35), 20, id="the usual share is kept for root"),
+        pytest.param((1000, 60, 35), 20, id="most is kept for root"),
+        pytest.param((100, 90, 10, " 2 GB"), 8, id="a size"),
+        pytest.param((100, 90, 10, "5%"), 5, id="a share"),
+    ],
+)
+def test_the_room_on_a_disk(tmp_path, monkeypatch, disk, room):
+    pretend_disk(monkeypatch, *disk)
+    assert folder.room_in(folder.choose_folder(str(tmp_path))) == pytest.approx(room * 10**9)
+
+
+@pytest.mark.parametrize(
+    ("disk", "said"),
+    [
+        ((100, 86, 14), "has 14 GB free, and overflow leaves 15 GB (see MEMWATCH_KEEP_FREE)"),
+        ((100, 95, 0), "is on a full disk"),
+        ((100, 0, 100, "99999999TB"), "has 100 GB free, and overflow leaves 100 GB"),
+        ((100, 50, 50, "some"), "MEMWATCH_KEEP_FREE can't be read. 'some' is not a size"),
+    ],
+)
+def test_a_disk_with_no_room_is_refused(tmp_path, monkeypatch, disk, said):
+    pretend_disk(monkeypatch, *disk)
+    assert said in refusal(folder.choose_folder, str(tmp_path))
+
+
+def test_the_library_leaves_free_what_is_set(start_kernel):
+    """Python sees a vast disk, of which 90% is more than the real one has, however full that is."""
+    kernel = start_kernel(env={"MEMWATCH_KEEP_FREE": "90%"})
+    kernel.run("import numpy as np, shutil, types")
+    kernel.run("shutil.disk_usage = lambda _: types.SimpleNamespace(total=10**18, used=0, free=10**18)")
+    kernel.run("%memwatch overflow 100MB")
+    result = kernel.run("np.ones(30_000_000)", check=False)
+    assert result.error == "MemoryError"
+    assert "no more room on its disk: it leaves 900 PB free" in result.text
 
 
 def test_other_systems_are_named(monkeypatch):

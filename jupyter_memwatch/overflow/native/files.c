@@ -9,8 +9,6 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 
-#define SPARED_PERCENT 15
-
 File files[1024], *files_end = files;
 
 File *file_of(const Mapping *mapping) {
@@ -75,7 +73,7 @@ File *writable_file(uintptr_t address) {
 static bool has_room(const File *file, int64_t size) {
   struct statfs disk;
   if (fstatfs(file->descriptor, &disk)) return false;
-  return ((int64_t)disk.f_bavail - (int64_t)(disk.f_blocks / 100 * SPARED_PERCENT)) * disk.f_frsize >= size;
+  return (int64_t)disk.f_bavail * disk.f_frsize - family->kept_free >= size;
 }
 
 static bool allocate(const File *file, int mode, uintptr_t offset, int64_t size) {

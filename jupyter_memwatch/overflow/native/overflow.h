@@ -77,6 +77,7 @@ typedef struct {
   Figure is_disk_full;
   Figure is_stuck; /* a member is past the budget, and can move no more */
   Figure member_count;
+  Figure kept_free;     /* on the disk of the folder */
   Figure folder_serial; /* changes with the folder */
   char folder[4096];
   Member members[256]; /* the first is the kernel */
