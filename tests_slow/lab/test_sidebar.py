@@ -160,3 +160,21 @@ def test_a_kernel_of_another_version_is_named_and_not_watched(lab):
     lab.open_sidebar()
     expect(lab.sidebar.notice).to_contain_text(REFUSAL)
     expect(lab.sidebar.root.get_by_role("radiogroup")).to_have_count(0)
+
+
+def test_the_keyboard_leads_into_the_panel_and_back_to_the_cells(lab):
+    lab.new_notebook("first = 1", "second = 2")
+    keys = lab.page.keyboard
+    for cell in (0, 1):  # the panel is shut at first, and then open
+        keys.press("Control+Shift+C")
+        keys.type("Memory Panel")
+        expect(lab.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text("Memory Panel")
+        keys.press("Enter")
+        expect(lab.sidebar.root).to_be_focused()
+        lab.sidebar.wait_until_watching()
+        keys.press("Tab")
+        expect(lab.sidebar.root.locator(":focus")).to_have_count(1)
+        keys.press("Escape")
+        expect(lab.notebook.locator(":focus")).to_have_count(1)
+        keys.press("Shift+Enter")
+        wait_until(lambda cell=cell: lab.cells()[cell]["execution_count"])

@@ -5,7 +5,12 @@ import type { NearLimit, Store } from "../view/store";
 import type { Settings, Switch } from "./settings";
 import type { Sidebar } from "./sidebar";
 
-export const OPEN = "memwatch:open";
+const OPEN = "memwatch:open";
+
+/** For a button beside the cells, after which Shift+Enter should still run the next one. */
+export function showPanel(app: JupyterFrontEnd): void {
+  void app.commands.execute(OPEN, { takesFocus: false });
+}
 
 interface Parts {
   readonly app: JupyterFrontEnd;
@@ -37,8 +42,9 @@ export function addCommands({ app, palette, settings, sidebar, currentStore }: P
     // Notebook 7 closes a panel that is activated while open.
     [OPEN]: {
       label: "Memory Panel",
-      execute: () => {
+      execute: ({ takesFocus = true }) => {
         if (!sidebar.isVisible) app.shell.activateById(sidebar.id);
+        if (takesFocus) requestAnimationFrame(() => sidebar.node.focus());
       },
     },
     "memwatch:rescan": {

@@ -8,7 +8,7 @@ import { IStatusBar } from "@jupyterlab/statusbar";
 import { providePlotly } from "../view/chart/plotly";
 import { STYLE } from "../view/mount";
 import { Badges } from "./badges";
-import { addCommands, OPEN } from "./commands";
+import { addCommands, showPanel } from "./commands";
 import labStyle from "./lab.css";
 import { machineOf } from "./machine";
 import { followOutputs } from "./outputs";
@@ -30,12 +30,12 @@ async function activate(
   document.head.append(Object.assign(document.createElement("style"), { textContent: STYLE + labStyle }));
   providePlotly(() => import("plotly.js-basic-dist-min"));
   const machine = machineOf(app, notebooks);
-  const sidebar = new Sidebar(machine);
+  const sidebar = new Sidebar(machine, () => app.shell.currentWidget?.activate());
   app.shell.add(sidebar, "right", { rank: 900 });
   restorer?.add(sidebar, sidebar.id);
 
   const settings = new Settings(await registry.load(ID));
-  const gauge = new StatusGauge(() => void app.commands.execute(OPEN));
+  const gauge = new StatusGauge(() => showPanel(app));
   const followed = new WeakMap<Notebook, { watch: Watch; badges: Badges }>();
   const currentWatch = (): Watch | undefined => {
     const panel = notebooks.currentWidget;

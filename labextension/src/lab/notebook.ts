@@ -5,7 +5,7 @@ import { NotebookActions as Actions, type NotebookPanel } from "@jupyterlab/note
 
 import { HIDDEN } from "../view/history";
 import type { Line, NotebookActions } from "../view/host";
-import { OPEN } from "./commands";
+import { showPanel } from "./commands";
 import type { PendingCells } from "./pending";
 import { sourcesOf } from "./sources";
 
@@ -82,7 +82,7 @@ export function actionsFor(
 
     sources: sourcesOf(panel, pending, app),
 
-    openPanel: () => void app.commands.execute(OPEN),
+    openPanel: () => showPanel(app),
   };
 }
 

@@ -22,7 +22,7 @@ export class Sidebar extends Widget {
   private readonly nothing: Store;
   private shown: { store: Store; unmount: () => void } | null = null;
 
-  constructor(machine: Machine) {
+  constructor(machine: Machine, leave: () => void) {
     super();
     this.nothing = new Store({ machine });
     this.id = "jupyter-memwatch";
@@ -32,6 +32,11 @@ export class Sidebar extends Widget {
     const header = document.createElement("header");
     header.append(Object.assign(document.createElement("h2"), { textContent: "Memory" }), this.heading);
     this.node.append(header, this.body);
+    this.node.tabIndex = -1;
+    // The view keeps an Escape that closed something.
+    this.node.addEventListener("keydown", ({ key }) => {
+      if (key === "Escape") leave();
+    });
     this.nothing.setNotice(NO_NOTEBOOK);
   }
 
