@@ -164,9 +164,12 @@ def test_a_kernel_of_another_version_is_named_and_not_watched(lab):
 
 def test_the_keyboard_leads_into_the_panel_and_back_to_the_cells(lab):
     lab.new_notebook("first = 1", "second = 2")
+    lab.evaluate("0")  # JupyterLab takes the focus once more as the kernel comes up, which shuts the palette
+    lab.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     keys = lab.page.keyboard
     for cell in (0, 1):  # the panel is shut at first, and then open
         keys.press("Control+Shift+C")
+        expect(lab.page.locator(".lm-CommandPalette-input")).to_be_focused()
         keys.type("Memory Panel")
         expect(lab.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text("Memory Panel")
         keys.press("Enter")
