@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from contextlib import suppress
 
+from playwright.sync_api import TimeoutError as PageTimeout
 from playwright.sync_api import expect
 
 from tests.browser.test_sidebar import FLOAT64, LOADED, watch
@@ -164,20 +166,33 @@ def test_a_kernel_of_another_version_is_named_and_not_watched(lab):
 
 def test_the_keyboard_leads_into_the_panel_and_back_to_the_cells(lab):
     lab.new_notebook("first = 1", "second = 2")
-    lab.evaluate("0")  # JupyterLab takes the focus once more as the kernel comes up, which shuts the palette
-    lab.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     keys = lab.page.keyboard
-    for cell in (0, 1):  # the panel is shut at first, and then open
+    item = lab.page.locator('.lm-CommandPalette-item.lm-mod-active[data-command="memwatch:open"]')
+
+    def is_chosen():  # any command shuts the palette, and JupyterLab runs some of its own as it starts
         keys.press("Control+Shift+C")
-        expect(lab.page.locator(".lm-CommandPalette-input")).to_be_focused()
-        keys.type("Memory Panel")
-        expect(lab.page.locator(".lm-CommandPalette-item.lm-mod-active")).to_contain_text("Memory Panel")
-        keys.press("Enter")
+        with suppress(PageTimeout):
+            lab.page.locator(".lm-CommandPalette-input").fill("Memory Panel", timeout=2000)
+            item.click(timeout=2000)
+            return True
+
+    for cell in (0, 1):  # the panel is shut at first, and then open
+        wait_until(is_chosen)
         expect(lab.sidebar.root).to_be_focused()
         lab.sidebar.wait_until_watching()
         keys.press("Tab")
-        expect(lab.sidebar.root.locator(":focus")).to_have_count(1)
+        expect(lab.sidebar.root.get_by_role("radio", name="Off")).to_be_focused()
         keys.press("Escape")
         expect(lab.notebook.locator(":focus")).to_have_count(1)
         keys.press("Shift+Enter")
         wait_until(lambda cell=cell: lab.cells()[cell]["execution_count"])
+
+
+def test_jupyterlabs_shortcuts_work_in_the_panel(lab):
+    watch(lab, "first = 1")
+    lab.run(0)
+    root, files = lab.sidebar.root, lab.page.locator("#filebrowser")
+    for control in ("input:checked", ".mw-frame", '[role="tab"][aria-selected="true"]'):
+        was_shown = files.is_visible()
+        root.locator(control).press("Control+B")
+        expect(files).to_be_visible(visible=not was_shown)

@@ -46,7 +46,7 @@ function Curve({ store, palette, height }: { store: Store; palette: Palette; hei
   };
   return (
     <>
-      <Chart history={store.history} palette={palette} height={height} choose={choose} />
+      <Chart host={store.host} history={store.history} palette={palette} height={height} choose={choose} />
       {chosen && hasPeakDetail(chosen) && (
         <PeakCard store={store} cell={chosen} close={() => setSerial(null)} />
       )}

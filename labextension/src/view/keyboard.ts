@@ -1,6 +1,13 @@
 /** Keeps the view usable by keyboard: Escape closes what was opened, and the focus is never dropped. */
 
+import type { Host } from "./host";
+
 const REGIONS = "[data-item], .mw-peak-card, .mw-view";
+
+/** A notebook would take a control's arrow keys. This silences every shortcut, so the panel does without. */
+export function ownKeys(host: Host): object {
+  return host.isPanel ? {} : { "data-lm-suppress-shortcuts": true };
+}
 
 /** Presses the button marked `data-closes` in the nearest region that has one. */
 export function closeOnEscape(event: KeyboardEvent): void {

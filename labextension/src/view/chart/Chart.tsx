@@ -4,6 +4,8 @@ import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 
 import { size } from "../format";
 import type { History } from "../history";
+import type { Host } from "../host";
+import { ownKeys } from "../keyboard";
 import type { Cell } from "../records";
 import type { Palette } from "../theme";
 import { figureOf } from "./figure";
@@ -21,13 +23,14 @@ const CONFIG = {
 const DOUBLE_CLICK_MS = 300;
 
 interface Props {
+  readonly host: Host;
   readonly history: History;
   readonly palette: Palette;
   readonly height: number;
   readonly choose: (cell: Cell) => void;
 }
 
-export function Chart({ history, palette, height, choose }: Props) {
+export function Chart({ host, history, palette, height, choose }: Props) {
   const frame = useRef<HTMLDivElement>(null);
   const plot = useRef<HTMLDivElement>(null);
   const { width, visible } = useExposure(frame);
@@ -118,7 +121,7 @@ export function Chart({ history, palette, height, choose }: Props) {
         tabIndex={0}
         role="group"
         aria-label="Chart. The arrow keys step through the cells, and Enter goes to one."
-        data-lm-suppress-shortcuts
+        {...ownKeys(host)}
         onKeyDown={onKeyDown}
         onBlur={() => setPointer(null)}
       >

@@ -41,7 +41,13 @@ export function CrashCard({ store, crash, palette }: { store: Store; crash: Cras
       {cell && <pre class="mw-culprit">{statementOf(cell)}</pre>}
       <RunWithOverflow store={store} crash={crash} />
       {cell && <Inside store={store} cell={cell} diedAt={crash.died_at} />}
-      <Chart history={history} palette={palette} height={80} choose={(chosen) => goToPeak(store, chosen)} />
+      <Chart
+        host={store.host}
+        history={history}
+        palette={palette}
+        height={80}
+        choose={(chosen) => goToPeak(store, chosen)}
+      />
       {snapshot.variables.length > 0 && (
         <>
           <h4>

@@ -2,6 +2,7 @@ import { useEffect, useRef } from "preact/hooks";
 
 import { size } from "../format";
 import type { Cell, Finding } from "../records";
+import { ownKeys } from "../keyboard";
 import type { NearLimit, Store } from "../store";
 import { Icon, IconButton, once, Statement } from "./basics";
 
@@ -20,8 +21,8 @@ export function NearLimitControl({ store }: { store: Store }) {
   return (
     <div class="mw-near-limit" role="radiogroup" aria-label="Near the limit" aria-busy={Boolean(queued)}>
       <span class="mw-muted">Near the limit{queued ? " (queued)" : where && `, ${where}`}</span>
-      {/* A form keeps these radios apart from another view's. JupyterLab would take the arrow keys. */}
-      <form onSubmit={(event) => event.preventDefault()} class="mw-choices" data-lm-suppress-shortcuts>
+      {/* A form keeps these radios apart from another view's. */}
+      <form onSubmit={(event) => event.preventDefault()} class="mw-choices" {...ownKeys(store.host)}>
         {CHOICES.map(({ mode, label, title }) => (
           <label key={mode} title={title}>
             <input

@@ -2,6 +2,7 @@ import { useEffect, useRef } from "preact/hooks";
 
 import { isScript } from "../format";
 import { runningCell } from "../history";
+import { ownKeys } from "../keyboard";
 import { useScrollByTab } from "../scrolling";
 import type { Store, Tab } from "../store";
 import { Advice } from "./Advice";
@@ -53,12 +54,7 @@ export function Tabs({ store }: { store: Store }) {
   return (
     <>
       <div class="mw-bar">
-        {/* JupyterLab would take the arrow keys to fold headings. */}
-        <div
-          role="tablist"
-          data-lm-suppress-shortcuts
-          onKeyDown={(event) => move(event, event.currentTarget)}
-        >
+        <div role="tablist" {...ownKeys(store.host)} onKeyDown={(event) => move(event, event.currentTarget)}>
           {tabs.map((tab, index) => (
             <button
               key={tab}
