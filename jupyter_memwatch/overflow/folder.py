@@ -13,7 +13,7 @@ from jupyter_memwatch.overflow.library import Unavailable
 from jupyter_memwatch.text import format_size, parse_size
 
 _KEEP_FREE, _USUALLY_FREE = "MEMWATCH_KEEP_FREE", "15%"  # with less, Kubernetes evicts pods
-_USUAL_ROOT_SHARE = 0.05
+_MOST_RESERVED = 0.1  # ext4 keeps 5% for root, and a little for itself
 
 _ELSEWHERE = "Name a folder on a local disk, with --dir for the magic or --overflow-dir for run."
 _IN_RAM, _REMOTE = "which is RAM itself", "where a lost connection would kill the kernel"
@@ -55,7 +55,7 @@ def kept_free_in(folder: str) -> int:
     """Return the bytes of that folder's disk that overflow leaves alone. Raises Unavailable."""
     disk = shutil.disk_usage(folder)
     # Some hosts set a quota by reserving most of a disk for root. That part is not the user's disk.
-    size = min(disk.total, int((disk.used + disk.free) / (1 - _USUAL_ROOT_SHARE)))
+    size = min(disk.total, int((disk.used + disk.free) / (1 - _MOST_RESERVED)))
     try:
         return min(disk.total, parse_size(os.environ.get(_KEEP_FREE) or _USUALLY_FREE, size))
     except Refusal as error:

@@ -73,8 +73,8 @@ def pretend_disk(monkeypatch, total, used, free, setting=""):
     ("disk", "room"),
     [
         pytest.param((100, 60, 40), 25, id="15% by default"),
-        pytest.param((100, 60, 35), 20, id="the usual share is kept for root"),
-        pytest.param((1000, 60, 35), 20, id="most is kept for root"),
+        pytest.param((100, 58, 35), 20, id="the usual share is kept for root"),
+        pytest.param((1000, 55, 35), 20, id="most is kept for root"),
         pytest.param((100, 90, 10, " 2 GB"), 8, id="a size"),
         pytest.param((100, 90, 10, "5%"), 5, id="a share"),
     ],
