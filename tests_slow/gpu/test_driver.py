@@ -9,16 +9,11 @@ import pytest
 from jupyter_memwatch.probes.cuda import has_device_open
 from tests.support.kernel import MB, wait_until
 from tests.support.nvml import GB
-from tests_slow.gpu.work import LOOP, MODELS, TORCH, build, live
+from tests_slow.gpu.work import LOOP, MODELS, TORCH, build, live, smi
 
 FRAMEWORKS = [
     pytest.param(name, marks=pytest.mark.needs(name)) for name in ("torch", "cupy", "jax", "tensorflow")
 ]
-
-
-def smi(query):
-    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
-    return [row.split(", ") for row in subprocess.check_output(command, text=True).splitlines()]
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

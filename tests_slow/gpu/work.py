@@ -1,5 +1,7 @@
 """Models, loops and readings that the tests share."""
 
+import subprocess
+
 from tests.support.nvml import GB
 
 CAP = 4 * GB
@@ -58,6 +60,11 @@ LOOP = """for x, y in loader:
     loss = nn.functional.cross_entropy(model(x), y)
     loss.backward()
     opt.step()"""
+
+
+def smi(query):
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    return [row.split(", ") for row in subprocess.check_output(command, text=True).splitlines()]
 
 
 def live(cell):
