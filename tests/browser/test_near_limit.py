@@ -84,3 +84,19 @@ def test_the_widget_and_the_panel_both_show_the_choice(lab):
         lab.widget.root.get_by_role("radio", name=name).click()
         expect(choice(lab, name)).to_be_checked()
         expect(lab.widget.root.get_by_role("radio", name=name)).to_be_checked()
+
+
+@pytest.mark.thorough
+def test_a_cell_that_the_guard_interrupted_is_called_so_once_the_guard_is_off(small):
+    growing = """import time
+rows = []
+for _ in range(500):
+    rows.append([b"x" * size for size in [9000] * 111])
+    time.sleep(0.005)"""
+    watch(small, growing, kernel="small")
+    choice(small, "Stop the cell").click()
+    small.run(0)
+    choice(small, "Off").click()
+    expect(small.sidebar.root.get_by_role("radiogroup")).to_have_attribute("aria-busy", "false")
+    expect(choice(small, "Off")).to_be_checked()
+    expect(small.sidebar.root.locator(".mw-stop")).to_contain_text("The guard stopped a cell")

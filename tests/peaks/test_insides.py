@@ -1,5 +1,6 @@
 """What is found inside a value, with no kernel."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -68,6 +69,15 @@ def test_what_is_alive_counts_once_and_fits_in_the_peak(room, words):
     sizes = {"whole": 400, "parts": 600, "other": 200}
     values = {name: Value(name=name, type="list", bytes=size * 10**6) for name, size in sizes.items()}
     assert list(largest_once(values, [Holding(("parts", "whole"), 400 * 10**6)], room * 10**6)) == words
+
+
+def test_an_argument_is_not_counted_beside_the_variable_that_was_passed():
+    model = Value(name="model", type="Net", bytes=300 * 10**6)
+    own = replace(model, name="self", function="forward")
+    made = replace(own, name="twin", made_at=object())
+    listed = largest_once({one.name: one for one in (model, own, made)}, [], 10**9)
+    assert list(listed) == ["model (300 MB)", "twin (300 MB)"]
+    assert list(largest_once({"self": own}, [], 10**9)) == ["self (300 MB)"]
 
 
 def padded(width=200):
