@@ -65,8 +65,9 @@ class Pace:
     def wants_another_look(self, charges: Charges, code: int) -> bool:
         """What a call in C makes has no name until it returns. So look again once another function runs."""
         # A call's result is still there after its temporaries have gone, so look below the top too.
-        least = (0.5 if self._was_rising else NEAR_TOP) * charges.rise
-        is_high = charges.rise >= 2 * DEEP and charges.shares.rss - charges.shares.start >= least
+        height = charges.shares.rss - charges.shares.start
+        was_early = self._was_rising or max(self._sized_top, height) < NEAR_TOP * charges.rise
+        is_high = charges.rise >= 2 * DEEP and height >= (0.5 if was_early else NEAR_TOP) * charges.rise
         if (
             not is_high
             or code == self._sized_in
@@ -75,7 +76,7 @@ class Pace:
         ):
             return False
         # On a slow machine, the looks on the way up use the whole share. The top matters more than they do.
-        is_higher = charges.rise >= (1 if self._was_rising else _HIGHER) * self._sized_top
+        is_higher = charges.rise >= (1 if was_early else _HIGHER) * self._sized_top
         is_wanted = is_higher or self._spent < _DEEP_SHARE * (clock.monotonic() - self._began)
         self._retries += is_wanted
         self._is_retry = is_wanted

@@ -31,6 +31,16 @@ def test_with_its_time_used_up_only_a_much_higher_top_gets_another_look(top, is_
     assert pace.wants_another_look(charges, code=2) == is_wanted
 
 
+@pytest.mark.parametrize(("seen_at", "is_wanted"), [(440, True), (540, False)])
+def test_a_look_that_came_well_before_the_top_is_made_up_for_after_the_fall(seen_at, is_wanted):
+    """A thread that waits for a core makes no rise at the moment of the look, though its call goes on."""
+    pace, charges = Pace(), Charges(1, rss=0, high_water=0)
+    charges.see(seen_at * MB, 0, None)
+    pace.sized(charges, seconds=1, code=1)
+    charges.see(390 * MB, 550 * MB, None)
+    assert pace.wants_another_look(charges, code=2) == is_wanted
+
+
 @pytest.mark.parametrize(("waited", "slower"), [(0, 1), (0.2, 1.25), (0.5, 2), (0.9, 2)])
 def test_our_threads_slow_down_with_a_statement_that_waits_for_a_core(monkeypatch, waited, slower):
     now = 0
