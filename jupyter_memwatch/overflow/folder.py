@@ -12,7 +12,7 @@ from jupyter_memwatch.overflow.family import MAX_FOLDER_BYTES
 from jupyter_memwatch.overflow.library import Unavailable
 from jupyter_memwatch.text import format_size, parse_size
 
-_KEEP_FREE, _USUALLY_FREE = "MEMWATCH_KEEP_FREE", "15%"  # with less, Kubernetes evicts pods
+_KEEP_FREE, _USUALLY_FREE = "MEMWATCH_KEEP_FREE", "15%"  # with less, Kubernetes can evict pods
 _MOST_RESERVED = 0.1  # ext4 keeps 5% for root, and a little for itself
 
 _ELSEWHERE = "Name a folder on a local disk, with --dir for the magic or --overflow-dir for run."

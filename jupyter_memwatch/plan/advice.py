@@ -77,7 +77,7 @@ def largest_once(values: Mapping[str, Value], holdings: Sequence[Holding], room:
     for name, value in sorted(values.items(), key=lambda item: -item[1].bytes):
         is_passed_in = value.function and not value.made_at
         if is_passed_in and any(values[one].type == value.type for one in named):
-            continue  # it may be that one, under the function's own name for it
+            continue  # an argument may be a listed variable under another name, as `self` is
         shared = (one for one in holdings if name in one.holders and named.intersection(one.holders))
         size = value.bytes - (0 if value.function else sum(one.bytes for one in shared))
         if min(size, room) >= worthwhile(0):

@@ -7,7 +7,7 @@ import type { Sidebar } from "./sidebar";
 
 const OPEN = "memwatch:open";
 
-/** For a button beside the cells, after which Shift+Enter should still run the next one. */
+/** Shows the panel but leaves the focus in the notebook, so that Shift+Enter still runs the next cell. */
 export function showPanel(app: JupyterFrontEnd): void {
   void app.commands.execute(OPEN, { takesFocus: false });
 }

@@ -33,7 +33,7 @@ export class Sidebar extends Widget {
     header.append(Object.assign(document.createElement("h2"), { textContent: "Memory" }), this.heading);
     this.node.append(header, this.body);
     this.node.tabIndex = -1;
-    // The view keeps an Escape that closed something.
+    // An Escape that closes something in the view doesn't get this far.
     this.node.addEventListener("keydown", ({ key }) => {
       if (key === "Escape") leave();
     });

@@ -4,7 +4,7 @@ import type { Host } from "./host";
 
 const REGIONS = "[data-item], .mw-peak-card, .mw-view";
 
-/** A notebook would take a control's arrow keys. This silences every shortcut, so the panel does without. */
+/** Keeps a notebook from taking a control's arrow keys. It blocks all shortcuts, so the panel omits it. */
 export function ownKeys(host: Host): object {
   return host.isPanel ? {} : { "data-lm-suppress-shortcuts": true };
 }
