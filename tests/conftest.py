@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
@@ -90,3 +91,18 @@ def watched(kernel):
     """A watched kernel with numpy imported as np."""
     kernel.run("import numpy as np\n%memwatch on")
     return kernel
+
+
+@pytest.fixture
+def lookalike():
+    """Starts processes that have a command line and do nothing, and gives their ids."""
+    with ExitStack() as started:
+
+        def start(*words, user=None, **env):
+            command, pipe = ["sh", "-c", "echo; read _", *words], subprocess.PIPE
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, user=user, env=os.environ | env)
+            # Popen returns while the command line and the environment in /proc may still be empty.
+            started.enter_context(process).stdout.readline()
+            return process.pid
+
+        yield start

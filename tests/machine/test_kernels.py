@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -29,21 +27,6 @@ for _ in range(2):
 
 def listed(census=None):
     return {one.pid: one for one in (census or Census()).take(lambda _: {}).kernels}
-
-
-@pytest.fixture
-def lookalike():
-    """Starts processes that have a command line and do nothing."""
-    started = []
-
-    def start(*words, **env):
-        program = [sys.executable, "-S", "-c", "input()", *words]
-        started.append(subprocess.Popen(program, stdin=subprocess.PIPE, env=os.environ | env))
-        return started[-1].pid
-
-    yield start
-    for process in started:
-        process.communicate(b"\n")
 
 
 def test_an_unwatched_kernel_counts_its_workers_and_their_shared_pages_once(start_kernel, tmp_path, memwatch):
@@ -81,12 +64,9 @@ def test_only_kernels_and_only_the_users_own_are_listed(lookalike, monkeypatch):
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can start a process as another user")
-def test_root_lists_no_other_accounts_kernel():
-    with subprocess.Popen(
-        ["sh", "-c", "read _", "-m", "ipykernel_launcher"], stdin=subprocess.PIPE, user=65534
-    ) as theirs:
-        assert "ipykernel_launcher" in psutil.Process(theirs.pid).cmdline()
-        assert theirs.pid not in listed()
+def test_root_lists_no_other_accounts_kernel(lookalike):
+    own, theirs = (lookalike("-m", "ipykernel_launcher", user=user) for user in (0, 65534))
+    assert listed().keys() & {own, theirs} == {own}
 
 
 def test_a_census_that_is_kept_follows_kernels_that_come_and_go(lookalike):

@@ -1,8 +1,5 @@
 """VRAM by cell and on the curve, in a real kernel on a stand-in for the driver's library."""
 
-import subprocess
-import sys
-
 import pytest
 
 from jupyter_memwatch.model import Span
@@ -112,21 +109,15 @@ def test_a_lost_gpu_is_unknown_and_the_other_goes_on(kernel, driver):
     assert "no longer answers" in snapshot["_view"]["notes"][0]
 
 
-def test_a_neighbour_is_named_with_its_notebook_and_vram(kernel, driver):
-    command = [sys.executable, "-c", "input()", "-m", "ipykernel_launcher"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, env={"JPY_SESSION_NAME": "other.ipynb"}) as other:
-        driver.set(
-            gpu(),
-            B,
-            f"proc GPU-b {other.pid} {GB}",
-            f"proc GPU-b {kernel.pid} {2 * GB}",
-            "proc GPU-b 4194303 9",
-        )
-        kernel.run("from jupyter_memwatch.probes.neighbours import largest")
-        found = kernel.eval("[vars(n) for n in largest(1, on_gpu=True)]")
-        other.communicate(b"\n")
+def test_a_neighbour_is_named_with_its_notebook_and_vram(kernel, driver, lookalike):
+    other = lookalike("-m", "ipykernel_launcher", JPY_SESSION_NAME="other.ipynb")
+    driver.set(
+        gpu(), B, f"proc GPU-b {other} {GB}", f"proc GPU-b {kernel.pid} {2 * GB}", "proc GPU-b 4194303 9"
+    )
+    kernel.run("from jupyter_memwatch.probes.neighbours import largest")
+    found = kernel.eval("[vars(n) for n in largest(1, on_gpu=True)]")
     assert [(n["pid"], n["is_kernel"], n["notebook"], n["vram"]) for n in found if n["vram"]] == [
-        (other.pid, True, "other.ipynb", {"GPU-b": GB})
+        (other, True, "other.ipynb", {"GPU-b": GB})
     ]
 
 
