@@ -493,6 +493,7 @@ class Finding:
     peaked_in: int | None = private(None)  # the serial of the cell whose peak it explains
     parts: Parts | None = private(None)  # of the training step that it is about
     failed_in: str | None = private(None)  # the id of the cell that was stopped, or ran out of memory
+    by_guard: bool = private(False)  # the guard failed that cell, and not the system
     in_hindsight: str = private("")  # the message for a crash record, if it speaks of what is under way
     caution: str = private("")  # what its fix would do to the values; the message has it too
     gain: int = private(0)  # the bytes at stake, which rank it

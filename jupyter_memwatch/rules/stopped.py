@@ -68,7 +68,7 @@ class Stopped(Rule):
             message, remedies = f"{message} {step.cause}", [*step.let_go, *step.remedies, *remedies]
         finding = card(key, message, *remedies, urgent=True)
         origin = Origin(cell.execution_count, cell.cell_id, line, source)
-        finding = replace(finding, origin=origin, failed_in=cell.cell_id)
+        finding = replace(finding, origin=origin, failed_in=cell.cell_id, by_guard=True)
         return Claim(finding, for_a_while(cell, lambda _: self._latest == key), show_at_once=step is not None)
 
 

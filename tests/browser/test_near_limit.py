@@ -100,3 +100,22 @@ for _ in range(500):
     expect(small.sidebar.root.get_by_role("radiogroup")).to_have_attribute("aria-busy", "false")
     expect(choice(small, "Off")).to_be_checked()
     expect(small.sidebar.root.locator(".mw-stop")).to_contain_text("The guard stopped a cell")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("before", "code", "after", "title"),
+    [
+        ("Stop the cell", "np.ones(60_000_000)", "Off", "The guard stopped a cell"),
+        ("Off", "raise MemoryError", "Stop the cell", "A cell ran out of RAM"),
+    ],
+)
+def test_a_memory_error_keeps_its_cause_when_the_guard_is_switched(small, before, code, after, title):
+    watch(small, f"import numpy as np\n{code}", kernel="small")
+    choice(small, before).click()
+    small.run(0)
+    assert "MemoryError" in small.output(0)
+    choice(small, after).click()
+    expect(small.sidebar.root.get_by_role("radiogroup")).to_have_attribute("aria-busy", "false")
+    expect(choice(small, after)).to_be_checked()
+    expect(small.sidebar.root.locator(".mw-stop")).to_contain_text(title)

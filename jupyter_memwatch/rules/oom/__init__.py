@@ -48,7 +48,8 @@ class OutOfMemory(Rule):
         if facts.error is None or (shortage := libraries.shortage_in(facts.error)) is None:
             return
         scene = _scene(facts, cell, shortage, trace_of(facts.error))
-        finding = replace(explain(shortage, scene), id=f"oom:{cell.execution_count}", failed_in=cell.cell_id)
+        key, explained = f"oom:{cell.execution_count}", explain(shortage, scene)
+        finding = replace(explained, id=key, failed_in=cell.cell_id, by_guard=scene.was_refused)
         self._latest = finding
         self._was_fit = scene.call is not None and scene.call.kind == "fit"
         holds = for_a_while(cell, lambda _: self._latest is finding)

@@ -342,6 +342,7 @@ export interface FindingView {
   readonly peaked_in: number | null;
   readonly parts: Parts | null;
   readonly failed_in: string | null;
+  readonly by_guard: boolean;
   readonly in_hindsight: string;
   readonly caution: string;
   readonly gain: number;

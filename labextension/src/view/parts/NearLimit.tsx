@@ -63,7 +63,6 @@ export function StopCard({ store }: { store: Store }) {
   if (hasOverflowedSinceFailing(store.history.cells)) return null;
 
   const { origin } = finding;
-  const isGuards = finding.kind === "guard" || store.nearLimit === "stop";
   const notebook = store.host.notebook?.();
   const cellId = notebook && finding._view.failed_in;
   const finish = async (): Promise<void> => {
@@ -73,7 +72,7 @@ export function StopCard({ store }: { store: Store }) {
     <section class="mw-stop" role="alert" ref={card}>
       <header>
         <Icon name="warning" />
-        <strong>{isGuards ? "The guard stopped a cell" : "A cell ran out of RAM"}</strong>
+        <strong>{finding._view.by_guard ? "The guard stopped a cell" : "A cell ran out of RAM"}</strong>
         <IconButton icon="close" label="Dismiss" onClick={() => void store.ask("dismiss", finding.id)} />
       </header>
       {origin && <Statement store={store} origin={origin} />}
