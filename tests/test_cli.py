@@ -180,6 +180,7 @@ def test_a_kernel_that_cant_start(memwatch, tmp_path, program):
     [
         (["run", "missing.ipynb"], "No such file"),
         (["run", "text.ipynb"], "not a valid notebook"),
+        (["run", "job.txt"], "has to end in .py"),
         (["run", "list.ipynb"], "not a valid notebook"),
         (["run", "hollow.ipynb"], "not a valid notebook"),
         (["run", "é.ipynb", "--budget", "lots"], "like 4GB"),
@@ -197,7 +198,8 @@ def test_bad_use(memwatch, tmp_path, arguments, cause):
     (tmp_path / "text.ipynb").write_text("hello")
     hollow = {"nbformat": 4, "metadata": {}, "cells": [{"cell_type": "code", "metadata": {}}]}
     (tmp_path / "hollow.ipynb").write_text(json.dumps(hollow))
-    (tmp_path / "job.py").write_text("print(1)")
+    for name in ("job.py", "job.txt"):
+        (tmp_path / name).write_text("print(1)")
     in_r = {"nbformat": 4, "metadata": {"kernelspec": {"name": "ir", "language": "R"}}, "cells": []}
     (tmp_path / "r.ipynb").write_text(json.dumps(in_r))
     (tmp_path / "list.ipynb").write_text("[]")

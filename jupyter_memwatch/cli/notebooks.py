@@ -67,7 +67,8 @@ def read_notebook(path: Path, kernel: str | None) -> tuple[Path, NotebookNode]:
         raise
     except Exception as error:  # noqa: BLE001  # nbformat raises whatever the odd JSON trips over
         cause = shorten(re.split(r"""\n|: ['"]""", str(error))[0], 160)  # it goes on to quote the file
-        raise Refusal(f"{path} is not a valid notebook: {printable(cause)}") from None
+        hint = "" if path.suffix in (".ipynb", *_AS_TEXT) else ". A script's name has to end in .py."
+        raise Refusal(f"{path} is not a valid notebook: {printable(cause)}{hint}") from None
     if notice:
         print(printable(notice), file=sys.stderr, flush=True)
     return path, notebook
