@@ -192,6 +192,7 @@ class Plan:
     advice: tuple[Advice, ...] = ()
     notes: tuple[str, ...] = ()  # what the plan could not see
     is_rough: bool = False  # the system can't say which pages are resident, so no gain is promised
+    ran_out: bool = False  # the peaks are those before a failure, and say nothing of a whole run
 
 
 @dataclass(frozen=True)

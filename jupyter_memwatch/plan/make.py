@@ -68,6 +68,7 @@ def make_plan(
         advice=advice(evidence, edits, findings),
         notes=tuple(notes),
         may_stay=may_stay if may_stay >= _NOTABLE * max(final) else 0,
+        ran_out=bool(asked),
     )
 
 

@@ -98,6 +98,8 @@ def _headline(plan: Plan) -> str:
     edits = "This edit" if len(plan.edits) == 1 else f"These {len(plan.edits)} edits"
     vram = f"VRAM peak from {format_size(plan.recorded_vram)} to about {format_size(plan.expected_vram)}"
     peaks = [f"peak from {recorded} to about {expected}"] * _lowers_ram(plan) + [vram] * _lowers_vram(plan)
+    if plan.ran_out:
+        return f"Up to the failure, {edits.lower()} should lower the {', and the '.join(peaks)}."
     return f"{edits} should lower the next run's {', and its '.join(peaks)}."
 
 

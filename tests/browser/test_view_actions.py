@@ -62,6 +62,14 @@ def test_without_a_notebook_the_plan_is_there_to_copy(widget, page):
     assert widget.requests() == [("plan", "")] * 2
 
 
+def test_a_plan_from_a_failed_run_promises_no_peak_for_the_next(widget):
+    widget.show()
+    widget.open_tab("Plan")
+    widget.answer(Outcome("", plan=plan(edit("id-1", "a", "b"), ran_out=True)))
+    expect(widget.plan).to_contain_text("should lower the peak before the failure from 1 GB to about 600 MB.")
+    expect(widget.plan).not_to_contain_text("next run")
+
+
 def test_what_the_allocator_may_keep_makes_the_expected_peak_a_range(widget):
     edits = (edit("id-1", "a", "b", expected_peak=900 * MB), edit("id-1", "b", "c", expected_peak=520 * MB))
     widget.show()

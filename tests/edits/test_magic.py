@@ -42,6 +42,7 @@ def test_a_cell_that_ran_out_of_memory(watched):
     text = watched.run("%memwatch plan").text
     assert '+X = np.divide(X, 255, dtype="float32")' in text
     assert "the true peak is higher" in text
+    assert ("Up to the failure" in text, "next run's" in text) == (True, False)
 
 
 def told(sources):

@@ -518,6 +518,7 @@ export interface Plan {
   readonly advice: ReadonlyArray<Advice>;
   readonly notes: ReadonlyArray<string>;
   readonly is_rough: boolean;
+  readonly ran_out: boolean;
 }
 
 export interface Outcome {

@@ -107,6 +107,7 @@ function Edits({ store, plan, applied }: PlanProps) {
 function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number | null }) {
   const { edits, recorded_peak, expected_peak } = plan;
   const expected = expectedSize(plan, expected_peak);
+  const peak = (name: string): string => (plan.ran_out ? `${name} before the failure` : `next run's ${name}`);
   return (
     <>
       {peakBefore !== null && (
@@ -122,8 +123,7 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
         </p>
       ) : isOnlyForVram(plan) ? null : (
         <p class="mw-headline">
-          {edits.length === 1 ? "One edit" : `${edits.length} edits together`} should lower the next run's
-          peak{" "}
+          {edits.length === 1 ? "One edit" : `${edits.length} edits together`} should lower the {peak("peak")}{" "}
           {expected === size(expected_peak) ? (
             <>
               from <b>{size(recorded_peak)}</b> to about <b>{expected}</b>.
@@ -138,7 +138,7 @@ function Headline({ plan, peakBefore }: { plan: PlanRecord; peakBefore: number |
       )}
       {lowersVram(plan) && (
         <p class="mw-headline">
-          The next run's VRAM peak should fall from <b>{size(plan.recorded_vram)}</b> to about{" "}
+          The {peak("VRAM peak")} should fall from <b>{size(plan.recorded_vram)}</b> to about{" "}
           <b>{size(plan.expected_vram)}</b>.
         </p>
       )}
