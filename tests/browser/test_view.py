@@ -126,6 +126,25 @@ def test_a_limit_is_drawn_only_when_near(widget, limit, drawn):
     expect(widget.plot).to_contain_text(f"limit {format_size(limit)}")
 
 
+@pytest.mark.parametrize("peak", [980 * MB, 760 * MB])
+@pytest.mark.parametrize("place", [0, 2, 4])
+def test_a_peaks_label_keeps_clear_of_the_limits_labels(widget, page, peak, place):
+    page.set_viewport_size({"width": 300, "height": 700})
+    cells = tuple(cell(at + 1, at, peak=peak if at == place else 500 * MB) for at in range(8))
+    widget.show(cells=cells, samples=(), state=state(ram=replace(RAM, limit=GB), guard=900 * MB))
+    expect(widget.plot).to_contain_text("guard")
+    labels = widget.plot.locator(".annotation-text, .textpoint text").filter(has_text="B")
+    boxes = labels.evaluate_all("all => all.map(one => one.getBoundingClientRect().toJSON())")
+    assert len(boxes) >= 2
+    for a, b in itertools.combinations(boxes, 2):
+        assert (
+            max(
+                a["left"] - b["right"], b["left"] - a["right"], a["top"] - b["bottom"], b["top"] - a["bottom"]
+            )
+            >= 0
+        )
+
+
 def test_a_zoom_outlasts_updates(widget, page):
     widget.show()
     whole = widget.figure()["layout"]["xaxis"]["range"]

@@ -52,7 +52,7 @@ export function figureOf(scene: Scene, palette: Palette, family: string): Figure
     const headroom = Math.max(1.1, height / Math.max(height / 2, height - LABEL_HEIGHT, 1));
     const top = Math.max(reach * headroom, ...near.map(({ value }) => value * 1.03));
     const ticks = index === 0 ? epochTicks(scene, panel, palette) : [];
-    const marks = peakMarks(scene, panel, bands, top / height, palette);
+    const marks = peakMarks(scene, panel, bands, near, top / height, palette);
     data.push(...[...curves.toReversed(), ...marks, ...ticks].map((trace) => ({ ...trace, yaxis })));
     axes[`yaxis${suffix}`] = { ...sizeAxis(top, height, palette), domain: [...domain] };
 
@@ -147,6 +147,7 @@ function peakMarks(
   scene: Scene,
   panel: Panel,
   bands: Band[],
+  drawnLimits: Panel["limits"],
   bytesPerPixel: number,
   palette: Palette,
 ): Trace[] {
@@ -193,7 +194,17 @@ function peakMarks(
   // An earlier run of a cell keeps its mark, and leaves the figures to the latest.
   const latest = new Set(latestRuns(scene.history.cells));
   const current = marks.filter(({ cell }) => latest.has(cell));
+  // The first limit has its label above its line at the right, and the guard below its line at the left.
+  const hitsLimitLabel = ({ x, peak }: (typeof marks)[number]): boolean =>
+    drawnLimits.some((limit) => {
+      const width = limit.label.length * CHARACTER_WIDTH * scene.pixel;
+      const linesBelow = (limit.value - peak) / bytesPerPixel / LABEL_HEIGHT;
+      return limit === panel.limits[0]
+        ? Math.abs(linesBelow) < 1 && x + room > scene.range[1] - width
+        : Math.abs(linesBelow - 1) < 1 && x < scene.range[0] + width;
+    });
   const crowded = (mark: (typeof marks)[number]): boolean =>
+    hitsLimitLabel(mark) ||
     mark.x > scene.range[1] - room * 0.8 ||
     current.some(
       (other) => (other.peak - mark.peak || other.x - mark.x) > 0 && Math.abs(other.x - mark.x) < room,
