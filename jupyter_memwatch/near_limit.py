@@ -138,6 +138,7 @@ class NearLimitControl:
             message += f". It can't stop {lacking}, because {error}."
         with self._recorder.protecting() as protection:
             message += " Overflow is now off." * (protection.mode == "disk")
+            protection.own_limit = None if size == DEFAULT_SIZE else threshold
             protection.stop_cells(threshold, family, folder)
         if threshold < (used := own_memory().firm):
             message += f" Warning: the kernel holds {format_size(used)} already, so any growth is stopped."

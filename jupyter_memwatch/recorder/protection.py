@@ -27,6 +27,7 @@ class Protection:
         self.mode: NearLimit = "off"
         self.size: int | None = None  # where a cell is interrupted; under overflow, only once that is stuck
         self.is_for_whole_run = False  # as `jupyter memwatch run --overflow` promises
+        self.own_limit: int | None = None  # a size that was given to the guard, which overflow respects too
         self.problem: str | None = None  # for the view
         # These two describe the last cell to end.
         self.message: str | None = None  # why the sampler interrupted it
@@ -59,6 +60,7 @@ class Protection:
         self._set("disk", size, budget, family, folder)
 
     def turn_off(self) -> None:
+        self.own_limit = None
         self._set("off", None, None, None, None)
 
     def begin_statement(self, *, may_refuse: bool) -> None:
@@ -79,7 +81,8 @@ class Protection:
         used = own_memory().firm + sum(one.ram for one in family.living() if one.pid != os.getpid())
         limits = self._limits.read(used, os.environ.get("MEM_LIMIT"))
         if self.mode == "disk":
-            family.budget = self._most or min(_overflow_budget(used, limit) for limit in limits)
+            own = [int(self.own_limit * _SHARE_OF_LIMIT)] if self.own_limit else []
+            family.budget = self._most or min([*own, *(_overflow_budget(used, limit) for limit in limits)])
             return
         self._refuse_above = max(1, used + room_left(used, self.size or 0, limits))
         if family.refuse_above:

@@ -7,7 +7,7 @@ import pytest
 from tests.overflow.conftest import SETUP
 from tests.overflow.test_kernel import files_of
 from tests.recorder.helpers import guard_with_room
-from tests.support.kernel import MB, highest_anonymous
+from tests.support.kernel import MB, anonymous, highest_anonymous
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +104,17 @@ def test_only_its_own_refusal_is_blamed_on_it(tight, code, is_blamed):
 @pytest.mark.parametrize("lift", ["guard off", "off"])
 def test_once_lifted_it_refuses_nothing(tight, lift):
     tight.run(f"%memwatch {lift}\nmade = np.ndarray(400_000_000)")
+
+
+def test_overflow_keeps_to_the_size_that_the_guard_was_given_until_both_are_off(kernel):
+    kernel.run("import numpy as np\n%memwatch guard 300MB")
+    assert kernel.request("near_limit", "disk")["ok"]
+    assert "Past 150 MB" in kernel.run("%memwatch overflow").text
+    kernel.run("X = np.ones(60_000_000)")
+    assert anonymous(kernel.pid) < 150 * MB
+    for lift in ("overflow off", "guard"):
+        kernel.run(f"%memwatch guard 300MB\n%memwatch overflow\n%memwatch {lift}\n%memwatch overflow")
+        assert kernel.snapshot()["_view"]["overflow_from"] > 300 * MB
 
 
 @pytest.mark.parametrize(("mode", "key"), [("stop", "guard"), ("disk", "overflow_from")])
