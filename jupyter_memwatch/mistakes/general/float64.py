@@ -23,7 +23,7 @@ from jupyter_memwatch.mistakes.base import (
 )
 from jupyter_memwatch.mistakes.checks.makers import DTYPE, TRANSFORMERS, Makers
 from jupyter_memwatch.mistakes.checks.origins import keeps_form
-from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep
+from jupyter_memwatch.mistakes.evidence import Evidence, PlacedStep, Values
 from jupyter_memwatch.mistakes.example import FLOATS, Example
 from jupyter_memwatch.mistakes.site import Site
 from jupyter_memwatch.model import FLOAT64, Value
@@ -209,9 +209,8 @@ def _at_peaks(
 ) -> Effect | None:
     """Return the effect, for an array made in a function or a loop, on the later peaks there."""
     factors, cuts = dict[PlacedStep, float](), dict[tuple[int, str], float]()
-    for placed, line, values in evidence.peaks_beside(statement):
-        is_wide = is_sure or (name in values and _is_wide(values[name]))
-        if line.first_line <= statement.last_line or not is_wide:
+    for placed, line, values in _peaks_after(evidence, statement):
+        if not (is_sure or (name in values and _is_wide(values[name]))):
             continue
         lines = range(statement.last_line + 1, line.first_line)
         between = [one for one in statement.cell.statements if one.first_line in lines]
@@ -223,9 +222,16 @@ def _at_peaks(
             continue
         if used := sum(size for one, size in wide.items() if evidence.liveness.is_live_before(one, line)):
             factors[placed] = _factor(placed, used) + (0 if is_direct else 0.25)
-        else:  # a `del` would free the same bytes
-            cuts |= {(placed.index, f"del {one}"): size / 2 for one, size in wide.items()}
+        else:
+            cuts |= _unused_halves(placed, wide)
     return replace(_scaled(factors), cuts=cuts) if factors or cuts else None
+
+
+def _peaks_after(evidence: Evidence, statement: Statement) -> Iterable[tuple[PlacedStep, Statement, Values]]:
+    """Give each peak once, at the line most to blame or else the last, so that no saving counts twice."""
+    later = [peak for peak in evidence.peaks_beside(statement) if peak[1].first_line > statement.last_line]
+    later.sort(key=lambda peak: (peak[1] is peak[0].blamed, peak[1].first_line))
+    return {peak[0]: peak for peak in later}.values()
 
 
 def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestion]:
@@ -257,11 +263,23 @@ def _wherever_made(evidence: Evidence, placed: PlacedStep) -> Iterator[Suggestio
     local = {name: local[name] for name in local.keys() - _untouched_by(statements, code)}
     if kept:
         effect = Effect(shrinks=[Shrink(placed.statements[-1].position, name, _HALF) for name in kept])
+    elif local and not placed.step.ran_out and not _is_any_in_use(evidence, placed, local):
+        effect = Effect(cuts=_unused_halves(placed, {name: value.bytes for name, value in local.items()}))
     else:
         wide = sum(value.bytes for value in local.values()) or placed.step.rise // 4
         effect = _scaled({placed: 0.5 if placed.step.ran_out else _factor(placed, wide)})
     subject = listing(sorted(kept or local)) or "the new arrays"
     yield _edit(subject, statements, changes, effect, claims=chain.from_iterable(map(ast.walk, nodes)))
+
+
+def _is_any_in_use(evidence: Evidence, placed: PlacedStep, names: Iterable[str]) -> bool:
+    lines = {line.scope: line for line, _ in placed.stack if line.scope}.values()  # the blamed ones come last
+    return any(evidence.liveness.is_live_before(name, line) for line in lines for name in names)
+
+
+def _unused_halves(placed: PlacedStep, sizes: Mapping[str, int]) -> dict[tuple[int, str], float]:
+    """Return the saving on arrays that only sat through a peak. A `del` would free the same bytes."""
+    return {(placed.index, f"del {name}"): size / 2 for name, size in sizes.items()}
 
 
 def _untouched_by(edited: Sequence[Statement], code: Sequence[Statement]) -> set[str]:
