@@ -35,6 +35,8 @@ _SPIKES = {
     "numpy, 100 MB, after a quiet second": "busy(1)\ntotal = np.ones(12_500_000).sum()  # here",
     "a numpy operator": "a = np.ones(15_000_000, 'uint8')\nb = a / 255  # here\ndel a, b",
     "after a spike that was freed": "a = np.ones(20_000_000)\ndel a\nb = np.ones(30_000_000)  # here\ndel b",
+    "a result that is kept": "made = np.ones(20_000_000)  # here",
+    "a result that is kept in a dictionary": "kept = {}\nkept['x'] = np.ones(20_000_000)  # here",
     "a pandas merge": "rows = len(left.merge(right, on='key'))  # here",
     "torch": "x = torch.ones(7000, 8)\ntotal = (x @ x.T).sum()  # here",
     "a call that holds the GIL": "numbers = list(range(3_000_000))  # here\ndel numbers",

@@ -15,10 +15,12 @@ from types import CodeType
 from typing import NamedTuple
 
 CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX", "CALL_METHOD")
+NEWEST = "[]"  # in a path of attributes, the item that was added last
 _NAME_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _NAME_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_FAST", "STORE_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _FILLING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
+_NEARBY = 200  # instructions; about twenty lines
 _OLD_OPERATORS = {  # Python 3.10 has an instruction for each
     "ADD": "+", "SUBTRACT": "-", "MULTIPLY": "*", "TRUE_DIVIDE": "/", "FLOOR_DIVIDE": "//", "POWER": "**",
     "MATRIX_MULTIPLY": "@", "MODULO": "%", "AND": "&", "OR": "|", "XOR": "^", "SUBSCR": "[]", "SLICE": "[]",
@@ -42,6 +44,12 @@ class Filling(NamedTuple):
     line: int
     offset: int
     uses: frozenset[str]  # the variables on that line
+
+
+class KeptResult(NamedTuple):
+    maker: Instruction
+    path: tuple[str, ...]  # a variable, and any attributes
+    inputs: tuple[str, ...]  # the variables that the call may have handed back as they were
 
 
 @functools.lru_cache(maxsize=32)
@@ -148,6 +156,44 @@ def run_between(code: CodeType, start: int, end: int) -> list[Instruction]:
     targets = {one.target for one in instructions(code)}
     joins = [index for index, one in enumerate(ran) if one.offset in targets]
     return ran[max(joins, default=0) :][::-1]
+
+
+def kept_results(code: CodeType, offset: int) -> list[KeptResult]:
+    """List the calls and operators that surely ran before `offset` and kept a result, latest first."""
+    return _kept_results(code, code.co_linetable, offset)
+
+
+@functools.lru_cache(maxsize=64)
+def _kept_results(code: CodeType, _line_table: object, offset: int) -> list[KeptResult]:
+    ran, found = run_between(code, 0, offset)[1:_NEARBY], []
+    for index, maker in enumerate(ran):
+        is_maker = maker.name in CALLS or maker.operator not in (None, "[]")
+        if is_maker and (path := _destination(code, ran[:index][::-1])):
+            is_new = maker.operator and not maker.operator.endswith("=")
+            loads = (
+                one for one in ran[index:] if one.line == maker.line and one.name.startswith(_NAME_LOADS)
+            )
+            inputs = () if is_new else tuple(name for one in loads for name in one.names)
+            found.append(KeptResult(maker, path, inputs))
+    return found
+
+
+def _destination(code: CodeType, following: list[Instruction]) -> tuple[str, ...]:
+    """Return the path at which these instructions put the value that was made just before them."""
+    path: tuple[str, ...] = ()
+    for one in following:
+        if not path and (stored := _stored_names(one)):
+            return stored[:1]
+        if not path and one.name in (*CALLS, "PRECALL"):
+            *owner, method = callee(code, one.offset) or ("",)
+            return (*owner, NEWEST) if owner and method == "append" else ()
+        if path and one.name in ("STORE_ATTR", "STORE_SUBSCR"):
+            return (*path, *(one.names or [NEWEST]))
+        if not one.name.startswith("LOAD_"):
+            break
+        if one.name == "LOAD_ATTR" or not path:
+            path += one.names[:1]
+    return ()
 
 
 def assignment_line(code: CodeType, offset: int, name: str) -> int | None:

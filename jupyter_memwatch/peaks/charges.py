@@ -9,13 +9,13 @@ from jupyter_memwatch.model import PeakAt
 from jupyter_memwatch.peaks import bytecode
 from jupyter_memwatch.peaks.calls import call_name
 from jupyter_memwatch.peaks.inside import Inside
+from jupyter_memwatch.peaks.results import LEAP, MADE_WITH_THE_GIL
 from jupyter_memwatch.peaks.shares import Shares, most_to_blame
-from jupyter_memwatch.peaks.stack import MADE_WITH_THE_GIL, Stack, size_if_made_with_the_gil
+from jupyter_memwatch.peaks.stack import Stack
 from jupyter_memwatch.peaks.variables import Look
 
 NOISE = 2**20  # a smaller change waits until it has added up
 NEAR_TOP = 0.9  # of the rise
-_LEAP = 16 * 2**20
 
 
 @dataclass(eq=False)
@@ -32,6 +32,9 @@ class CallSite:
     @property
     def line(self) -> object:
         return self.stack.site[:3] if self.stack else None
+
+    def is_within(self, line: object) -> bool:
+        return any(frame.place == line for frame in self.stack.users) if self.stack else False
 
 
 class Charges:
@@ -125,12 +128,13 @@ class Charges:
 
     def _charge(self, rise: int, stack: Stack | None, *, late: bool, kept: int) -> None:
         previous, is_over = self._rising, kept < rise / 2
-        if stack and late and rise >= _LEAP and (operator := _operator_that_held_the_gil(stack)):
+        if stack and late and rise >= LEAP and (operator := _operator_that_held_the_gil(stack)):
             self._add(self.site_of(operator), rise, operator, is_guess=operator.site[:3] != stack.site[:3])
             self._rising = None
             return
-        if stack and rise >= _LEAP:
-            rise -= self._charge_unseen_operators(rise, stack)
+        if stack and max(rise, previous.largest_rise if previous else 0) >= LEAP:
+            rise -= self._charge_results(rise, stack)
+            previous = previous if is_over else self._rising
             if rise < NOISE:
                 self._rising = None
                 return
@@ -142,7 +146,9 @@ class Charges:
         self._rising = site if stack and (not is_over or (stack.library and kept >= NOISE)) else None
         if previous is None or previous.line == site.line:
             # A spike that is over may have been anywhere since the last look, unless that saw it begin.
-            self._add(site, rise, stack, is_guess=stack is None or (is_over and previous is None))
+            # So may a rise that stays, if another line has run since, and no call here held the GIL.
+            is_placed = previous or (stack and not is_over and (late or not self._has_skipped_a_line(stack)))
+            self._add(site, rise, stack, is_guess=stack is None or not is_placed)
             return
         # The last place was still rising, so some of this is its tail.
         tail = min(rise if is_over or stack is None else rise // 2, 2 * previous.largest_rise)
@@ -164,19 +170,29 @@ class Charges:
             self.shares.rise(site, site.largest_rise)
             self.shares.at_top, self._has_seen_top = dict(self.shares.held), True
 
-    def _charge_unseen_operators(self, rise: int, stack: Stack) -> int:
-        """Charge operators by the size of their results, since a look can come after the next call began."""
-        frame, left = stack.users[-1], rise
-        for instruction, result in bytecode.operators_just_run(frame.code, frame.offset):
-            size = stack.local_sizes.get(result or "")
-            if size is None:
-                size = size_if_made_with_the_gil(dict.get(frame.globals, result or ""))
-            if _LEAP <= size <= 1.1 * left:
-                operator = stack.moved_to(instruction)
-                if not (site := self.site_of(operator)).charged:
-                    self._add(site, min(size, left), operator, is_guess=instruction.line != frame.line)
-                    left -= min(size, left)
+    def _charge_results(self, rise: int, stack: Stack) -> int:
+        """Charge finished lines by the size of their results, since a look can come after the next began."""
+        left = rise
+        for depth, result in stack.results:
+            frame, maker = stack.users[depth - 1], stack.moved_to(result.maker, depth)
+            since = bytecode.instruction_at(frame.code, (self.offsets or {}).get(id(frame.code), 0)).offset
+            if result.maker.offset < since <= frame.offset:
+                continue  # it had ended by the last look
+            place = maker.users[-1].place
+            owed = result.written() - sum(
+                share for site, share in self.shares.held.items() if site.is_within(place)
+            )
+            seen = self._rising if self._rising and self._rising.is_within(place) else None
+            if (share := min(owed, left)) >= NOISE and owed <= 1.1 * left:
+                is_guess = not seen and place != stack.users[-1].place
+                self._add(seen or self.site_of(maker), share, None if seen else maker, is_guess=is_guess)
+                left -= share
+            self._rising = None if seen else self._rising
         return rise - left
+
+    def _has_skipped_a_line(self, stack: Stack) -> bool:
+        ended = stack if self.offsets is None else _last_call_to_end(stack, self.offsets, late=False)
+        return ended.users[-1].place != stack.users[-1].place
 
     def _add(self, site: CallSite, rise: int, stack: Stack | None, *, is_guess: bool) -> None:
         self.shares.rise(site, rise)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from jupyter_memwatch.heap import safe
 from jupyter_memwatch.heap.frame_locals import read_locals
 from jupyter_memwatch.peaks.bytecode import Filling, Instruction
+from jupyter_memwatch.peaks.results import Result, results_in
 
-MADE_WITH_THE_GIL = (bytes, bytearray, str, list, tuple)
-
-_MAX_DEPTH = 300
+_MAX_DEPTH, _SIZED_FRAMES = 300, 4
 COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 Position = tuple[FrameType, int, int]  # a frame, its line, and its offset in the bytecode
@@ -59,7 +58,7 @@ class Stack:
     library: tuple[FrameInfo, ...]  # what the deepest of those has called, outermost first
     local_types: dict[str, type]  # of the deepest user's frame
     receiver: type | None  # the class of `self` in the first library frame that is no wrapper
-    local_sizes: dict[str, int] = field(default_factory=dict)  # see `size_if_made_with_the_gil`
+    results: tuple[tuple[int, Result], ...] = ()  # latest first, each with its frame's depth in `users`
 
     @property
     def site(self) -> tuple[str, str, int, int]:
@@ -98,12 +97,13 @@ class StackReader:
         entry = next((at[0] for at, info in zip(library, infos, strict=True) if not info.is_wrapper), None)
         first = read_locals(entry, limit=1) if entry else {}
         variables = read_locals(users[-1][0], limit=40)
+        deepest = list(enumerate(users, 1))[: -_SIZED_FRAMES - 1 : -1]
         return Stack(
             users=tuple(map(frame_info, users)),
             library=infos,
             local_types={name: type(value) for name, value in variables.items()},
             receiver=type(first["self"]) if "self" in first else None,
-            local_sizes={name: size_if_made_with_the_gil(value) for name, value in variables.items()},
+            results=tuple((depth, one) for depth, (frame, _, at) in deepest for one in results_in(frame, at)),
         )
 
     def glance(self, thread_id: int) -> tuple[object, dict[int, int]]:
@@ -152,11 +152,6 @@ def failed(error: BaseException) -> list[Position]:
 def frame_info(position: Position) -> FrameInfo:
     frame, line, offset = position
     return FrameInfo(frame.f_code, line, offset, frame.f_globals, safe.frame_module(frame))
-
-
-def size_if_made_with_the_gil(value: object) -> int:
-    """Return a built-in container's size without its items, or 0 for any other object."""
-    return sys.getsizeof(value) if any(type(value) is kind for kind in MADE_WITH_THE_GIL) else 0
 
 
 def _find_qualified_name(code: CodeType, namespace: dict[str, Any]) -> str:

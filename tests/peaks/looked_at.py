@@ -176,6 +176,20 @@ def calls_into_c_are_named():
     assert name_of(lambda: b"x" * (MAIN + 2**60)) == "*"
 
 
+def kept_results_are_found():
+    box, table, key, size = Data(), {}, "key", 20_000_000
+    box.parts = []
+    plain = b"x" * size
+    table[key] = bytes(size + 1000)
+    box.one = bytearray(size + 2000)
+    box.parts.append(bytes(size + 3000))
+    same = bytes(plain)
+    found = in_thread(lambda: StackReader().read(running(MAIN)).results)
+    assert [(one.size - size) // 1000 for _, one in found] == [3, 2, 1, 0]
+    assert [one.maker.line - found[-1][1].maker.line for _, one in found] == [3, 2, 1, 0]
+    assert same is plain
+
+
 SCENES = (
     nothing_stays_alive,
     own_locals_stay_as_they_were,
@@ -183,6 +197,7 @@ SCENES = (
     a_pause_holds_the_main_thread_and_shows_no_frame,
     a_child_forked_during_a_look_collects,
     calls_into_c_are_named,
+    kept_results_are_found,
     an_interrupt_ends_a_pause,
 )
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import numpy as np
 import pytest
 
 from jupyter_memwatch.peaks.cell_lines import CellLines
@@ -88,6 +89,7 @@ def test_only_a_repeated_line_that_is_seen_near_the_top_overrules_a_guess(levels
 
 def test_a_corrected_top_keeps_what_earlier_lines_hold():
     look = Looks()
+    look()
     look(700, 700, in_caller=True)  # here
     look(700, 700, in_caller=True)
     look(700, 1000, in_caller=True)
@@ -125,7 +127,7 @@ def deletes_its_result_before_an_unseen_spike(look):
 
 
 def deletes_something_else(look):
-    other = None
+    other = look()
     first = look(150, 150, in_caller=True)  # here
     del other
     look(200, 200, in_caller=True)
@@ -143,3 +145,129 @@ def deletes_something_else(look):
 def test_a_line_whose_result_was_deleted_unseen_is_not_blamed_for_sure(scene, is_uncertain):
     scene(look := Looks())
     assert look.verdict() == (True, is_uncertain)
+
+
+def a_result_made_between_two_looks(look):
+    look()
+    made = np.ones(100 * MB, "u1")  # here
+    len("harmless")
+    look(100, 100, in_caller=True)
+    return made
+
+
+def an_operators_result_in_an_outer_frame(look):
+    small = np.ones(25 * MB, "u1")
+    look()
+    made = small * np.float32(2)  # here
+    return (lambda: look(100, 100, in_caller=True) or made)()
+
+
+def a_result_whose_first_pages_were_seen(look):
+    made = np.ones(look(2, 2, in_caller=True) or 100 * MB, "u1")  # here
+    look(100, 100, in_caller=True)
+    return made
+
+
+def a_result_kept_in_a_dictionary(look):
+    kept, key = {"old": None}, "new"
+    look()
+    kept[key] = np.ones(100 * MB, "u1")  # here
+    look(100, 100)
+
+
+def a_result_kept_in_an_attribute(look):
+    look()
+    look.stacks.kept = np.ones(100 * MB, "u1")  # here
+    look(100, 100)
+
+
+def a_result_appended_to_a_list(look):
+    look.parts = [None]
+    look()
+    look.parts.append(np.ones(100 * MB, "u1"))  # here
+    look(100, 100)
+
+
+def a_result_from_before_the_last_look(look):
+    reused = np.ones(100 * MB, "u1")
+    look()
+    look(100, 100, in_caller=True)  # here
+    return reused
+
+
+def zeros_that_were_never_written(look):
+    look()
+    blank = np.zeros(100 * MB, "u1")
+    look(100, 100, in_caller=True)  # here
+    return blank
+
+
+def an_array_that_a_call_hands_back(look):
+    old = np.ones(100 * MB, "u1")
+    look()
+    same = np.asarray(old)
+    old = np.asarray(old)
+    look(100, 100, in_caller=True)  # here
+    return same
+
+
+def a_view_or_an_item(look):
+    old = {"x": np.ones(100 * MB, "u1")}
+    look()
+    item = old["x"]
+    view = old["x"].reshape(10, -1)
+    look(100, 100, in_caller=True)  # here
+    return item, view
+
+
+def a_result_that_an_inner_line_was_charged_for(look):
+    def load():
+        return np.ones(look(50, 50, in_caller=True) or 50 * MB, "u1")
+
+    made = load()
+    look(150, 150, in_caller=True)  # here
+    return made
+
+
+@pytest.mark.parametrize(
+    "scene",
+    [
+        a_result_made_between_two_looks,
+        an_operators_result_in_an_outer_frame,
+        a_result_whose_first_pages_were_seen,
+        a_result_kept_in_a_dictionary,
+        a_result_kept_in_an_attribute,
+        a_result_appended_to_a_list,
+        a_result_from_before_the_last_look,
+        zeros_that_were_never_written,
+        an_array_that_a_call_hands_back,
+        a_view_or_an_item,
+        a_result_that_an_inner_line_was_charged_for,
+    ],
+)
+def test_a_finished_line_gets_what_it_wrote_and_no_more(scene):
+    scene(look := Looks())
+    assert look.verdict()[0]
+    assert max(look.charges.shares.at_top.values()) == pytest.approx(100 * MB, abs=2 * MB)
+
+
+def test_the_last_pages_of_a_result_are_not_charged_to_the_next_line():
+    look = Looks()
+    made = np.ones(look(70, 70, in_caller=True) or 80 * MB, "u1")
+    look(80, 80, in_caller=True)
+    look(200, 200, in_caller=True)
+    assert list(look.charges.shares.at_top.values()) == pytest.approx([made.size, 120 * MB], abs=MB)
+
+
+@pytest.mark.parametrize("is_seen_between", [False, True])
+def test_a_rise_is_only_near_its_line_if_another_ran_unseen(is_seen_between):
+    def scene(look):
+        look()
+        len("it may have kept something")
+        between()
+        look(100, 100, in_caller=True)  # here
+
+    look = Looks()
+    between = look if is_seen_between else int
+    scene(look)
+    assert look.verdict() == (True, not is_seen_between)
