@@ -80,4 +80,6 @@ def describe_failure(step: TrainingStep, capacity: int | None) -> str:
     elif steady.ops:
         activations, peak = format_size(steady.activations), format_size(step.peak_with(steady))
         sentences.append(f"With {activations} of activations, the step needs about {peak}.")
+    elif step.batch_size != 1:
+        sentences.append("Its activations were not measured, so half the batch may still be too much.")
     return " ".join(filter(None, (*sentences, describe_padding(step))))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jupyter_memwatch.peaks.training_words import describe_failure
 from jupyter_memwatch.training.advice import Ways, advise
 from jupyter_memwatch.training.footprint import Footprint, Op
 from jupyter_memwatch.training.steps import Optimizer, StepBook, TrainingStep
@@ -90,3 +91,12 @@ def test_advice_follows_the_part_that_dominates(step, capacity, first, has_batch
     texts = [remedy.text for remedy in advise(step, capacity)]
     assert texts[0].startswith(first)
     assert any("batches" in text for text in texts) == has_batch
+
+
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_a_batch_that_no_forecast_stands_behind_is_not_promised_to_fit(is_measured):
+    step = dense(1000, failed_in="forward")
+    step = step if is_measured else replace(step, footprint=replace(step.footprint, ops=()))
+    assert advise(step, 4000 * MB)[0].text.startswith(f"Use batches of {250 if is_measured else 500},")
+    assert ("half the batch may still be too much" in describe_failure(step, 4000 * MB)) != is_measured
+    assert "half the batch" not in describe_failure(replace(step, batch_size=1), 4000 * MB)

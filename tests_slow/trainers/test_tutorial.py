@@ -12,6 +12,7 @@ def test_the_batch_that_fits(start_kernel):
         tagged(steps, tag)[0] for tag in ("raises-exception", "advice", "fits", "trimmed")
     )
     assert "It was in the forward pass of a training step, with a batch of 128." in failed.result.text
+    assert "half the batch may still be too much" in failed.result.text
     assert re.search(
         r"MB of activations\. 7\d% of the batch is padding\. Batches of up to", advice.result.text
     )
