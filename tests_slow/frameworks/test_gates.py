@@ -56,8 +56,11 @@ def test_tensorflows_counter_gives_each_cell_its_peak_and_the_user_the_same_figu
     assert peaks[1:] == pytest.approx([300 * MB, 300 * MB, 100 * MB, 200 * MB], rel=0.1)
     assert peaks[1] == peaks[2]
 
+    # TensorFlow's own peak differs by a few tensors from one process to the next, so each is small here.
+    # Its graph optimizer adds to that by ordering the operations at random.
     watched.run("""
-        layers = [keras.layers.Dense(64, "tanh") for _ in range(4)]
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        layers = [keras.layers.Dense(8, "tanh") for _ in range(68)]
         model = keras.Sequential([keras.Input((4096, 8)), *layers])
         model.compile("adam", "mse")
         X, y = np.ones((128, 4096, 8), "float32"), np.ones((128, 4096, 1), "float32")
@@ -72,5 +75,5 @@ def test_tensorflows_counter_gives_each_cell_its_peak_and_the_user_the_same_figu
     (halved,) = watched.last_cell()["runs"]
     saved = parts_total(parts) - parts_total(halved["parts"])
     assert "(roughly 300 MB less)" in advice_text(card)
-    assert 300 * MB < saved < 400 * MB
+    assert saved == pytest.approx(300 * MB, rel=0.1)
     assert halved["largest_batch"] > 64
