@@ -264,6 +264,11 @@ class Recorder:
         latest = self._meter.latest
         return None if self._gpus.in_use or latest.overflow or may_have_children() else latest.firm
 
+    @property
+    def firm(self) -> int:
+        """The latest reading less the pages of files."""
+        return self._meter.latest.firm
+
     def ram(self) -> Ram:
         return read_ram(self._limits, self._child_memory())
 

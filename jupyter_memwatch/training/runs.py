@@ -65,6 +65,7 @@ class RunBegins(NamedTuple):
 class EpochEnds(NamedTuple):
     kind: RunKind
     epoch: Epoch
+    firm: int  # RAM at its end, less the pages of files
     covers: int = 1  # quick epochs are measured several at a time
 
 
@@ -235,7 +236,7 @@ class Runs:
     def end_epoch(self, run: OpenRun) -> Epoch | None:
         if not (self.is_open(run) and (epoch := self.recorder.end_epoch())):
             return None
-        self._listener(EpochEnds(run.kind, epoch, run.epoch - run.measured_from + 1))
+        self._listener(EpochEnds(run.kind, epoch, self.recorder.firm, run.epoch - run.measured_from + 1))
         return epoch
 
     def next_epoch(self, run: OpenRun, number: int | None = None) -> None:

@@ -77,8 +77,8 @@ class Growth(Rule):
             case RunBegins(kind="fit", style=style):
                 series = Series(style.step, builds_model=style.builds_model)
                 self._series.restart("epochs", series, facts)
-            case EpochEnds(kind=kind, epoch=epoch, covers=covers):
-                self._levels, self._allocated = after_epoch(epoch), self._malloc.read()
+            case EpochEnds(kind=kind, epoch=epoch, firm=firm, covers=covers):
+                self._levels, self._allocated = after_epoch(epoch, firm), self._malloc.read()
                 if kind == "fit":
                     changed = self._add_step(facts, "epochs", Series(EPOCH), covers)
             case RunEnds(kind=kind, style=style):

@@ -15,7 +15,6 @@ from jupyter_memwatch.messages import Sample
 from jupyter_memwatch.model import RAM, Epoch
 from jupyter_memwatch.probes.children import Children
 from jupyter_memwatch.probes.malloc import read_malloc
-from jupyter_memwatch.probes.process import own_memory
 from jupyter_memwatch.rules.growth.trend import PARTS
 from jupyter_memwatch.unpatched import os
 
@@ -25,9 +24,9 @@ _REST_PER_WALK, _REST_AT_FIRST = 40, 8  # times the walk's own cost
 _MALLOC_SHARE, _MALLOC_CREDIT = 0.002, 0.02  # of the time that passes; seconds
 
 
-def after_epoch(epoch: Epoch) -> dict[str, int]:
+def after_epoch(epoch: Epoch, firm: int) -> dict[str, int]:
     vram = {uuid: span.end for uuid, gpu in epoch.vram.items() if (span := gpu.own)}
-    return _known({RAM: own_memory().firm, WORKERS: epoch.children, **vram})
+    return _known({RAM: firm, WORKERS: epoch.children, **vram})
 
 
 def floors(samples: Sequence[Sample]) -> dict[str, int]:
