@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from jupyter_memwatch.model import Remedy
+from jupyter_memwatch.model import RAM, Remedy
 from jupyter_memwatch.probes.malloc import read_malloc
 from jupyter_memwatch.text import format_size
 from jupyter_memwatch.training.calls import Call
@@ -16,6 +16,7 @@ from jupyter_memwatch.training.steps import TrainingStep, margin
 _LEAST_SAVING, _LEAST_SHARE = 16 * 2**20, 0.05  # of the step's own memory
 _MUCH_PADDING = 0.25
 _MUCH_KEPT = 0.1  # by malloc, of the step's own memory
+_HALF_KERNELS = 13 * 10**6  # the code that a processor with bfloat16 instructions loads at their first use
 _FREEZE = Remedy(
     "Train fewer weights, by freezing layers or with LoRA. Frozen ones need no gradient or state."
 )
@@ -57,6 +58,11 @@ class _Change(NamedTuple):
     text: str
     way: Way | None
     after: Footprint
+    overhead: int = 0  # what the change takes beside its tensors
+
+    @property
+    def peak(self) -> float:
+        return self.after.peak + self.overhead
 
 
 def advise(step: TrainingStep, capacity: int | None, kept_by_malloc: int = 0) -> list[Remedy]:
@@ -75,8 +81,8 @@ def advise(step: TrainingStep, capacity: int | None, kept_by_malloc: int = 0) ->
     if is_priced:
         least = max(_LEAST_SAVING, _LEAST_SHARE * (step.weights + steady.peak))
         moment = steady.moments()[steady.phase]
-        groups = [[one for one in group if steady.peak - one.after.peak >= least] for group in groups]
-        groups[0].sort(key=lambda change: change.after.peak)
+        groups = [[one for one in group if steady.peak - one.peak >= least] for group in groups]
+        groups[0].sort(key=lambda change: change.peak)
         is_state_first = moment.optimizer > moment.activations + moment.temporaries
     else:
         is_state_first = room is not None and fixed + steady.update_scratch >= room
@@ -87,7 +93,7 @@ def advise(step: TrainingStep, capacity: int | None, kept_by_malloc: int = 0) ->
     # What malloc keeps doesn't fall with the tensors, so the other savings hold only once it has gone.
     first = [_return_at_once(kept_by_malloc)] if is_much_kept and read_malloc() is not None else []
     condition = ", once malloc returns its blocks" if first else ""
-    prices = (_price(steady.peak - one.after.peak, condition) * is_priced for one in changes)
+    prices = (_price(steady.peak - one.peak, condition) * is_priced for one in changes)
     remedies = [_remedy(one, price) for one, price in zip(changes, prices, strict=True)]
     remedies += [_FREEZE] * (is_optimizers or is_hopeless or (is_priced and not remedies))
     return [*first, *remedies]
@@ -109,7 +115,8 @@ def _for_activations(step: TrainingStep, ways: Ways, room: int | None) -> Iterat
         yield _Change(text, ways.less_padding(), steady.shortened(padding.longest / padding.length))
     if step.in_half:
         text = "Train in mixed precision, which changes the last digits of the results"
-        yield _Change(text, ways.mixed_precision(), replace(step.in_half, has_state=True))
+        overhead = _HALF_KERNELS if step.memory == RAM else 0
+        yield _Change(text, ways.mixed_precision(), replace(step.in_half, has_state=True), overhead)
     text = "Compute each block's activations again in the backward pass, for about a third more time"
     yield _Change(text, ways.checkpointing(), steady.checkpointed())
 

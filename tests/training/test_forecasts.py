@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jupyter_memwatch.model import RAM
 from jupyter_memwatch.peaks.training_words import describe_failure
 from jupyter_memwatch.training.advice import Ways, advise
 from jupyter_memwatch.training.footprint import Footprint, Op
@@ -100,3 +101,10 @@ def test_a_batch_that_no_forecast_stands_behind_is_not_promised_to_fit(is_measur
     assert advise(step, 4000 * MB)[0].text.startswith(f"Use batches of {250 if is_measured else 500},")
     assert ("half the batch may still be too much" in describe_failure(step, 4000 * MB)) != is_measured
     assert "half the batch" not in describe_failure(replace(step, batch_size=1), 4000 * MB)
+
+
+@pytest.mark.parametrize(("memory", "saving"), [("GPU", 60), (RAM, 47)])
+def test_mixed_precision_in_ram_allows_for_the_code_that_it_loads(memory, saving):
+    step = dense(10, weights=0, memory=memory, in_half=dense(5, weights=0).footprint)
+    (text,) = (one.text for one in advise(step, None) if "mixed precision" in one.text)
+    assert f"(about {saving} MB less)" in text
