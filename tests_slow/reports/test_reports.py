@@ -27,7 +27,8 @@ REPORTS = {
     "cosine_all_pairs": Report("the 8,000 rows of tfidf, squared", saving=480),
     "get_dummies_ids": Report("'customer' has about", saving=785),
     "hf_trainer_logits": Report("gathers the logits", saving=670, room=350),
-    "keras_predict_gathers": Report("4,000 values for each of the 12,000 rows of X", saving=574),
+    # With less room, TensorFlow's pool takes it all before the batches are joined, and a new thread aborts.
+    "keras_predict_gathers": Report("4,000 values for each of the 12,000 rows of X", saving=574, room=380),
     "merge_duplicate_keys": Report("repeat the merge key", saving=1278),
     "pil_image_list": Report(r"photos h\w+ \d+ Image objects of about 3.2", saving=512),
     "read_csv_strings": Report("text", saving=177, room=150),
