@@ -16,7 +16,7 @@ from jupyter_memwatch.training.steps import TrainingStep, margin
 _LEAST_SAVING, _LEAST_SHARE = 16 * 2**20, 0.05  # of the step's own memory
 _MUCH_PADDING = 0.25
 _MUCH_KEPT = 0.1  # by malloc, of the step's own memory
-_HALF_KERNELS = 13 * 10**6  # the code that a processor with bfloat16 instructions loads at their first use
+_HALF_KERNELS = 13 * 10**6  # kept by the first bfloat16 step, as measured on a processor with AVX512-BF16
 _FREEZE = Remedy(
     "Train fewer weights, by freezing layers or with LoRA. Frozen ones need no gradient or state."
 )

@@ -104,7 +104,7 @@ def test_a_batch_that_no_forecast_stands_behind_is_not_promised_to_fit(is_measur
 
 
 @pytest.mark.parametrize(("memory", "saving"), [("GPU", 60), (RAM, 47)])
-def test_mixed_precision_in_ram_allows_for_the_code_that_it_loads(memory, saving):
+def test_mixed_precision_in_ram_allows_for_what_its_first_step_keeps(memory, saving):
     step = dense(10, weights=0, memory=memory, in_half=dense(5, weights=0).footprint)
     (text,) = (one.text for one in advise(step, None) if "mixed precision" in one.text)
     assert f"(about {saving} MB less)" in text

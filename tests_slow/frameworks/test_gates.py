@@ -57,7 +57,7 @@ def test_tensorflows_counter_gives_each_cell_its_peak_and_the_user_the_same_figu
     assert peaks[1] == peaks[2]
 
     # TensorFlow's own peak differs by a few tensors from one process to the next, so each is small here.
-    # Its graph optimizer adds to that by ordering the operations at random.
+    # The peak is steadier still with its graph optimizer off.
     watched.run("""
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
         layers = [keras.layers.Dense(8, "tanh") for _ in range(68)]

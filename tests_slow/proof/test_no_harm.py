@@ -59,7 +59,7 @@ CASES = {
         [
             f"{NUMPY}\nx = np.random.rand(5_000_000)",
             "slope = (np.exp(x + 1e-9) - np.exp(x)) / 1e-9\nprint(slope.mean(), 'ms')",
-            "print(len(np.sort(slope)))",  # or slim may work in blocks, and never make it
+            "print(len(np.sort(slope)))",  # needs all of slope, so slim can't delete it
         ],
         "print(round(float(slope.mean()), 1))",
     ),

@@ -138,8 +138,9 @@ class StepMarks:
         step, run, self.step = self.step, self._runs.current, None
         is_due = step is None and not self.allowance.is_spent  # asked first, since spending begins a new wait
         if not (step or is_due or self._owed) and run is self._run:
+            # Nothing to measure. Spending here would restart the wait, so it might never end.
             self._runs.switch_marks(on=False)
-            return  # with nothing spent, or a thread that mostly waits would never reach the end of its wait
+            return
         with self.allowance.spending():
             if run is not self._run:
                 self._run, self._rises, self._stepped = run, [], set()

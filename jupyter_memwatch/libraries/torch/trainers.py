@@ -116,7 +116,7 @@ def own_loop(trace: Trace, namespace: Mapping[str, Any]) -> OwnLoop | None:
         one for one in named if safe.type_name(safe.attribute(one, "sampler")) != "torch.SequentialSampler"
     ]
     source = "".join(linecache.getlines(frame.f_code.co_filename))
-    # The cell is parsed only where there is a choice to make.
+    # Parse the cell only if there are several loaders to choose from.
     names = loop_edits.looped_over(source, line) if len(set(map(id, named))) > 1 else set()
     looped = [value for name, value in variables if name in names]
     # Of a training and a validation loader, the loop's own, or else the one that shuffles.
