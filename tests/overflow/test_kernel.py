@@ -78,6 +78,33 @@ def test_memory_from_any_allocator_stays_near_the_budget(overflowing, route):
     assert max(sizes) < BUDGET + SLACK
 
 
+def has_huge_pages(kernel):
+    return "THP_enabled:\t1" in Path(f"/proc/{kernel.pid}/status").read_text()
+
+
+@pytest.mark.parametrize("begin", ["overflow 450MB --dir .", "guard 410MB"])
+def test_huge_pages_are_withheld_only_near_the_budget(start_kernel, begin):
+    kernel = start_kernel()
+    if not has_huge_pages(kernel):
+        pytest.skip("this system gives no huge pages")
+    kernel.run(f"import numpy as np\n%memwatch {begin}")
+    for way_back in ["del X", f"%memwatch {begin.split()[0]} off"]:
+        kernel.run("X = np.ones(25_000_000)")
+        wait_until(lambda: not has_huge_pages(kernel))
+        kernel.run(way_back)
+        wait_until(lambda: has_huge_pages(kernel))
+
+
+def test_huge_pages_that_the_program_turned_off_stay_off(start_kernel):
+    kernel = start_kernel()
+    kernel.run("import ctypes, numpy as np\nctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # PR_SET_THP_DISABLE")
+    kernel.run("%memwatch overflow 100MB --dir .\nX = np.ones(20_000_000)")
+    wait_until(lambda: files_of(kernel))
+    kernel.run("%memwatch overflow off\ndel X")
+    wait_until(lambda: not files_of(kernel))  # a chore, which is rarer than a look at the budget
+    assert not has_huge_pages(kernel)
+
+
 def test_a_running_kernel_keeps_its_variables_and_moves_them(start_kernel):
     kernel = start_kernel(env={"MEM_LIMIT": str(400 * MB)})
     kernel.run("import numpy as np\nX = np.arange(36_000_000); view = X[5:]; address = X.ctypes.data")

@@ -3,9 +3,11 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/prctl.h>
 
-#define STEP (16 * MIB) /* the least that is worth a pause */
-#define FASTEST_FILL 16 /* bytes a nanosecond */
+#define STEP (16 * MIB)  /* the least that is worth a pause */
+#define FASTEST_FILL 32  /* bytes a nanosecond */
+#define NEAR (256 * MIB) /* what huge pages can fill while this thread waits for a busy core */
 #define RETRY_INTERVAL (2000 * MILLISECOND)
 
 typedef struct {
@@ -14,6 +16,15 @@ typedef struct {
 } Thread;
 
 static int64_t unmovable, retry_at; /* what the last move had to leave in RAM */
+
+/* Huge pages fill several times faster than small ones, and would outrun the mover. */
+static void withhold_huge_pages(bool should) {
+  static bool are_withheld;
+  if (should == are_withheld) return;
+  if (should && prctl(PR_GET_THP_DISABLE, 0L, 0L, 0L, 0L)) return; /* the program's own choice stands */
+  prctl(PR_SET_THP_DISABLE, (long)should, 0L, 0L, 0L);
+  are_withheld = should;
+}
 
 /* However slow the disk, a pause must take out more than was written since the last. */
 static void move(int64_t excess, int64_t budget, int64_t growth) {
@@ -28,6 +39,7 @@ static void hold_to_budget(void) {
   int64_t budget = family->budget, total = family_ram(), own = self->ram;
   unmovable = family->is_stuck && now() > retry_at ? 0 : MIN(unmovable, own);
   int64_t room = budget < 0 ? INT64_MAX : MAX(budget - total, unmovable + STEP - own);
+  withhold_huge_pages(room < NEAR);
   if (room < 0) move(total - budget, budget, before ? MAX(0, own - before) : 0);
   else if (total <= budget && family->is_stuck) family->is_stuck = false;
   int64_t shortest = own == before ? 3 * MILLISECOND : MILLISECOND;
@@ -47,7 +59,7 @@ static void *run(void *argument) {
   nap(5 * MILLISECOND); /* a new fork may be arranging its descriptors, and expects no other thread */
   do {
     while (has_work()) thread->turn();
-    if (thread == threads) close_statm();
+    if (thread == threads) close_statm(), withhold_huge_pages(false);
     thread->is_running = false;
   } while (has_work() && !atomic_exchange(&thread->is_running, true));
   return NULL;
@@ -71,4 +83,5 @@ void watch_after_fork(void) {
   for (size_t index = 0; index < COUNT(threads); index++) threads[index].is_running = false;
   unmovable = 0;
   if (family->budget >= 0) memwatch_watch();
+  else withhold_huge_pages(false);
 }
