@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -22,29 +19,7 @@ from jupyter_memwatch.heap.nodes import REMOVE, Node, Root
 from jupyter_memwatch.heap.paths import is_instance_dict
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.heap.slots import Slot, slots_holding
-
-
-@contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Hold back Python's signal handlers, and so KeyboardInterrupt, until the block has ended.
-
-    A signal mask won't do: another thread would receive the signal, and the main one still run its handler.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield  # handlers only ever run on the main thread
-        return
-    arrived: dict[int, None] = {}
-    try:
-        with ExitStack() as restore:
-            # SIGINT is swapped first and put back last, so that it can't interrupt the swapping.
-            for number in sorted(signal.valid_signals(), key=lambda number: number != signal.SIGINT):
-                if callable(handler := signal.getsignal(number)):
-                    restore.callback(signal.signal, number, handler)
-                    signal.signal(number, lambda number, frame: arrived.setdefault(number))
-            yield
-    finally:
-        for pending in arrived:
-            signal.raise_signal(pending)
+from jupyter_memwatch.signals import signals_deferred
 
 
 def drop(roots: Iterable[Root]) -> None:

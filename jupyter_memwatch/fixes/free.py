@@ -9,7 +9,7 @@ from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.arguments import Arguments
 from jupyter_memwatch.fixes.base import Fix, Result, Workspace
-from jupyter_memwatch.fixes.change import drop, signals_deferred
+from jupyter_memwatch.fixes.change import drop
 from jupyter_memwatch.fixes.on_workers import Release, plan_release, report_release
 from jupyter_memwatch.fixes.threads import check_no_task_uses, check_no_thread_uses
 from jupyter_memwatch.heap import safe
@@ -22,6 +22,7 @@ from jupyter_memwatch.heap.scan import HeapScan
 from jupyter_memwatch.heap.slots import Slot
 from jupyter_memwatch.probes import allocators, malloc
 from jupyter_memwatch.probes.process import own_need
+from jupyter_memwatch.signals import signals_deferred
 from jupyter_memwatch.text import format_size, listing
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import signal
 import sys
 import threading
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,7 @@ from jupyter_memwatch.recorder.recorder import Recorder
 from jupyter_memwatch.recorder.spans import OpenSpan
 from jupyter_memwatch.report import cards
 from jupyter_memwatch.rules.variables import as_surveyed
+from jupyter_memwatch.signals import signals_deferred
 from jupyter_memwatch.source.cell import Source
 from jupyter_memwatch.training.log import TrainingLog
 from jupyter_memwatch.training.runs import ClusterChanged, Event, Runs, Tick
@@ -224,6 +226,11 @@ class Session:
             self._unnoted = step.heap
 
     def end_cell(self, status: CellStatus, error: BaseException | None) -> None:
+        # The guard's interrupt can arrive after the cell has ended by itself, as on a refused request.
+        with signals_deferred(signal.SIGINT) if self.recorder.protection.size else nullcontext():
+            self._end_cell(status, error)
+
+    def _end_cell(self, status: CellStatus, error: BaseException | None) -> None:
         peak = self.faults.shield(self.peaks.close_cell, error)
         self.faults.shield(self.peaks.note_vram_peak, self.training.in_cell)
         self._unnoted = None

@@ -89,6 +89,25 @@ def test_a_cell_that_swallows_the_interrupt_gets_another(guarded):
     assert (result.stdout.split()[0], result.error) == ("once", "KeyboardInterrupt")
 
 
+@pytest.mark.parametrize("during", ["Recorder.end_cell", "Advisor.end_cell", "NearLimitControl.explain"])
+def test_an_interrupt_that_comes_after_a_refusal_costs_no_card(guarded, during):
+    result = guarded.run(
+        f"""
+        import signal
+        from jupyter_memwatch.kernel.session import Advisor, NearLimitControl, Recorder
+        def late(*arguments, original={during}, **options):
+            {during} = original
+            signal.raise_signal(signal.SIGINT)
+            return original(*arguments, **options)
+        {during} = late
+        np.ones(90_000_000)
+        """,
+        check=False,
+    )
+    assert (result.error, "guard refused a request for 720 MB" in result.text) == ("MemoryError", True)
+    assert guarded.last_cell()["status"] == "error"
+
+
 def test_an_idle_kernel_is_never_signalled(guarded):
     guarded.run("""
         import signal

@@ -17,7 +17,7 @@ from typing import Any
 from jupyter_memwatch import libraries
 from jupyter_memwatch.errors import Refusal
 from jupyter_memwatch.fixes.base import headroom, with_progress
-from jupyter_memwatch.fixes.change import Change, signals_deferred
+from jupyter_memwatch.fixes.change import Change
 from jupyter_memwatch.fixes.float32.copies import Float32Copy, SplitCopy, keep_off_one
 from jupyter_memwatch.fixes.float32.plan import Float32Plan
 from jupyter_memwatch.heap import safe
@@ -25,6 +25,7 @@ from jupyter_memwatch.heap.nodes import Root
 from jupyter_memwatch.heap.pages import PageMap, has_locked_pages
 from jupyter_memwatch.heap.scan import HeapScan, Namespace
 from jupyter_memwatch.libraries.numpy import address
+from jupyter_memwatch.signals import signals_deferred
 from jupyter_memwatch.text import format_size
 
 # These packages' threads touch a user's data only while they are running the user's own code.
