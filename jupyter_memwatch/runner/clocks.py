@@ -34,6 +34,13 @@ _LIBRARIES = re.compile(
     r"|( - | )\d+s( - | )\d+[mµu]?s/(step|epoch).*?(?= - [a-z_]|$)|total time= *[\d.]+ ?(s|min)"
     r"|(elapsed|remaining): +[\d.]+ ?(m?s|us|min)|\btotal: [\d.]+[mu]?s(?=\s+remaining)"
 )
+# Hugging Face's Trainer rounds these, so two runs can agree by chance and make one look like a result.
+_TRAINERS = (
+    r"\b((train|eval|test|predict)_(runtime|(samples|steps|tokens)_per_second)"
+    r"|\w*(model_preparation|jit_compilation)_time)\b['\"]?"
+)
+_TRAINERS_ENTRY = re.compile(rf"({_TRAINERS}) *[:=] *['\"]?\d[\d.:e+-]*")
+_TRAINERS_PLACE = re.compile(rf"{_TRAINERS}\]?$")
 _SLACK = 2  # seconds
 
 
@@ -43,6 +50,7 @@ class Clocks:
     ended_at: float = 0
     cells: frozenset[int] = frozenset()  # those whose code reads a clock, or uses a reading
     names: frozenset[str] = frozenset()  # variables that are worked out from a reading
+    has_trainer: bool = False
 
     @classmethod
     def of(cls, sources: Sequence[str], started_at: float, ended_at: float) -> Clocks:
@@ -57,12 +65,19 @@ class Clocks:
                     names |= kept
             if any(_uses(statement, names | functions) for statement in source.statements):
                 cells.add(index)
-        return cls(started_at, ended_at, frozenset(cells), frozenset(names))
+        has_trainer = any("Trainer" in source for source in sources)
+        return cls(started_at, ended_at, frozenset(cells), frozenset(names), has_trainer)
+
+    def is_trainers_timing(self, place: str) -> bool:
+        """`place` leads to a value inside a variable."""
+        return self.has_trainer and bool(_TRAINERS_PLACE.search(place))
 
     def masked(self, line: str, cell: int | None) -> str:
         if not any(map(str.isdigit, line)):
             return line
         line = _LIBRARIES.sub(MASK, line)
+        if self.has_trainer:
+            line = _TRAINERS_ENTRY.sub(rf"\1 {MASK}", line)
         line = _MOMENT.sub(lambda found: MASK if self._is_now(found) else found[0], line)
         line = _UNIX_TIME.sub(lambda found: MASK if self._is_during(float(found[0])) else found[0], line)
         if cell in self.cells:

@@ -96,6 +96,24 @@ def test_a_duration_is_ignored_only_where_a_clock_can_have_given_it(before, afte
     assert (not timed.differences) == is_same
 
 
+@pytest.mark.parametrize(
+    ("line", "is_timing"),
+    [
+        ("{'eval_model_preparation_time': '#', 'eval_accuracy': '0'}", True),
+        ("{'train_runtime': #, 'epoch': 1.0}", True),
+        ('  "eval_samples_per_second": #,', True),
+        ("  test_steps_per_second   =      #", True),
+        ("{'eval_runtime': '0.5', 'eval_loss': '#'}", False),
+        ("{'movie_runtime': #}", False),
+    ],
+)
+@pytest.mark.parametrize("has_trainer", [True, False])
+def test_a_trainers_timings_are_ignored_though_two_runs_agreed_by_chance(line, is_timing, has_trainer):
+    source = "Trainer(model).evaluate()" if has_trainer else "print(timetable)"
+    old, new = (shown(line.replace("#", value), source=source) for value in ("0.0004", "0.0005"))
+    assert (not compare(old, new, old, DEFAULT).differences) == (is_timing and has_trainer)
+
+
 def test_a_warning_counts_but_not_its_place():
     def warning(line, code, text="overflow"):
         return shown(

@@ -23,10 +23,13 @@ from scipy import sparse
 
 from jupyter_memwatch import privacy
 from jupyter_memwatch.runner import values
+from jupyter_memwatch.runner.clocks import Clocks
 from jupyter_memwatch.runner.compare import Comparison, Subject
+from jupyter_memwatch.runner.compare import compare as compare_trials
 from jupyter_memwatch.runner.compare.findings import Allowed
 from jupyter_memwatch.runner.compare.values import Values
 from jupyter_memwatch.runner.describe import Describer
+from jupyter_memwatch.runner.trial import Trial
 from jupyter_memwatch.runner.values import Store
 
 DEFAULT, EXACT, LOOSE = Allowed(), Allowed(exact=True), Allowed(tolerance=0.001)
@@ -244,6 +247,26 @@ def test_what_differs_anyway_proves_nothing_and_hides_nothing_else(compare):
         "x['noise'] differs between two runs of the same code"
     ]
     assert str(compare(run(1, 5), run(2, 6), run(3, 5)).differences[0]) == "x['result'] changed: 5 → 6"
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "is_ignored"),
+    [
+        ("Trainer(model)", "eval_model_preparation_time", True),
+        ("Trainer(model)", "train_runtime", True),
+        ("Trainer(model)", "eval_loss", False),
+        ("timetable()", "train_runtime", False),
+    ],
+)
+def test_only_a_trainers_timings_are_ignored_in_its_history(tmp_path, source, key, is_ignored):
+    store = Store(tmp_path)
+
+    def ending_with(value):
+        stored = store.put_description(Describer(store).describe([{key: value}]))
+        return Trial(cells=[], store=store, variables={"log": (stored, [])}, clocks=Clocks.of([source], 0, 9))
+
+    old = ending_with(0.0004)
+    assert (not compare_trials(old, ending_with(0.0005), old, EXACT).differences) == is_ignored
 
 
 def test_with_a_full_disk_a_difference_is_still_found(compare, monkeypatch):

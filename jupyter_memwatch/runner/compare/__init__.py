@@ -221,5 +221,6 @@ def _compare_variable(name: str, trials: list[Trial], store: Store, allowed: All
     for finding in Values(store, allowed).compare("", before, after, again):
         is_clock = name in trials[0].clocks.names or TIME_WORDS.search(name + finding.where)
         is_reading = name in trials[0].clocks.names & trials[1].clocks.names and not finding.where
+        is_reading |= trials[0].clocks.is_trainers_timing(finding.where)
         if not (is_reading or (isinstance(finding, Doubt) and is_clock)):
             yield finding
