@@ -111,6 +111,9 @@ def test_one_undo_takes_the_plan_back_and_an_edited_notebook_is_refused(lab):
     apply_and_undo_in_each_way(lab)
 
     sidebar = lab.sidebar
+    # Undo asks for a new plan a frame after it shows, and that must be of the notebook before this edit.
+    expect(sidebar.plan).not_to_contain_text("edit applied")
+    lab.page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
     lab.edit(3, f"{NOTEBOOK[3]}\nraw.max()")
     expect(sidebar.plan).to_contain_text("A cell has been edited since")
     expect(sidebar.button("Apply")).to_have_count(0)
