@@ -37,6 +37,10 @@ export class PendingCells {
     this.keep();
   }
 
+  get awaitsRecall(): boolean {
+    return this.mayHaveRunUnseen;
+  }
+
   /** Learn from the journal what ran before this page was loaded. True the one time that it does. */
   recall(journal: string | null, recorded: readonly Cell[]): boolean {
     if (journal === this.journal) return false;
@@ -66,7 +70,7 @@ export class PendingCells {
     keptCells.set(this.journal, [...this.submitted]);
   }
 
-  /** The message with the last news never arrived. */
+  /** What the kernel knows is unknown, as when the last news never arrived. */
   untell(): void {
     this.told = null;
   }

@@ -23,6 +23,7 @@ export class Watch {
   private opening = true;
   private started = false;
   private restarting = false;
+  private wasWatched = false;
   private feed: Feed | null = null;
   /** Why the kernel is not recording, as far as its last answer says. */
   private obstacle: Notice | null = null;
@@ -124,6 +125,7 @@ export class Watch {
       this.obstruct(this.opening ? STARTING : NO_KERNEL);
       return;
     }
+    this.wasWatched = watchedKernels.all().includes(kernel.id);
     watchedKernels.add(kernel.id);
     store.clear();
     this.obstruct(STARTING);
@@ -160,7 +162,9 @@ export class Watch {
     this.obstruct(STARTING);
     const answer = send(kernel, request(op));
     feed.attaching();
-    this.tellSources();
+    // After a reload every cell looks pending until the journal is read, and saying so would void the buttons.
+    if (this.wasWatched && this.pending.awaitsRecall) this.pending.untell();
+    else this.tellSources();
     const outcome = await answer.catch(() => null); // a restart cancels it, and attaches afresh
     if (!outcome || attempt !== this.attempt) return;
 
