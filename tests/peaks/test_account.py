@@ -10,7 +10,9 @@ from tests.support.kernel import MB
 LIBRARY = """
 import time, numpy as np
 def spread(points, full_matrices=True):
-    return np.ones((len(points), len(points) if full_matrices else 2))
+    made = np.ones((len(points), len(points) if full_matrices else 2))
+    time.sleep(0.4)  # on huge pages, the call could end before it is first looked at
+    return made
 def score(points):
     pairs = np.ones((len(points), len(points)))
     time.sleep(0.4)
