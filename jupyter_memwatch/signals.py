@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 def signals_deferred(*only: int) -> Iterator[None]:
     """Hold back Python's signal handlers, and so KeyboardInterrupt, until the block has ended.
 
+    Given signal numbers, it holds back only those.
     A signal mask won't do: another thread would receive the signal, and the main one still run its handler.
     """
     if threading.current_thread() is not threading.main_thread():

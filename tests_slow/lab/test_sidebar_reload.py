@@ -7,12 +7,17 @@ from playwright.sync_api import expect
 MAKE = "import numpy as np\nraw = np.ones(30_000_000, 'uint8')"
 
 
-def test_leftovers_from_before_the_panel_opened_and_results_outlast_a_reload(lab):
+def notebook_with_a_leftover(lab):
     name = lab.new_notebook(MAKE, "X = raw / 2")
     lab.run(0)
     lab.run(1)
     lab.open_sidebar()
     expect(lab.sidebar.finding("leftover")).to_contain_text("raw")
+    return name
+
+
+def test_leftovers_from_before_the_panel_opened_and_results_outlast_a_reload(lab):
+    name = notebook_with_a_leftover(lab)
     lab.sidebar.fix("Convert to float32", lab.kernel_process())
     lab.command("docmanager:save")
 
@@ -36,11 +41,7 @@ def tokens_of_buttons(lab):
 
 def test_a_reload_leaves_the_buttons_as_they_were(lab):
     """Else a click just after it would be refused as out of date."""
-    name = lab.new_notebook(MAKE, "X = raw / 2")
-    lab.run(0)
-    lab.run(1)
-    lab.open_sidebar()
-    expect(lab.sidebar.finding("leftover")).to_contain_text("raw")
+    name = notebook_with_a_leftover(lab)
     before = tokens_of_buttons(lab)
     lab.command("docmanager:save")
 
